@@ -1,0 +1,25 @@
+"""The errors that bad input can cause."""
+
+
+class Error(Exception):
+    """Base of every error that bad input can cause."""
+
+
+class ModelError(Error):
+    """A model, IR file or artifact is missing, damaged or malformed."""
+
+
+class UnsupportedError(Error):
+    """The input is valid, but needs something that anyshape or this machine lacks."""
+
+
+class ShapeError(Error):
+    """Sizes or element types do not fit together, at compile time or at run time."""
+
+
+class InputError(Error):
+    """An executable was called with the wrong number, type or rank of arrays."""
+
+
+class ExecutionError(Error):
+    """A run could not finish: an index out of range, or no memory."""

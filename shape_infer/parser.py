@@ -1,0 +1,87 @@
+"""Reads the text of a size. `sympify` would evaluate it, and take `N` or `S` for built-ins."""
+
+import re
+
+from ..errors import ShapeError
+from .dim_expr import CONSTRUCTORS, Dim, DimExpr
+
+MAX_NESTING = 40
+
+_TOKEN = re.compile(r"\s*(\d{1,40}|[A-Za-z_]\w*|//|\S|$)", re.ASCII)
+_DIVISIONS = {"//": "floordiv", "floordiv": "floordiv", "%": "mod", "mod": "mod"}
+
+
+class DimParser:
+    """Parses one expression from the start of `text`, with Python's precedence."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._depth = 0
+        self._next = 0
+        self.end = 0
+        """Where the text that has not been parsed begins."""
+        self.token = ""
+        self._advance()
+
+    def _advance(self) -> str:
+        found = _TOKEN.match(self._text, self._next)
+        assert found is not None
+        taken, self.end = self.token, self._next
+        self.token, self._next = found[1], found.end()
+        return taken
+
+    def _expect(self, token: str) -> None:
+        if (found := self._advance()) != token:
+            raise ShapeError(f"expected {token!r} in a size, found {found!r}")
+
+    def sum(self) -> Dim:
+        value = self._product()
+        while self.token in ("+", "-"):
+            value = value + self._product() if self._advance() == "+" else value - self._product()
+        return value
+
+    def _product(self) -> Dim:
+        value = self._factor()
+        while self.token == "*" or self.token in _DIVISIONS:
+            operator, other = self._advance(), self._factor()
+            if operator == "*":
+                value = value * other
+            else:
+                value = CONSTRUCTORS[_DIVISIONS[operator]](value, other)
+        return value
+
+    def _factor(self) -> Dim:
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise ShapeError(f"a size is nested more than {MAX_NESTING} deep")
+        token = self._advance()
+        if token == "-":
+            value = -self._factor()
+        elif token == "(":
+            value = self.sum()
+            self._expect(")")
+        elif token.isascii() and token.isdigit():
+            value = int(token)
+        elif token in ("min", "max", "broadcast"):
+            self._expect("(")
+            args = [self.sum()]
+            while self.token == ",":
+                self._advance()
+                args.append(self.sum())
+            self._expect(")")
+            value = CONSTRUCTORS[token](*args)
+        elif token.isidentifier():
+            value = DimExpr.symbol(token)
+        else:
+            raise ShapeError(f"expected a size, found {token!r}")
+        self._depth -= 1
+        return value
+
+
+def parse_dim(text: str) -> Dim:
+    """The size that `text` spells, such as `2*seq + 1`."""
+    parser = DimParser(text)
+    dim = parser.sum()
+    if parser.token:
+        raise ShapeError(f"unexpected {parser.token!r} in the size {text!r}")
+    return dim
