@@ -1,0 +1,52 @@
+"""A tensor compiler: compile a model once, and run it natively at every size."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import Error, ExecutionError, InputError, ModelError, ShapeError, UnsupportedError
+
+if TYPE_CHECKING:
+    from .driver.compiler import compile
+    from .driver.loading import load
+    from .driver.reference import interpret
+    from .frontend.net_builder import NetBuilder
+    from .frontend.program import Program
+    from .runtime.executable import Executable
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Error",
+    "Executable",
+    "ExecutionError",
+    "InputError",
+    "ModelError",
+    "NetBuilder",
+    "Program",
+    "ShapeError",
+    "UnsupportedError",
+    "compile",
+    "interpret",
+    "load",
+]
+
+# Imported on first use, so that running a saved executable needs neither xDSL nor sympy.
+_HOMES = {
+    "Executable": ".runtime.executable",
+    "NetBuilder": ".frontend.net_builder",
+    "Program": ".frontend.program",
+    "compile": ".driver.compiler",
+    "interpret": ".driver.reference",
+    "load": ".driver.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,135 @@
+"""Primitives whose indices come from data.
+
+`follow` has an entry for each axis of the indexed tensor: the axis of the indices whose position
+is used there, or `none` to take the value of the next index operand. Values are clamped, so that
+no access is stray; `cinn_op.assert` reports those that were out of range.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...errors import ShapeError
+from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.constraints import Requirement
+from ...shape_infer.dim_expr import Shape
+from ...shape_infer.rules import strides
+from .. import scalar
+from ..scalar import Body, Operand, Scalar, Stored
+from ..sym import TensorType
+from .primitive import Primitive, Role, per_axis, same_dtype, same_shape
+
+Follow = tuple[int | None, ...]
+
+
+def _check(x: TensorType, indices: Sequence[TensorType], follow: Follow) -> None:
+    per_axis(x, follow=follow)
+    same_shape(*indices)
+    if not indices or len(indices) != follow.count(None):
+        raise ShapeError("expected one index operand for each `none` in follow, and at least one")
+    if any(index.dtype is not DType.i64 for index in indices):
+        raise ShapeError("indices must be i64")
+    if not set(follow) <= {None, *range(indices[0].rank)}:
+        raise ShapeError(f"follow names an axis that {indices[0].describe()} lacks")
+
+
+def _requirements(x: TensorType, indices: TensorType, follow: Follow) -> Iterator[Requirement]:
+    for dim, axis in zip(x.shape, follow, strict=True):
+        if axis is None:
+            reason = f"an empty axis of {x.describe()} cannot be indexed"
+            yield Requirement(dim, ">=", dx.minimum(indices.size, 1), reason)
+        else:
+            reason = f"{x.describe()} must cover the indices, which are {indices.describe()}"
+            yield Requirement(dim, ">=", indices.shape[axis], reason)
+
+
+def _address(
+    index: Shape, x: Stored, indices: Sequence[Operand], follow: Follow
+) -> tuple[Shape, Scalar]:
+    """The part of the position that is known without the data, and the offset that the data adds."""
+    picked = [pair for *pair, a in zip(x.shape, strides(x.shape), follow, strict=True) if a is None]
+    offsets = [
+        scalar.apply(
+            "minimum", scalar.apply("maximum", values[index], 0), scalar.index_value(dim - 1)
+        )
+        * scalar.index_value(stride)
+        for values, (dim, stride) in zip(indices, picked, strict=True)
+    ]
+    return tuple(0 if axis is None else index[axis] for axis in follow), sum(
+        offsets[1:], offsets[0]
+    )
+
+
+class Gather(Primitive):
+    """Reads one element of `x` for each element of the indices."""
+
+    name = "cinn_op.gather"
+    role = Role.ELEMENTWISE
+    in_memory = (0,)
+
+    @staticmethod
+    def infer(x: TensorType, *indices: TensorType, follow: Follow) -> TensorType:
+        _check(x, indices, follow)
+        return TensorType.of(indices[0].shape, x.dtype)
+
+    @staticmethod
+    def requirements(x: TensorType, *indices: TensorType, follow: Follow) -> Iterator[Requirement]:
+        return _requirements(x, indices[0], follow)
+
+    @staticmethod
+    def compute(index: Shape, x: Stored, *indices: Operand, follow: Follow) -> Scalar:
+        return x.read(*_address(index, x, indices, follow))
+
+    @staticmethod
+    def track(x: Any, *indices: Any, follow: Follow) -> Any:
+        if not x.size or not all(isinstance(i, int) for values in indices for i in values.flat):
+            return None
+        grid, values = np.indices(indices[0].shape), iter(indices)
+        picks = [next(values).astype(np.int64) if a is None else grid[a] for a in follow]
+        return x[tuple(np.clip(pick, 0, n - 1) for pick, n in zip(picks, x.shape, strict=True))]
+
+
+class Scatter(Primitive):
+    """`x` with each update written to its place in turn, or combined with what is there."""
+
+    name = "cinn_op.scatter"
+    role = Role.OPAQUE
+
+    @staticmethod
+    def infer(
+        x: TensorType, updates: TensorType, *indices: TensorType, follow: Follow, combine: str
+    ) -> TensorType:
+        _check(x, indices, follow)
+        same_shape(updates, *indices)
+        same_dtype(x, updates)
+        if combine not in ("set", "sum", "prod", "max", "min"):
+            raise ShapeError(f"combine must be set, sum, prod, max or min, not {combine!r}")
+        return x
+
+    @staticmethod
+    def requirements(
+        x: TensorType, updates: TensorType, *indices: TensorType, follow: Follow, combine: str
+    ) -> Iterator[Requirement]:
+        return _requirements(x, updates, follow)
+
+    @staticmethod
+    def compute(
+        out: Stored, x: Operand, updates: Operand, *indices: Operand, follow: Follow, combine: str
+    ) -> Body:
+        axes, index = scalar.spatial_axes(out.shape)
+        copy = scalar.nest(axes, out.write(index, x[index]))
+        axes, index = scalar.spatial_axes(updates.shape)
+        place, offset = _address(index, out, indices, follow)
+        value = updates[index]
+        if combine != "set":
+            value = scalar.apply(scalar.COMBINERS[combine], out.read(place, offset), value)
+        # Updates that differ along a followed axis never meet.
+        followed = {index[axis] for axis in follow if axis is not None}
+        body: Body = (out.write(place, value, offset),)
+        for name, extent in reversed(axes):
+            body = scalar.nest(
+                ((name, extent),), *body, kind="free" if name in followed else "serial"
+            )
+        return copy + body

@@ -1,0 +1,125 @@
+"""Primitives that combine many elements: reductions, scans and contractions."""
+
+import functools
+import operator
+import re
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...errors import ShapeError
+from ...runtime.dtypes import DType
+from ...shape_infer.dim_expr import Dim, Shape
+from .. import scalar
+from ..base import define_op
+from ..scalar import Body, Operand, Scalar, Stored
+from ..sym import TensorType
+from .primitive import Primitive, Role, same_dtype
+
+
+def _check_kind(kind: str, x: TensorType) -> None:
+    if kind not in REDUCTIONS or (x.dtype is DType.bool and kind in ("sum", "prod")):
+        raise ShapeError(f"there is no {kind} of {x.dtype} elements")
+
+
+class Reduce(Primitive):
+    """Removes `axes`. An empty maximum is the lowest value; on bool, it is `any`."""
+
+    role = Role.REDUCTION
+    kind: ClassVar[str]
+
+    @classmethod
+    def infer(cls, x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
+        _check_kind(cls.kind, x)
+        if list(axes) != sorted(set(axes) & set(range(x.rank))):
+            raise ShapeError(f"axes {list(axes)} must rise, and stay below rank {x.rank}")
+        return TensorType.of([d for axis, d in enumerate(x.shape) if axis not in axes], x.dtype)
+
+    @classmethod
+    def compute(cls, index: Shape, x: Operand, *, axes: tuple[int, ...]) -> Scalar:
+        loops = scalar.reduce_axes(index, [x.shape[axis] for axis in axes])
+        source = list(index)
+        for axis, (name, extent) in zip(axes, loops, strict=True):
+            source.insert(axis, 0 if extent == 1 else name)
+        return scalar.reduce(cls.kind, tuple(pair for pair in loops if pair[1] != 1), x[source])
+
+    @classmethod
+    def track(cls, x: Any, *, axes: tuple[int, ...]) -> Any:
+        rule = {"sum": operator.add, "prod": operator.mul, "max": max, "min": min}[cls.kind]
+        kinds = set(map(type, x.flat))
+        if len(axes) < x.ndim or not x.size or float in kinds:
+            return None
+        if cls.kind in ("max", "min") and not kinds <= {int, bool}:
+            return None
+        return np.array(functools.reduce(rule, x.flat), object)
+
+
+REDUCTIONS: dict[str, type[Reduce]] = {
+    kind: define_op(f"cinn_op.reduce_{kind}", Reduce, kind=kind)
+    for kind in ("sum", "prod", "max", "min")
+}
+
+
+class Scan(Primitive):
+    """The running `kind` (sum, prod, max or min) along `axis`, each element included."""
+
+    name = "cinn_op.scan"
+    role = Role.OPAQUE
+
+    @staticmethod
+    def infer(x: TensorType, *, kind: str, axis: int) -> TensorType:
+        _check_kind(kind, x)
+        if axis not in range(x.rank):
+            raise ShapeError(f"axis {axis} is out of range for rank {x.rank}")
+        return x
+
+    @staticmethod
+    def compute(out: Stored, x: Operand, *, kind: str, axis: int) -> Body:
+        loops = tuple((scalar.axis(f"i{n}"), extent) for n, extent in enumerate(x.shape))
+        index = [name for name, _ in loops]
+        before = out[[*index[:axis], index[axis] - 1, *index[axis + 1 :]]]
+        so_far = scalar.choose(index[axis] - 1, before, scalar.identity(kind, before.dtype))
+        step = out.write(index, scalar.apply(scalar.COMBINERS[kind], so_far, x[index]))
+        inner = scalar.nest(loops[axis + 1 :], step)
+        return scalar.nest(
+            loops[:axis], *scalar.nest(loops[axis : axis + 1], *inner, kind="serial")
+        )
+
+
+@functools.cache
+def parse_spec(spec: str) -> tuple[str, str, str]:
+    """The labels of the two operands and of the result."""
+    found = re.fullmatch(r"([a-zA-Z]*),([a-zA-Z]*)->([a-zA-Z]*)", spec)
+    if not found or any(len(set(labels)) < len(labels) for labels in found.groups()):
+        raise ShapeError(f"{spec!r} must read like 'mk,kn->mn', with no label twice in a tensor")
+    a, b, out = found.groups()
+    if not set(a) ^ set(b) <= set(out) <= set(a + b):
+        raise ShapeError(f"in {spec!r}, each label must be in at least two tensors")
+    return a, b, out
+
+
+class Contract(Primitive):
+    """A sum of products, as in `einsum`: matmul is `mk,kn->mn`, and convolution reads a window."""
+
+    name = "cinn_op.contract"
+    role = Role.CONTRACTION
+
+    @staticmethod
+    def infer(a: TensorType, b: TensorType, *, spec: str) -> TensorType:
+        left, right, out = parse_spec(spec)
+        same_dtype(a, b)
+        _check_kind("sum", a)
+        pairs = list(zip(left + right, a.shape + b.shape, strict=False))
+        sizes = dict(pairs)
+        if (len(left), len(right)) != (a.rank, b.rank) or any(sizes[k] != n for k, n in pairs):
+            raise ShapeError(f"{a.describe()} and {b.describe()} do not fit {spec!r}")
+        return TensorType.of([sizes[label] for label in out], a.dtype)
+
+    @staticmethod
+    def compute(index: Shape, a: Operand, b: Operand, *, spec: str) -> Scalar:
+        left, right, out = parse_spec(spec)
+        summed = {k: n for k, n in zip(right, b.shape, strict=True) if k not in out and n != 1}
+        loops = scalar.reduce_axes(index, list(summed.values()))
+        at: dict[str, Dim] = dict(zip([*out, *summed], [*index, *dict(loops)], strict=True))
+        product = a[[at.get(k, 0) for k in left]] * b[[at.get(k, 0) for k in right]]
+        return scalar.reduce("dot", loops, product)

@@ -1,0 +1,102 @@
+"""Convolution.
+
+It is written channels-last, between transposes. Those of neighbouring layers cancel, so a whole
+network keeps the layout in which channels fill the vector lanes.
+"""
+
+from collections.abc import Sequence
+
+from ...errors import ShapeError, UnsupportedError
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import Dim
+from ..graph import Graph
+from ..tensor import Tensor
+from .registry import op, register
+
+
+def is_channels_first(data_format: str) -> bool:
+    if data_format not in ("NCL", "NLC", "NCHW", "NHWC", "NCDHW", "NDHWC", "AnyLayout"):
+        raise UnsupportedError(f"the data format {data_format!r} is not supported")
+    return not data_format.endswith("C")
+
+
+def window_padding(
+    sizes: Sequence[Dim],
+    spans: Sequence[Dim],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    algorithm: str,
+) -> tuple[list[Dim], list[Dim]]:
+    """The padding before and after each spatial axis. `paddings` has one entry for each, or two."""
+    if algorithm == "EXPLICIT":
+        if len(paddings) not in (len(sizes), 2 * len(sizes)):
+            raise ShapeError(f"paddings {list(paddings)} do not fit {len(sizes)} spatial axes")
+        paired = len(paddings) > len(sizes)
+        return (list(paddings[::2]), list(paddings[1::2])) if paired else (list(paddings),) * 2
+    if algorithm not in ("VALID", "SAME", "SAME_LOWER"):
+        raise UnsupportedError(f"the padding algorithm {algorithm!r} is not supported")
+    totals = [
+        0 if algorithm == "VALID" else dx.maximum(span - 1 - (size - 1) % stride, 0)
+        for size, span, stride in zip(sizes, spans, strides, strict=True)
+    ]
+    less, more = [n // 2 for n in totals], [n - n // 2 for n in totals]
+    return (more, less) if algorithm == "SAME_LOWER" else (less, more)
+
+
+def convolve(
+    g: Graph,
+    x: Tensor,
+    weight: Tensor,
+    low: Sequence[Dim],
+    high: Sequence[Dim],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    groups: int,
+) -> Tensor:
+    """`x` is [batch, *spatial, channels], and `weight` [filters, channels / groups, *window]."""
+    filters, depth, *window = weight.shape
+    count = len(window)
+    if not 1 <= count <= 3 or x.rank != weight.rank:
+        raise ShapeError(f"{x} and the filters {weight} must both have rank 3, 4 or 5")
+    if groups < 1:
+        raise ShapeError(f"groups must be positive, not {groups}")
+    g.require(filters % groups, "==", 0, f"the filters must divide into {groups} groups")
+    x = x.conform([*x.shape[:-1], depth * groups], f"the channels must fit the filters {weight}")
+    x = x.pad([0, *low, 0], [0, *high, 0])
+    x = x.reshape([*x.shape[:-1], groups, depth] if groups > 1 else x.shape)
+    x = x.window(range(1, count + 1), window, strides, dilations)
+    # Summed labels are looped over in the weight's order, which ends with the channels.
+    places, offsets, group = "dhw"[-count:], "xyz"[-count:], "g" * (groups > 1)
+    weight = weight.reshape([groups, filters // groups, depth, *window] if group else weight.shape)
+    lead = len(group)
+    weight = weight.transpose([*range(lead + 2, weight.rank), lead + 1, *range(lead + 1)])
+    y = g.contract(f"n{places}{group}c{offsets},{offsets}c{group}f->n{places}{group}f", x, weight)
+    return y.reshape([*y.shape[: count + 1], filters])
+
+
+@op
+def conv2d(
+    g: Graph,
+    x: Tensor,
+    weight: Tensor,
+    *,
+    strides: tuple[int, ...] | None = None,
+    paddings: tuple[int, ...] | None = None,
+    padding_algorithm: str = "EXPLICIT",
+    dilations: tuple[int, ...] | None = None,
+    groups: int = 1,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Cross-correlation over one to three spatial axes."""
+    first, ones = is_channels_first(data_format), (1,) * (x.rank - 2)
+    x = x.move_axis(1, -1) if first else x
+    strides, dilations = strides or ones, dilations or ones
+    spans = [gap * (n - 1) + 1 for gap, n in zip(dilations, weight.shape[2:], strict=True)]
+    paddings = paddings or (0,) * len(ones)
+    low, high = window_padding(x.shape[1:-1], spans, strides, paddings, padding_algorithm)
+    y = convolve(g, x, weight, low, high, strides, dilations, groups)
+    return y.move_axis(-1, 1) if first else y
+
+
+register("conv3d", conv2d)
+register("depthwise_conv2d", conv2d)

@@ -1,0 +1,95 @@
+"""Softmax and the norms. Fusion makes one kernel of each, as it does when they come in pieces."""
+
+from ...errors import UnsupportedError
+from ..graph import Graph
+from ..tensor import Tensor
+from .convolution import is_channels_first
+from .registry import op
+
+
+def _shifted(x: Tensor, axis: int) -> Tensor:
+    x = x.widened()
+    return x - x.reduce("max", axis if x.rank else None, keepdim=True)
+
+
+@op
+def softmax(g: Graph, x: Tensor, *, axis: int = -1) -> Tensor:
+    powers = _shifted(x, axis).apply("exp")
+    return (powers * (1 / powers.reduce("sum", axis if x.rank else None, keepdim=True))).cast(
+        x.dtype
+    )
+
+
+@op
+def log_softmax(g: Graph, x: Tensor, *, axis: int = -1) -> Tensor:
+    shifted = _shifted(x, axis)
+    total = shifted.apply("exp").reduce("sum", axis if x.rank else None, keepdim=True)
+    return (shifted - total.apply("log")).cast(x.dtype)
+
+
+def standardize(x: Tensor, axes: range, epsilon: float) -> Tensor:
+    """Mean 0 and variance 1 over `axes`, in the working type, without cancellation."""
+    centred = x.widened() - x.widened().mean(axes, keepdim=True)
+    return centred * (1 / ((centred * centred).mean(axes, keepdim=True) + epsilon).apply("sqrt"))
+
+
+def affine(x: Tensor, scale: Tensor | None, bias: Tensor | None, axes: range) -> Tensor:
+    """`x * scale + bias`, where those two span `axes` of `x`, flat or not."""
+    shape = [dim if axis in axes else 1 for axis, dim in enumerate(x.shape)][axes.start :]
+    x = x if scale is None else x * scale.cast(x.dtype).reshape(shape)
+    return x if bias is None else x + bias.cast(x.dtype).reshape(shape)
+
+
+@op
+def layer_norm(
+    g: Graph,
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-5,
+    begin_norm_axis: int = -1,
+) -> Tensor:
+    axes = range(x.axis(begin_norm_axis), x.rank)
+    return affine(standardize(x, axes, epsilon), scale, bias, axes).cast(x.dtype)
+
+
+@op
+def rms_norm(
+    g: Graph,
+    x: Tensor,
+    scale: Tensor | None = None,
+    *,
+    epsilon: float = 1e-6,
+    begin_norm_axis: int = -1,
+) -> Tensor:
+    axes, wide = range(x.axis(begin_norm_axis), x.rank), x.widened()
+    factor = 1 / ((wide * wide).mean(axes, keepdim=True) + epsilon).apply("sqrt")
+    return affine(wide * factor, scale, None, axes).cast(x.dtype)
+
+
+@op
+def batch_norm(
+    g: Graph,
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+    is_test: bool = True,
+    use_global_stats: bool = False,
+    trainable_statistics: bool = False,
+    momentum: float = 0.9,
+) -> Tensor:
+    """With stored statistics. `momentum` only matters in training."""
+    if not (use_global_stats or (is_test and not trainable_statistics)):
+        raise UnsupportedError("batch norm is in training mode; call eval() before exporting")
+    wide, axis = x.widened(), 1 if is_channels_first(data_format) else x.rank - 1
+    channels = range(axis, axis + 1)
+    factor = 1 / (variance.cast(wide.dtype) + epsilon).apply("sqrt")
+    factor = factor if scale is None else factor * scale.cast(wide.dtype)
+    centred = affine(wide, None, -mean.cast(wide.dtype), channels)
+    return affine(centred, factor, bias, channels).cast(x.dtype)
