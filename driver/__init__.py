@@ -1,0 +1,1 @@
+"""Loads programs, and takes them through the pipeline."""

@@ -1,0 +1,1 @@
+"""The ways to make a program: by hand, or from a framework's model."""

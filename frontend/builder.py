@@ -1,0 +1,224 @@
+"""Builds a function of `pd_op`s, inferring each result's shape as it goes. Importers use it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Region, SSAValue
+
+from ..dialects import cinn, pd
+from ..dialects.base import Op, flatten, location_of, nested_map
+from ..dialects.function import make_function
+from ..dialects.graph import Graph
+from ..dialects.replay import expand
+from ..dialects.sym import TensorType, plain
+from ..dialects.tensor import Tensor
+from ..dialects.tracer import MAX_TRACKED
+from ..errors import ModelError, ShapeError, UnsupportedError
+from ..runtime.dtypes import DType
+from ..shape_infer import dim_expr as dx
+from ..shape_infer.constraints import ShapeEnv
+from ..shape_infer.dim_expr import Dim, Shape
+from ..shape_infer.parser import parse_dim
+from ..transforms.shapes import infer_shapes
+from .program import Program
+
+
+class Value:
+    """A tensor of a program under construction."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, builder: Builder, ssa: SSAValue, tensor: Tensor) -> None:
+        self._builder, self._ssa, self._tensor = builder, ssa, tensor
+
+    @property
+    def shape(self) -> Shape:
+        return self._tensor.shape
+
+    @property
+    def rank(self) -> int:
+        return self._tensor.rank
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._tensor.dtype.numpy
+
+    @property
+    def data(self) -> list[Any] | None:
+        """The contents, flat, as numbers and sizes, if the tensor is small and they are known."""
+        return None if self._tensor.data is None else list(self._tensor.data.flat)
+
+    def __repr__(self) -> str:
+        return repr(self._tensor)
+
+
+class Builder:
+    value_class: type[Value] = Value
+
+    def __init__(self, name: str = "main") -> None:
+        self._name = name
+        self._graph = Graph(ShapeEnv())
+        self._top = self._block = Block()
+        self._inputs: list[str] = []
+        self._weights: dict[str, np.ndarray[Any, Any]] = {}
+
+    @contextmanager
+    def at(self, label: str) -> Iterator[None]:
+        """Ops and errors from inside belong to this place in the source model."""
+        with self._graph.at(label):
+            yield
+
+    def input(self, name: str, shape: Sequence[Dim | str | None], dtype: Any = "float32") -> Any:
+        """A dim is a number, a name, an expression, or -1 or `None` for a size of its own."""
+        if name in self._inputs:
+            raise ModelError(f'two inputs are called "{name}"')
+        env = self._graph.env
+        dims = [parse_dim(dim) if isinstance(dim, str) else plain(dim) for dim in shape]
+        for axis, dim in enumerate(dims):
+            origin = f'axis {axis} of input "{name}"'
+            if dim is None or dim == -1:
+                dims[axis] = env.fresh("S", origin)
+            elif not isinstance(dim, int | dx.DimExpr) or (isinstance(dim, int) and dim < 0):
+                raise ShapeError(f"{origin} cannot be {dim!r}")
+            for symbol in sorted(dx.symbols(dims[axis])):
+                if symbol.startswith("_"):
+                    raise ShapeError(f"{origin}: the name of a size must start with a letter")
+                env.origins.setdefault(symbol, origin)
+                if dx.DimExpr.symbol(symbol) not in env.input_symbols:
+                    env.input_symbols.append(dx.DimExpr.symbol(symbol))
+        found = TensorType.of(dims, DType.of(dtype))
+        argument = self._top.insert_arg(found, len(self._inputs))
+        if SSAValue.is_valid_name(name) and not name[-1].isdigit():
+            argument.name_hint = name
+        self._inputs.append(name)
+        return self.value_class(self, argument, Tensor(self._graph, found))
+
+    def constant(self, values: Any, dtype: Any = None, name: str | None = None) -> Any:
+        """An array, or a nested list of numbers and sizes. Large ones become weights, uncopied."""
+        if not isinstance(values, np.ndarray | np.generic):
+            items = np.array(values, object)
+            if any(isinstance(x, dx.DimExpr) for x in items.flat):
+                attrs = {"shape": items.shape, "dtype": DType.of(dtype or "int64")}
+                return self.op("constant", values=list(items.flat), **attrs)
+        array = np.asarray(values, None if dtype is None else DType.of(dtype).numpy)
+        attrs = {"shape": array.shape, "dtype": DType.of(array.dtype)}
+        if array.size <= 8 or (array.size <= MAX_TRACKED and not attrs["dtype"].is_float):
+            return self.op("constant", values=array.ravel().tolist(), **attrs)
+        name = name or f"constant_{len(self._weights)}"
+        while self._weights.setdefault(name, array) is not array:
+            name += "_"
+        return self.op("parameter", name=name, **attrs)
+
+    def op(self, kind: str | type[Op], /, *arguments: Any, **attrs: Any) -> Any:
+        """One op, such as `"softmax"`. Gives a value, or a list if the op has a list of results."""
+        if isinstance(kind, str):
+            if kind not in pd.OPS:
+                raise UnsupportedError(f"there is no op pd_op.{kind}")
+            kind = pd.OPS[kind]
+        with self.at(self._graph.label or kind.name):
+            attrs = {name: plain(value) for name, value in attrs.items()}
+            if isinstance(attrs.get("dtype"), str | np.dtype | type):
+                attrs["dtype"] = DType.of(attrs["dtype"])
+            found = expand(self._graph, kind, nested_map(self._unwrap, arguments), attrs)
+            results = [found] if isinstance(found, Tensor) else list(found or ())
+            values = self._append(kind, arguments, results, attrs)
+        return values[0] if isinstance(found, Tensor) else values
+
+    def _unwrap(self, value: Any) -> Tensor:
+        if not isinstance(value, Value) or value._builder is not self:
+            raise ModelError(f"expected a value of this builder, found {value!r}")
+        return value._tensor
+
+    def _append(
+        self,
+        kind: type[Op],
+        arguments: Sequence[Any],
+        results: Sequence[Tensor],
+        attrs: dict[str, Any] | None = None,
+        blocks: Sequence[Block] = (),
+    ) -> list[Any]:
+        op = kind.make(
+            nested_map(lambda x: x._ssa, arguments),
+            [x.type for x in results],
+            attrs,
+            location_of(self._graph.label or kind.name),
+            [Region(block) for block in blocks],
+        )
+        self._block.add_op(op)
+        return [self.value_class(self, ssa, x) for ssa, x in zip(op.results, results)]
+
+    def _traced(self, body: Callable[..., Any], blocks: list[Block]) -> Callable[..., list[Tensor]]:
+        """`body` as the graph calls it. Each call puts a new region into `blocks`."""
+
+        def trace(carried: Sequence[Tensor] = ()) -> list[Tensor]:
+            outer, self._block = self._block, Block(arg_types=[x.type for x in carried])
+            try:
+                args = [self.value_class(self, *pair) for pair in zip(self._block.args, carried)]
+                results = flatten([body(*args)])
+                tensors = list(map(self._unwrap, results))
+                self._append(cinn.Yield, results, [])
+                blocks.append(self._block)
+                return tensors
+            finally:
+                self._block = outer
+
+        return trace
+
+    def group(self, body: Callable[[], Any]) -> list[Any]:
+        """Keeps the ops that `body` adds together, as one kernel. Gives what it returns."""
+        results = self._graph.group(self._traced(body, blocks := []))
+        return self._append(cinn.Group, [], results, blocks=blocks)
+
+    def cond(
+        self, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any]
+    ) -> list[Any]:
+        """The values that `then` returns if `condition` is true, else those of `otherwise`."""
+        if (known := self._unwrap(condition).data) is not None and known.size == 1:
+            return flatten([then() if known.item() else otherwise()])
+        blocks: list[Block] = []
+        branches = self._traced(then, blocks), self._traced(otherwise, blocks)
+        results = self._graph.cond(condition._tensor, *branches)
+        return self._append(pd.If, [condition], results, blocks=blocks)
+
+    def while_loop(
+        self, condition: Value, first: Sequence[Value], body: Callable[..., Any]
+    ) -> list[Any]:
+        """Repeats `body(*carried)`, which returns `[next condition, *next values]`.
+
+        `body` is called again whenever a carried shape turns out to change between iterations.
+        """
+        trace = self._traced(body, blocks := [])
+
+        def step(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            again, *values = trace(carried)
+            return again, values
+
+        results = self._graph.loop(self._unwrap(condition), list(map(self._unwrap, first)), step)
+        return self._append(pd.While, [condition, *first], results, blocks=blocks[-1:])
+
+    def build(
+        self, *outputs: Value | Sequence[Value], names: Sequence[str] | None = None
+    ) -> Program:
+        """The program that computes `outputs`. The builder can go on, and build others."""
+        values = flatten(outputs)
+        for value in values:
+            self._unwrap(value)
+        copies: dict[SSAValue, SSAValue] = {}
+        body = Block(arg_types=self._top.arg_types)
+        for old, new in zip(self._top.args, body.args):
+            copies[old], new.name_hint = new, old.name_hint
+        body.add_ops(op.clone(copies) for op in self._top.ops)
+        if any(value._ssa not in copies for value in values):
+            raise ModelError("an output is used outside the region that makes it")
+        names = [f"out_{n}" for n in range(len(values))] if names is None else names
+        function = make_function(
+            self._name, body, [copies[x._ssa] for x in values], self._inputs, names
+        )
+        if self._graph.env.ties:
+            infer_shapes(function)
+        return Program(ModuleOp([function]), dict(self._weights))

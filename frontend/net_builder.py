@@ -1,0 +1,131 @@
+"""`NetBuilder`: programs written by hand in Python."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..dialects import cinn, pd
+from ..runtime.dtypes import DType
+from ..shape_infer.dim_expr import Dim
+from ..shape_infer.rules import normalize_axes
+from .builder import Builder, Value
+
+
+def _operator(name: str, swapped: bool = False) -> Callable[..., Variable]:
+    def apply(x: Variable, *others: Any) -> Variable:
+        return getattr(x._builder, name)(*((*others, x) if swapped else (x, *others)))
+
+    return apply
+
+
+class Variable(Value):
+    """A value with NumPy's operators."""
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __pow__, __rpow__ = _operator("elementwise_pow"), _operator("elementwise_pow", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
+    __xor__, __invert__ = _operator("bitwise_xor"), _operator("bitwise_not")
+    __lt__, __le__ = _operator("less_than"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater_than"), _operator("greater_equal")
+    __neg__, __abs__ = _operator("negative"), _operator("abs")
+
+
+_INDEX_OPERANDS = frozenset(
+    [
+        "axis",
+        "axes",
+        "dims",
+        "shape",
+        "size",
+        "sizes",
+        "starts",
+        "ends",
+        "steps",
+        "strides",
+        "k",
+        "repeats",
+        "sections",
+        "shifts",
+        "index",
+        "indices",
+        "paddings",
+        "kernel_size",
+    ]
+)
+
+
+class NetBuilder(Builder):
+    """Every `pd_op` is a method: `b.softmax(x, axis=-1)`, `b.sum(x, [1], keepdim=True)`.
+
+    Where an op takes a tensor, a number, size, list or array stands for a constant.
+    """
+
+    value_class = Variable
+
+    def __init__(self, name: str = "main") -> None:
+        super().__init__(name)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in pd.OPS:
+            raise AttributeError(f"NetBuilder has no method {name!r}, and there is no pd_op.{name}")
+        parameters = list(inspect.signature(pd.OPS[name].decompose).parameters.values())[1:]
+        operands = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        attributes = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+
+        def method(*args: Any, **attrs: Any) -> Any:
+            given = list(args)
+            if len(given) <= len(operands) + len(attributes):
+                attrs |= dict(zip(attributes, given[len(operands) :]))
+                given = given[: len(operands)]
+            while any(p.name in attrs for p in operands[len(given) :]):
+                given.append(attrs.pop(operands[len(given)].name, None))
+            values = [x for x in given if isinstance(x, Value)]
+            like = next((x.dtype for x in values if x.dtype != np.bool_), None)
+            for n, p in enumerate(operands[: len(given)]):
+                given[n] = self._operand(given[n], None if p.name in _INDEX_OPERANDS else like)
+            return self.op(name, *given, **attrs)
+
+        return method
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *pd.OPS})
+
+    def _operand(self, x: Any, like: Any) -> Any:
+        if x is None or isinstance(x, Value):
+            return x
+        if isinstance(x, list | tuple) and any(isinstance(item, Value) for item in x):
+            return list(x)
+        if isinstance(x, np.ndarray):
+            return self.constant(x.copy())
+        fractional = any(isinstance(item, float) for item in np.array(x, object).flat)
+        if fractional and not (like and DType.of(like).is_float):
+            like = "float32"
+        return self.constant(x, like or ("bool" if isinstance(x, bool) else "int64"))
+
+    def fill_constant(
+        self, shape: Sequence[Dim], value: Dim | float, dtype: Any = "float32"
+    ) -> Variable:
+        dtype = DType.of(dtype)
+        value = dtype.convert(value) if isinstance(value, int | float | np.number) else value
+        return self.op(cinn.Fill, value=value, shape=shape, dtype=dtype)
+
+    def broadcast_to(
+        self, x: Variable, shape: Sequence[Dim], axes: Sequence[int] | None = None
+    ) -> Variable:
+        """Axis `i` of `x` becomes axis `axes[i]` of the result. By default the last axes line up."""
+        axes = range(len(shape) - x.rank, len(shape)) if axes is None else axes
+        return self.op(cinn.Broadcast, x, axes=normalize_axes(axes, len(shape)), shape=shape)
+
+    def expand_dims(self, x: Variable, axes: Sequence[int]) -> Variable:
+        """Adds axes of size 1, at these positions in the result."""
+        return self.op(cinn.Reshape, x, shape=self._unwrap(x).unsqueeze(axes).shape)

@@ -1,0 +1,1 @@
+"""Reads Paddle 3 exports, without Paddle."""

@@ -1,0 +1,43 @@
+"""A model, ready to be compiled or interpreted."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.printer import Printer
+
+from ..dialects.function import entry_function, input_specs, output_specs
+from ..runtime.signature import TensorSpec
+
+
+def print_module(module: ModuleOp, locations: bool = False) -> str:
+    Printer(text := io.StringIO(), print_debuginfo=locations).print_op(module)
+    return text.getvalue() + "\n"
+
+
+class Program:
+    """An xDSL module, and the arrays that its `parameter` ops name. `str` gives its IR."""
+
+    def __init__(
+        self, module: ModuleOp, weights: dict[str, np.ndarray[Any, Any]] | None = None
+    ) -> None:
+        self.module = module
+        self.weights = weights or {}
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        return input_specs(entry_function(self.module))
+
+    @property
+    def outputs(self) -> list[TensorSpec]:
+        return output_specs(entry_function(self.module))
+
+    def __str__(self) -> str:
+        return print_module(self.module)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
+        return f"<Program ({inputs}) -> ({outputs})>"
