@@ -157,22 +157,29 @@ class Graph(Tracer):
         self.check((index >= 0) & (index < size), f"an index is out of range for size {size}")
         return index
 
-    def gather(self, x: Tensor, picks: Sequence[Tensor | int]) -> Tensor:
+    def gather(self, x: Tensor, picks: Sequence[Tensor | int], proved: bool = False) -> Tensor:
         """For each axis of `x`, a tensor of checked positions, or the result axis that it follows.
 
         The positions broadcast together, to the shape of the result.
         """
         indices = self.align(*(pick for pick in picks if isinstance(pick, Tensor)))
         follow = [None if isinstance(pick, Tensor) else pick for pick in picks]
-        return self.emit(cinn.Gather, x, *indices, follow=follow)
+        return self.emit(cinn.Gather, x, *indices, follow=follow, proved=proved)
 
     def scatter(
-        self, x: Tensor, picks: Sequence[Tensor | int], updates: Tensor, combine: str = "set"
+        self,
+        x: Tensor,
+        picks: Sequence[Tensor | int],
+        updates: Tensor,
+        combine: str = "set",
+        proved: bool = False,
     ) -> Tensor:
         """The inverse of `gather`. The positions broadcast to the shape of `updates`."""
         indices = [pick.broadcast(updates.shape) for pick in picks if isinstance(pick, Tensor)]
         follow = [None if isinstance(pick, Tensor) else pick for pick in picks]
-        return self.emit(cinn.Scatter, x, updates, *indices, follow=follow, combine=combine)
+        return self.emit(
+            cinn.Scatter, x, updates, *indices, follow=follow, combine=combine, proved=proved
+        )
 
     def take(self, x: Tensor, index: Tensor, axis: int, wrap: bool = True) -> Tensor:
         """NumPy's `take`: `axis` is replaced by the axes of `index`."""
@@ -182,7 +189,7 @@ class Graph(Tracer):
             return x.narrow(axis, at + x.shape[axis] if at < 0 and wrap else at, 1).reshape(shape)
         after = axis + index.rank
         places = self.position(index, x.shape[axis], wrap).broadcast(shape, range(axis, after))
-        return self.gather(x, [*range(axis), places, *range(after, len(shape))])
+        return self.gather(x, [*range(axis), places, *range(after, len(shape))], proved=True)
 
 
 def _plainest(dims: Sequence[Dim]) -> Dim:

@@ -193,10 +193,18 @@ class Tensor:
         size = self.shape[self.axis(axis)]
         return self.narrow(axis, size - 1, size, -1, proved=True)
 
-    def pad(self, low: Sequence[Dim], high: Sequence[Dim], value: float = 0) -> Tensor:
+    def pad(
+        self, low: Sequence[Dim], high: Sequence[Dim], value: float = 0, proved: bool = False
+    ) -> Tensor:
         if all(n == 0 for n in [*low, *high]):
             return self
-        return self.graph.emit(cinn.Pad, self, low=low, high=high, value=self.dtype.convert(value))
+        value = self.dtype.convert(value)
+        return self.graph.emit(cinn.Pad, self, low=low, high=high, value=value, proved=proved)
+
+    def pad_axis(self, axis: int, low: Dim, high: Dim, value: float = 0) -> Tensor:
+        axis = self.axis(axis)
+        before, after = ([n if a == axis else 0 for a in range(self.rank)] for n in (low, high))
+        return self.pad(before, after, value)
 
     def window(
         self,

@@ -70,7 +70,7 @@ class Tracer:
         return self.append(kind, (), [x.type], {"values": values}).results[0]
 
     def emit(
-        self, kind: type[cinn.Primitive], *xs: Tensor, proved: bool = False, **attrs: Any
+        self, kind: type[cinn.Primitive], /, *xs: Tensor, proved: bool = False, **attrs: Any
     ) -> Tensor:
         """One primitive. `proved` says that its requirements hold by construction."""
         attrs = {name: plain(value) for name, value in attrs.items()}

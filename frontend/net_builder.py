@@ -60,6 +60,10 @@ _INDEX_OPERANDS = frozenset(
         "indices",
         "paddings",
         "kernel_size",
+        "output_size",
+        "rows",
+        "columns",
+        "sequence_length",
     ]
 )
 
@@ -104,7 +108,7 @@ class NetBuilder(Builder):
         if x is None or isinstance(x, Value):
             return x
         if isinstance(x, list | tuple) and any(isinstance(item, Value) for item in x):
-            return list(x)
+            return [self._operand(item, like) for item in x]
         if isinstance(x, np.ndarray):
             return self.constant(x.copy())
         fractional = any(isinstance(item, float) for item in np.array(x, object).flat)

@@ -13,9 +13,11 @@ from ..graph import Graph
 from ..tensor import Tensor
 from .registry import op, register
 
+_FORMATS = ("NCL", "NLC", "NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC", "AnyLayout")
+
 
 def is_channels_first(data_format: str) -> bool:
-    if data_format not in ("NCL", "NLC", "NCHW", "NHWC", "NCDHW", "NDHWC", "AnyLayout"):
+    if data_format not in _FORMATS:
         raise UnsupportedError(f"the data format {data_format!r} is not supported")
     return not data_format.endswith("C")
 

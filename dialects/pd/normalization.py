@@ -1,6 +1,9 @@
 """Softmax and the norms. Fusion makes one kernel of each, as it does when they come in pieces."""
 
+from collections.abc import Sequence
+
 from ...errors import UnsupportedError
+from ...shape_infer.dim_expr import Dim
 from ..graph import Graph
 from ..tensor import Tensor
 from .convolution import is_channels_first
@@ -27,7 +30,7 @@ def log_softmax(g: Graph, x: Tensor, *, axis: int = -1) -> Tensor:
     return (shifted - total.apply("log")).cast(x.dtype)
 
 
-def standardize(x: Tensor, axes: range, epsilon: float) -> Tensor:
+def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     """Mean 0 and variance 1 over `axes`, in the working type, without cancellation."""
     centred = x.widened() - x.widened().mean(axes, keepdim=True)
     return centred * (1 / ((centred * centred).mean(axes, keepdim=True) + epsilon).apply("sqrt"))
@@ -93,3 +96,38 @@ def batch_norm(
     factor = factor if scale is None else factor * scale.cast(wide.dtype)
     centred = affine(wide, None, -mean.cast(wide.dtype), channels)
     return affine(centred, factor, bias, channels).cast(x.dtype)
+
+
+@op
+def group_norm(
+    g: Graph,
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    groups: Dim,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+) -> Tensor:
+    axis = 1 if is_channels_first(data_format) else x.rank - 1
+    channels = x.shape[axis]
+    if groups == channels:
+        split, axes = x, [n for n in range(1, x.rank) if n != axis]
+    else:
+        g.require(channels % groups, "==", 0, f"the channels must divide into {groups} groups")
+        split = x.reshape([*x.shape[:axis], groups, channels // groups, *x.shape[axis + 1 :]])
+        axes = [n for n in range(1, split.rank) if n != axis]
+    y = standardize(split, axes, epsilon).reshape(x.shape)
+    return affine(y, scale, bias, range(axis, axis + 1)).cast(x.dtype)
+
+
+@op
+def instance_norm(
+    g: Graph,
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    return group_norm(g, x, scale, bias, groups=x.shape[x.axis(1)], epsilon=epsilon)

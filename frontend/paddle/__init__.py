@@ -1,1 +1,5 @@
-"""Reads Paddle 3 exports, without Paddle."""
+"""Reads what `paddle.jit.save` writes, without Paddle."""
+
+from .importer import import_paddle
+
+__all__ = ["import_paddle"]

@@ -1,0 +1,135 @@
+"""Activation functions. f16 and bf16 are widened once, and rounded at the end."""
+
+import math
+
+from ...errors import UnsupportedError
+from ..graph import Graph
+from ..tensor import Tensor
+from .arithmetic import floating
+from .convolution import is_channels_first
+from .registry import op, register
+
+
+@op
+def relu(g: Graph, x: Tensor) -> Tensor:
+    return x.maximum(0)
+
+
+@op
+def relu6(g: Graph, x: Tensor) -> Tensor:
+    return x.clip(0, 6)
+
+
+@op
+def hardtanh(g: Graph, x: Tensor, *, t_min: float = -1.0, t_max: float = 1.0) -> Tensor:
+    return x.clip(t_min, t_max)
+
+
+@op
+def leaky_relu(g: Graph, x: Tensor, *, negative_slope: float = 0.01) -> Tensor:
+    return g.where(x < 0, (x.widened() * negative_slope).cast(x.dtype), x)
+
+
+@op
+def prelu(
+    g: Graph, x: Tensor, alpha: Tensor, *, data_format: str = "NCHW", mode: str = "element"
+) -> Tensor:
+    """`alpha` is one number (`all`), one for each `channel`, or broadcasts (`element`)."""
+    if mode not in ("all", "channel", "element"):
+        raise UnsupportedError(f"the mode {mode!r} is not supported")
+    if mode == "channel":
+        axis = 1 if data_format == "NC" or is_channels_first(data_format) else x.rank - 1
+        alpha = alpha.reshape([x.shape[axis], *[1] * (x.rank - axis - 1)])
+    return g.where(x < 0, x * (alpha.reshape([]) if mode == "all" else alpha), x)
+
+
+@op
+def elu(g: Graph, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return g.where(x > 0, x, (x.widened().apply("expm1") * alpha).cast(x.dtype))
+
+
+@op
+def selu(
+    g: Graph, x: Tensor, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772
+) -> Tensor:
+    return (elu(g, x.widened(), alpha=alpha) * scale).cast(x.dtype)
+
+
+@op
+def gelu(g: Graph, x: Tensor, *, approximate: bool = False) -> Tensor:
+    y = x.widened()
+    if approximate:
+        step = (math.sqrt(2 / math.pi) * (y + 0.044715 * (y * y * y))).apply("tanh")
+    else:
+        step = (y * math.sqrt(0.5)).apply("erf")
+    return (0.5 * y * (1 + step)).cast(x.dtype)
+
+
+@op
+def sigmoid(g: Graph, x: Tensor) -> Tensor:
+    x = floating(x)
+    return (1 / (1 + (-x.widened()).apply("exp"))).cast(x.dtype)
+
+
+@op
+def silu(g: Graph, x: Tensor) -> Tensor:
+    y = x.widened()
+    return (y / (1 + (-y).apply("exp"))).cast(x.dtype)
+
+
+register("swish", silu)
+
+
+@op
+def swiglu(g: Graph, x: Tensor, y: Tensor | None = None) -> Tensor:
+    """`silu(x) * y`. Without `y`, they are the halves of the last axis."""
+    if y is None:
+        g.require(x.shape[-1] % 2, "==", 0, "the last axis must split into halves")
+        half = x.shape[-1] // 2
+        x, y = (x.narrow(-1, start, half, proved=True) for start in (0, half))
+    return (silu(g, x.widened()) * y.widened()).cast(x.dtype)
+
+
+@op
+def softplus(g: Graph, x: Tensor, *, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    y = x.widened()
+    scaled = y if beta == 1 else y * beta
+    soft = scaled.maximum(0) + (-abs(scaled)).apply("exp").apply("log1p")
+    return g.where(scaled > threshold, y, soft if beta == 1 else soft / beta).cast(x.dtype)
+
+
+@op
+def mish(g: Graph, x: Tensor, *, threshold: float = 20.0) -> Tensor:
+    y = x.widened()
+    return (y * softplus(g, y, threshold=threshold).apply("tanh")).cast(x.dtype)
+
+
+@op
+def hardsigmoid(g: Graph, x: Tensor, *, slope: float = 1 / 6, offset: float = 0.5) -> Tensor:
+    return (x.widened() * slope + offset).clip(0, 1).cast(x.dtype)
+
+
+@op
+def hardswish(g: Graph, x: Tensor) -> Tensor:
+    y = x.widened()
+    return (y * (y + 3).clip(0, 6) * (1 / 6)).cast(x.dtype)
+
+
+@op
+def dropout(
+    g: Graph,
+    x: Tensor,
+    seed: Tensor | None = None,
+    p: Tensor | None = None,
+    *,
+    is_test: bool = True,
+    mode: str = "upscale_in_train",
+) -> Tensor:
+    """The identity, or `x * (1 - p)` in the mode `downgrade_in_infer`."""
+    if not is_test:
+        raise UnsupportedError("dropout is in training mode; call eval() before exporting")
+    if mode not in ("upscale_in_train", "downgrade_in_infer"):
+        raise UnsupportedError(f"the mode {mode!r} is not supported")
+    if mode == "upscale_in_train" or p is None:
+        return x
+    return (x.widened() * (1 - p.reshape([])).cast(x.dtype.working)).cast(x.dtype)

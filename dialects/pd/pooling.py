@@ -1,0 +1,112 @@
+"""Pooling, channels-last between transposes as convolution is."""
+
+from collections.abc import Sequence
+
+from ...errors import ShapeError, UnsupportedError
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import Dim
+from ..graph import Graph
+from ..tensor import Tensor
+from .convolution import is_channels_first, window_padding
+from .operands import Ints, sizes_of
+from .registry import op, register
+
+
+def _on_axis(x: Tensor, axis: int, rank: int) -> Tensor:
+    """`x`, whose first axis is to broadcast against `axis` of a tensor of `rank`."""
+    return x.reshape([*x.shape, *[1] * (rank - axis - x.rank)])
+
+
+def _adaptive_axis(g: Graph, x: Tensor, axis: int, count: Dim, kind: str) -> Tensor:
+    """Result `i` pools from `floor(i*size/count)` up to `ceil((i + 1)*size/count)`."""
+    size, outer, inner = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
+    g.require(count, ">=", 1, "the pooled size must be positive")
+    if g.env.prover.divisible(size, count):
+        parts = x.reshape([*outer, count, size // count, *inner])
+        return parts.mean(axis + 1) if kind == "sum" else parts.reduce(kind, axis + 1)
+    at = g.iota([count]).unsqueeze(1)
+    first, end = at * size // count, ((at + 1) * size + (count - 1)) // count
+    places = first + g.iota([dx.ceildiv(size, count) + 1])
+    shape = [*outer, *places.shape, *inner]
+    picked = places.minimum(end - 1).broadcast(shape, [axis, axis + 1])
+    parts = g.gather(x, [*range(axis), picked, *range(axis + 2, len(shape))])
+    if kind == "max":
+        return parts.reduce(kind, axis + 1)
+    total = g.where(_on_axis(places < end, axis, parts.rank), parts, 0).reduce(kind, axis + 1)
+    return total / _on_axis((end - first).squeeze(1), axis, x.rank).cast(x.dtype)
+
+
+def _adaptive(g: Graph, x: Tensor, counts: Sequence[Dim], kind: str) -> Tensor:
+    if whole := [axis for axis, count in enumerate(counts, 1) if count == 1]:
+        x = x.mean(whole, keepdim=True) if kind == "sum" else x.reduce(kind, whole, keepdim=True)
+    for axis, count in enumerate(counts, 1):
+        x = x if x.shape[axis] == count else _adaptive_axis(g, x, axis, count, kind)
+    return x
+
+
+def _covered(g: Graph, count: Dim, size: Dim, stride: int, gap: int, low: Dim, end: Dim) -> Tensor:
+    """For each of `count` windows, how many of its elements lie from `low` up to `end`."""
+    start = g.iota([count]) * stride
+    first, last = ((bound - start + (gap - 1)) for bound in (low, end))
+    first, last = (first, last) if gap == 1 else (first // gap, last // gap)
+    return (last.minimum(size) - first.maximum(0)).maximum(0)
+
+
+@op
+def pool2d(
+    g: Graph,
+    x: Tensor,
+    kernel_size: Ints,
+    *,
+    pooling_type: str = "max",
+    strides: tuple[int, ...] | None = None,
+    paddings: tuple[int, ...] | None = None,
+    padding_algorithm: str = "EXPLICIT",
+    dilations: tuple[int, ...] | None = None,
+    ceil_mode: bool = False,
+    trim_last: bool = False,
+    exclusive: bool = True,
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """`max` or `avg` over one to three spatial axes. Strides default to the window.
+
+    If `adaptive`, `kernel_size` is the result's size. `exclusive` leaves padding out of an average.
+    `trim_last` drops a last `ceil_mode` window that starts past the input, as PyTorch and ONNX do.
+    """
+    if pooling_type not in ("max", "avg"):
+        raise UnsupportedError(f"the pooling type {pooling_type!r} is not supported")
+    first, kind = is_channels_first(data_format), "max" if pooling_type == "max" else "sum"
+    y = (x.move_axis(1, -1) if first else x).cast(x.dtype if kind == "max" else x.dtype.working)
+    sizes, window, axes = y.shape[1:-1], sizes_of(kernel_size), range(1, x.rank - 1)
+    if len(window) != len(sizes) and not global_pooling:
+        raise ShapeError(f"the window {window} does not fit the spatial axes of {x}")
+    if global_pooling or adaptive:
+        y = _adaptive(g, y, [1] * len(sizes) if global_pooling else window, kind).cast(x.dtype)
+        return y.move_axis(-1, 1) if first else y
+    steps, gaps = strides or [int(str(n)) for n in window], dilations or (1,) * len(sizes)
+    spans = [gap * (n - 1) + 1 for gap, n in zip(gaps, window, strict=True)]
+    low, high = window_padding(sizes, spans, steps, paddings or [0] * len(sizes), padding_algorithm)
+    extra = [step - 1 if ceil_mode else 0 for step in steps]
+    if trim_last:
+        extra = [dx.minimum(n, dx.maximum(s - 1 - h, 0)) for n, s, h in zip(extra, spans, high)]
+    after = [h + n for h, n in zip(high, extra, strict=True)]
+    y = y.pad([0, *low, 0], [0, *after, 0], y.dtype.lowest if kind == "max" else 0)
+    y = y.window(axes, window, steps, gaps).reduce(kind, range(x.rank, x.rank + len(sizes)))
+    if kind == "sum":
+        area = g.fill([], 1, y.dtype)
+        for axis, size, n, step, gap, before, behind, more in zip(
+            axes, sizes, window, steps, gaps, low, high, extra
+        ):
+            if more != 0 or (exclusive and (before, behind) != (0, 0)):
+                bounds = (before, before + size) if exclusive else (0, before + size + behind)
+                counts = _covered(g, y.shape[axis], n, step, gap, *bounds)
+                area = area * _on_axis(counts, axis, x.rank).cast(y.dtype)
+            else:
+                area = area * n
+        y = (y / area).cast(x.dtype)
+    return y.move_axis(-1, 1) if first else y
+
+
+register("pool3d", pool2d)

@@ -1,0 +1,170 @@
+"""The files of an export: the program as JSON, and the parameters as records."""
+
+from __future__ import annotations
+
+import json
+import math
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...errors import ModelError, UnsupportedError
+from ...runtime.dtypes import DType
+
+Array = np.ndarray[Any, Any]
+
+VERSIONS = range(1, 5)
+_NON_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
+_RECORD_TYPES = {
+    0: DType.bool, 1: DType.i16, 2: DType.i32, 3: DType.i64, 4: DType.f16, 5: DType.f32,
+    6: DType.f64, 20: DType.u8, 21: DType.i8, 22: DType.bf16, 36: DType.u16, 37: DType.u32,
+    38: DType.u64,
+}  # fmt: skip
+
+
+@dataclass
+class Node:
+    """An op. Values are numbers; the operand 0 is one that is omitted."""
+
+    kind: str
+    operands: list[int]
+    results: list[int]
+    types: list[Any]
+    attrs: dict[str, Any]
+    regions: list[Body]
+
+
+@dataclass
+class Body:
+    args: list[int]
+    nodes: list[Node]
+
+    def walk(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for region in node.regions:
+                yield from region.walk()
+
+
+def tensor_type(encoded: Any) -> tuple[list[int], DType]:
+    """The shape, with -1 for a dynamic size, and the element type."""
+    if encoded["#"] != "0.t_dtensor":
+        raise UnsupportedError(f"expected a dense tensor, found the type {encoded['#']}")
+    element, shape = encoded["D"][:2]
+    return shape, DType.of(element["#"].removeprefix("0.t_").replace("ui", "u"))
+
+
+def _attribute(encoded: Any) -> Any:
+    if "VD" in encoded:
+        return _NON_FINITE[encoded["VD"]]
+    kind, value = encoded["#"], encoded.get("D")
+    if kind == "0.a_array":
+        return tuple(map(_attribute, value))
+    if kind == "1.a_dtype":
+        return None if value.startswith("Undefined") else value
+    if kind == "1.a_scalar":
+        return value[1]
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _node(op: Any) -> Node:
+    if op["#"] == "p":
+        attrs = {"name": op["A"][3], "stored": bool(op["OA"][0])}
+        return Node("parameter", [], [op["O"]["%"]], [op["O"]["TT"]], attrs, [])
+    dialect, _, name = op["#"].partition(".")
+    return Node(
+        name if dialect == "1" else f"{ {'0': 'builtin', '2': 'cf'}.get(dialect, dialect) }.{name}",
+        [x["%"] for x in op.get("I", ())],
+        [x["%"] for x in op.get("O", ())],
+        [x["TT"] for x in op.get("O", ())],
+        {x["N"]: _attribute(x["AT"]) for x in op.get("A", ())},
+        list(map(_body, op.get("regions", ()))),
+    )
+
+
+def _body(region: Any) -> Body:
+    (block,) = region["blocks"]
+    return Body([x["#"] for x in block.get("args", ())], list(map(_node, block["ops"])))
+
+
+def find_program(path: Path) -> Path:
+    """The JSON file of the export that `path` names: that file, its prefix or its folder."""
+    if path.suffix == ".pdmodel":
+        raise UnsupportedError(f"{path}: this is Paddle 2's format; export it again with Paddle 3")
+    if path.suffix == ".pdiparams":
+        return path.with_suffix(".json")
+    if not path.is_dir():
+        prefixed = path.with_name(f"{path.name}.json")
+        return prefixed if not path.exists() and prefixed.exists() else path
+    found = [x for x in sorted(path.glob("*.json")) if b'"base_code"' in x.read_bytes()]
+    if len(found) != 1:
+        names = ", ".join(x.name for x in found) or "none"
+        raise ModelError(f"{path}: expected one Paddle program in this folder, found {names}")
+    return found[0]
+
+
+def read_program(path: Path) -> Body:
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path}: not a Paddle export, as it is not JSON: {error}") from None
+    try:
+        if (header := document["base_code"])["magic"] != "pir":
+            raise ValueError(f"the magic word is {header['magic']!r}")
+        if header["version"] not in VERSIONS:
+            raise UnsupportedError(f"{path}: format version {header['version']} is not supported")
+        return _body(document["program"]["regions"][0])
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise ModelError(f"{path}: not a Paddle export, or a damaged one: {error!r}") from None
+
+
+def _varints(data: bytes) -> Iterator[int]:
+    value = shift = 0
+    for byte in data:
+        value, shift = value | (byte & 127) << shift, shift + 7
+        if byte < 128:
+            yield value
+            value = shift = 0
+
+
+def _read_records(path: Path, nodes: list[Node]) -> Iterator[Array]:
+    """Each array is read straight into its own aligned memory."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        for node in nodes:
+            name, (shape, dtype) = node.attrs["name"], tensor_type(node.types[0])
+            try:
+                for _ in range(struct.unpack("<4xQ", file.read(12))[0]):
+                    file.seek(min(struct.unpack("<Q", file.read(8))[0], size), 1)
+                (length,) = struct.unpack("<4xI", file.read(8))
+                code, *dims = list(_varints(file.read(min(length, 1024))))[1::2]
+            except (struct.error, ValueError):
+                raise ModelError(f'{path}: cut short or damaged at the weight "{name}"') from None
+            if _RECORD_TYPES.get(code) is not dtype or dims != shape:
+                raise ModelError(
+                    f'{path}: the weight "{name}" should be {dtype}{shape}, but its record is '
+                    f"{_RECORD_TYPES.get(code, 'unknown')}{dims[:8]}; is this the program's own file?"
+                )
+            if file.tell() + math.prod(dims) * dtype.size > size:
+                raise ModelError(f'{path}: cut short at the weight "{name}"')
+            array = np.empty(dims, dtype.numpy)
+            file.readinto(array.reshape(-1).view(np.uint8).data)
+            yield array
+        if file.tell() != size:
+            raise ModelError(f"{path}: has more weights than the program uses")
+
+
+def read_weights(program: Path, body: Body) -> dict[str, Array]:
+    """The records lie in the order of their names, in one file or in one each."""
+    stored = {
+        x.attrs["name"]: x for x in body.walk() if x.kind == "parameter" and x.attrs["stored"]
+    }
+    names, joint = sorted(stored), program.with_suffix(".pdiparams")
+    if program.name == "__model__.json" and not joint.exists():
+        files = [_read_records(program.with_name(name), [stored[name]]) for name in names]
+        return dict(zip(names, [array for file in files for array in file]))
+    return dict(zip(names, list(_read_records(joint, [stored[n] for n in names])) if names else ()))
