@@ -80,11 +80,9 @@ class Tracer:
             for need in kind.requirements(*types, **attrs):
                 self.admit(need)
         known = kind.track is not None and all(x.data is not None for x in xs)
-        if (
-            known
-            and result.is_static
-            and all(n <= MAX_TRACKED for n in (result.size, *result.shape))
-        ):  # pyright: ignore[reportOperatorIssue]
+        if known and all(
+            isinstance(n, int) and n <= MAX_TRACKED for n in (*result.shape, result.size)
+        ):
             assert kind.track is not None
             with np.errstate(all="ignore"):
                 data = self._contents(kind.track(*(x.data for x in xs), **attrs), result)

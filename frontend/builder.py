@@ -73,6 +73,11 @@ class Builder:
         with self._graph.at(label):
             yield
 
+    @property
+    def input_symbols(self) -> frozenset[str]:
+        """The names of the sizes of the inputs so far."""
+        return frozenset(map(str, self._graph.env.input_symbols))
+
     def input(self, name: str, shape: Sequence[Dim | str | None], dtype: Any = "float32") -> Any:
         """A dim is a number, a name, an expression, or -1 or `None` for a size of its own."""
         if name in self._inputs:

@@ -126,7 +126,7 @@ class NetBuilder(Builder):
     def broadcast_to(
         self, x: Variable, shape: Sequence[Dim], axes: Sequence[int] | None = None
     ) -> Variable:
-        """Axis `i` of `x` becomes axis `axes[i]` of the result. By default the last axes line up."""
+        """Axis `i` of `x` becomes result axis `axes[i]`. By default the last axes line up."""
         axes = range(len(shape) - x.rank, len(shape)) if axes is None else axes
         return self.op(cinn.Broadcast, x, axes=normalize_axes(axes, len(shape)), shape=shape)
 

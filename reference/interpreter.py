@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
@@ -99,6 +100,8 @@ class Interpreter:
     def primitive(self, op: Op, xs: Sequence[Array]) -> Array:
         result = type_of(op.results[0])
         shape = self._evaluate(result.shape)
+        if math.prod(filter(None, shape)) * result.dtype.size >> 63:
+            raise ShapeError(f"{label_of(op)}: the shape {list(shape)} needs more than 64 bits")
         if 0 in shape:
             return np.zeros(shape, result.dtype.numpy)
         attrs = {name: self._evaluate(value) for name, value in op.attrs.items()}

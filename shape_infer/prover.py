@@ -3,13 +3,42 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
 
+from ..errors import ShapeError
 from . import dim_expr as dx
 from .dim_expr import Dim, DimExpr
 from .intervals import Interval
 
 _DEPTH = 8
+_TRIALS = [
+    ((960,), (7,)), ((960,), (0,)), ((1,), (7,)), ((0,), (0,)), ((101, 37, 227), (7, 0)),
+    ((38, 227, 101), (0, 7)), ((2, 3, 5), (3, 7)), ((227, 1, 2), (4,)),
+]  # fmt: skip
+"""Sizes for the symbols to choose from, and how many sevenths along their extents axes lie."""
+
+
+class _Example(dict[str, int]):
+    def __init__(self, sizes: tuple[int, ...]) -> None:
+        self._sizes = sizes
+
+    def __missing__(self, name: str) -> int:
+        return self._sizes[sum(name.encode()) % len(self._sizes)]
+
+
+def _one_of_two_forms(atom: DimExpr) -> Dim:
+    """Spells a minimum by a maximum, and a quotient with the smaller of its two coefficients."""
+    if atom.kind == "min" and len(atom.args) == 2:
+        return dx.total(atom.args) - dx.maximum(*atom.args)
+    if atom.kind == "floordiv" and isinstance(b := atom.args[1], int):
+        return (
+            -dx.ceildiv(-atom.args[0], b)
+            if 2 * next(iter(dx.terms(atom.args[0]).values())) > b
+            else atom
+        )
+    return atom
 
 
 class Prover:
@@ -64,7 +93,11 @@ class Prover:
     def equal(self, a: Dim, b: Dim) -> bool:
         if a == b:
             return True
+        if self._has_counterexample(a - b, lambda value: value != 0):
+            return False
         gap = dx.without_mod(self.simplify(a - b))
+        if dx.rebuild(gap, _one_of_two_forms) == 0:
+            return True
         return self.nonnegative(gap) and self.nonnegative(-gap)
 
     def unequal(self, a: Dim, b: Dim) -> bool:
@@ -87,8 +120,33 @@ class Prover:
             self._proved[dim] = any(
                 dx.symbols(fact) & dim.symbols and self.bounds(dim - fact)[0] >= 0
                 for fact in self.facts
-            ) or (depth > 0 and self._by_elimination(dim, depth - 1))
+            ) or (
+                depth > 0
+                and not self._has_counterexample(dim, lambda value: value < 0)
+                and self._by_elimination(dim, depth - 1)
+            )
         return self._proved[dim]
+
+    @cached_property
+    def _examples(self) -> list[_Example]:
+        """Some values of the symbols at which everything that is known holds."""
+        found = []
+        for sizes, place in _TRIALS:
+            example = _Example(sizes)
+            with suppress(ShapeError):
+                for axis, extent in self.extents.items():
+                    if (count := dx.evaluate(extent, example)) < 1:
+                        break
+                    example[str(axis)] = (count - 1) * place[len(example) % len(place)] // 7
+                else:
+                    found += [example] * all(dx.evaluate(x, example) >= 0 for x in self.facts)
+        return found
+
+    def _has_counterexample(self, dim: Dim, fails: Callable[[int], bool]) -> bool:
+        """Only ever saves the search for a proof that cannot exist."""
+        with suppress(ShapeError):
+            return any(fails(dx.evaluate(dim, example)) for example in self._examples)
+        return False
 
     def _by_elimination(self, dim: DimExpr, depth: int) -> bool:
         """Replaces the most complex atom by bounds on it, and proves what is left."""

@@ -6,9 +6,27 @@ from pathlib import Path
 import anyshape
 import numpy as np
 import pytest
-from harness import check
+from harness import check, check_shapes
 
 CORPUS = Path(__file__).parent / "corpus" / "paddle"
+
+# The outputs with a size that the data, or a number of iterations, decides.
+OPEN_OUTPUTS = {
+    "detection_nms": [0, 1],
+    "language_generation": [0],
+    "language_tagger": [0],
+    "nonzero_masked_select": [0, 1],
+    "ocr_crnn": [1],
+    "ops_arrays": [0, 1, 2, 3, 4],
+    "ops_creation": [2, 11, 12],
+    "ops_indexing": [22, 23, 24, 25],
+    "ops_movement": [2, 3, 12, 21, 22],
+    "ops_padding": [8],
+    "ops_reduction": [30, 31],
+    "ops_resizing": [3, 10, 11],
+    "ops_slicing": [8, 9, 12, 13],
+    "speech_synthesis": [0],
+}
 
 
 def runs(folder):
@@ -23,4 +41,6 @@ def runs(folder):
 @pytest.mark.parametrize("name", sorted(x.name for x in CORPUS.iterdir()))
 def test_matches_paddle(name):
     case = json.loads((CORPUS / name / "case.json").read_text())
-    check(anyshape.load(CORPUS / name), runs(CORPUS / name), case["rtol"], case["atol"])
+    program, cases = anyshape.load(CORPUS / name), list(runs(CORPUS / name))
+    check_shapes(program, cases, OPEN_OUTPUTS.get(name, []))
+    check(program, cases, case["rtol"], case["atol"])

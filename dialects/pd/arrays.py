@@ -4,13 +4,13 @@ An array is one tensor, with its items along the first axis. Items that differ i
 to the largest, and a second array, `sizes`, holds the shape of each; `ragged` names those axes.
 """
 
-from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Shape
+from ...shape_infer.rules import normalize_axis
 from ..graph import Graph
 from ..tensor import Tensor
-from .indexing import compact
+from .movement import flatten
 from .operands import size_of
 from .registry import op
 
@@ -68,20 +68,10 @@ def array_to_tensor(
     use_stack: bool = False,
     ragged: tuple[int, ...] = (),
 ) -> Tensor:
-    """The items, stacked or joined along `axis`."""
-    along = array.axis(axis) if use_stack else array.axis(axis + 1 if axis >= 0 else axis) - 1
-    if along < 0 or (ragged and sizes is None):
-        raise UnsupportedError(f"the items of {array} cannot be joined along axis {axis}")
-    for n in (n for n in ragged if use_stack or n != along):
-        assert sizes is not None
-        g.check(sizes.pick(1, n).eq(array.shape[n + 1]), f"the items must agree along axis {n}")
+    """The items, which must have one shape, stacked or joined along `axis`."""
+    for n in ragged if sizes is not None else ():
+        same = sizes.pick(1, n).eq(array.shape[n + 1])  # pyright: ignore[reportOptionalMemberAccess]
+        g.check(same, f"the items must have one size along axis {n}")
+    along = normalize_axis(axis, array.rank - (not use_stack))
     y = array.move_axis(0, along)
-    if use_stack:
-        return y
-    count, size = y.shape[along : along + 2]
-    y = y.reshape([*y.shape[:along], count * size, *y.shape[along + 2 :]])
-    if sizes is None or along not in ragged:
-        return y
-    lengths = sizes.narrow(0, 0, count, proved=True).narrow(1, along, 1)
-    filled = g.iota([count, size], 1) < lengths
-    return g.take(y, compact(g, g.iota([count * size]), filled), along, wrap=False)
+    return y if use_stack else flatten(g, y, start_axis=along, stop_axis=along + 1)

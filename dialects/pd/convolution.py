@@ -33,8 +33,8 @@ def window_padding(
     if algorithm == "EXPLICIT":
         if len(paddings) not in (len(sizes), 2 * len(sizes)):
             raise ShapeError(f"paddings {list(paddings)} do not fit {len(sizes)} spatial axes")
-        paired = len(paddings) > len(sizes)
-        return (list(paddings[::2]), list(paddings[1::2])) if paired else (list(paddings),) * 2
+        step = len(paddings) // len(sizes)
+        return list(paddings[::step]), list(paddings[step - 1 :: step])
     if algorithm not in ("VALID", "SAME", "SAME_LOWER"):
         raise UnsupportedError(f"the padding algorithm {algorithm!r} is not supported")
     totals = [

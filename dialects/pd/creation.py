@@ -62,6 +62,23 @@ def full_like(g: Graph, x: Tensor, value: Tensor, *, dtype: DType | None = None)
 
 
 @op
+def full_batch_size_like(
+    g: Graph,
+    x: Tensor,
+    *,
+    shape: Shape,
+    value: float,
+    dtype: DType = DType.f32,
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+) -> Tensor:
+    """`shape`, with one size, and any that is -1, taken from `x`."""
+    dims = [x.shape[n] if dim == -1 else dim for n, dim in enumerate(shape)]
+    dims[output_dim_idx] = x.shape[input_dim_idx]
+    return g.fill(g.sizes(dims), value, dtype)
+
+
+@op
 def full_with_tensor(g: Graph, value: Tensor, shape: Ints, *, dtype: DType | None = None) -> Tensor:
     return value.reshape([]).cast(dtype or value.dtype).broadcast(sizes_of(shape))
 

@@ -1,5 +1,6 @@
 """Resizing, channels-last between transposes as convolution is."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 
 from ...errors import ShapeError, UnsupportedError
@@ -56,7 +57,9 @@ def _resize_axis(
     at = g.iota([count], dtype=real)
     if method == "nearest":
         return take_along(g, x, axis, ratio * at + 0.5 if corners else ratio * at)
-    return blend(g, x, axis, ratio * (at + 0.5) - 0.5 if method == "centres" else ratio * at)
+    if method == "centres of several":
+        ratio = ratio * dx.minimum(dx.maximum(count - 1, 0), 1)
+    return blend(g, x, axis, ratio * at if method == "edges" else ratio * (at + 0.5) - 0.5)
 
 
 def _multiple(count: Dim, size: dx.DimExpr) -> int:
@@ -78,30 +81,33 @@ def _define(name: str) -> None:
         scale: tuple[float, ...] = (),
         align_corners: bool = False,
         align_mode: int = 0,
+        lone_at_start: bool = False,
         interp_method: str = name,
         data_format: str = "NCHW",
     ) -> Tensor:
         """The new size is the first given of `sizes`, `size`, `factors`, `scale` and `out_*`.
 
         Unless corners are aligned, `align_mode` 0 aligns the pixels' centres and 1 their edges.
+        With `lone_at_start` a result of size 1 is the first pixel, as in Paddle.
         """
         if interp_method != name:
             raise UnsupportedError(f"the method {interp_method!r} does not belong to this op")
         first, count = is_channels_first(data_format), x.rank - 2
         y = x.move_axis(1, -1) if first else x
         factors = g.constant(scale, DType.f64) if factors is None and scale else factors
-        each: list[Tensor | None] = [None] * count
+        each: Sequence[Tensor | None] = [None] * count
         if given := sizes or size:
             counts = sizes_of(given)
         elif factors is not None:
             found = [factors.reshape([-1]).broadcast([count]).pick(0, n) for n in range(count)]
-            counts, each = list(map(scaled_size, y.shape[1:-1], found)), list(found)
+            counts, each = list(map(scaled_size, y.shape[1:-1], found)), found
         else:
             counts = g.sizes([out_d, out_h, out_w][3 - count :])
         if len(counts) != count:
             raise ShapeError(f"the size {counts} does not fit the spatial axes of {x}")
         centres = align_mode == 0 and not align_corners
-        method = name if name == "nearest" else "centres" if centres else "edges"
+        method = "edges" if not centres else "centres of several" if lone_at_start else "centres"
+        method = name if name == "nearest" else method
         y = y if name == "nearest" else y.widened() if y.dtype.is_float else y.cast(DType.f32)
         for axis in range(count, 0, -1):
             y = _resize_axis(g, y, axis, counts[axis - 1], each[axis - 1], align_corners, method)

@@ -95,6 +95,11 @@ def expand_as(
     return x.broadcast(g.sizes(target_shape) if y is None else y.shape)
 
 
+@op
+def broadcast_tensors(g: Graph, inputs: list[Tensor]) -> list[Tensor]:
+    return g.align(*inputs)
+
+
 def repeat(x: Tensor, counts: list[Dim], each: bool) -> Tensor:
     """Repeats every axis as a whole, or `each` of its elements."""
     shape: list[Dim] = []

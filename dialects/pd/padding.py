@@ -36,7 +36,7 @@ def padded(
     if len(low) != x.rank or len(high) != x.rank:
         raise ShapeError(f"expected two paddings for each axis of {x}")
     grown = [[g.env.simplify(dx.maximum(n, 0)) for n in side] for side in (low, high)]
-    y = x.pad(*grown, value) if mode == "constant" else x
+    y = x.pad(grown[0], grown[1], value) if mode == "constant" else x
     for axis, (before, after) in enumerate(zip(*grown)):
         if mode != "constant" and (before, after) != (0, 0):
             y = _border(g, y, axis, before, after, mode)

@@ -8,7 +8,7 @@ from ...shape_infer.dim_expr import Dim
 from ..graph import Graph
 from ..tensor import Tensor
 from .convolution import is_channels_first, window_padding
-from .operands import Ints, sizes_of
+from .operands import Ints, constants_of, sizes_of
 from .registry import op, register
 
 
@@ -66,6 +66,7 @@ def pool2d(
     ceil_mode: bool = False,
     trim_last: bool = False,
     exclusive: bool = True,
+    mirror_count: bool = False,
     global_pooling: bool = False,
     adaptive: bool = False,
     data_format: str = "NCHW",
@@ -74,6 +75,7 @@ def pool2d(
 
     If `adaptive`, `kernel_size` is the result's size. `exclusive` leaves padding out of an average.
     `trim_last` drops a last `ceil_mode` window that starts past the input, as PyTorch and ONNX do.
+    With `mirror_count` an average counts as much padding after as there is before, as Paddle does.
     """
     if pooling_type not in ("max", "avg"):
         raise UnsupportedError(f"the pooling type {pooling_type!r} is not supported")
@@ -85,7 +87,10 @@ def pool2d(
     if global_pooling or adaptive:
         y = _adaptive(g, y, [1] * len(sizes) if global_pooling else window, kind).cast(x.dtype)
         return y.move_axis(-1, 1) if first else y
-    steps, gaps = strides or [int(str(n)) for n in window], dilations or (1,) * len(sizes)
+    steps, gaps = (
+        strides or constants_of(kernel_size, "a window without strides"),
+        dilations or (1,) * len(sizes),
+    )
     spans = [gap * (n - 1) + 1 for gap, n in zip(gaps, window, strict=True)]
     low, high = window_padding(sizes, spans, steps, paddings or [0] * len(sizes), padding_algorithm)
     extra = [step - 1 if ceil_mode else 0 for step in steps]
@@ -99,8 +104,9 @@ def pool2d(
         for axis, size, n, step, gap, before, behind, more in zip(
             axes, sizes, window, steps, gaps, low, high, extra
         ):
-            if more != 0 or (exclusive and (before, behind) != (0, 0)):
-                bounds = (before, before + size) if exclusive else (0, before + size + behind)
+            end = before + size + (0 if exclusive else before if mirror_count else behind)
+            bounds = (before if exclusive else 0, end)
+            if bounds != (0, before + size + behind + more):
                 counts = _covered(g, y.shape[axis], n, step, gap, *bounds)
                 area = area * _on_axis(counts, axis, x.rank).cast(y.dtype)
             else:

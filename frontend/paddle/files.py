@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ...dialects.base import blaming
 from ...errors import ModelError, UnsupportedError
 from ...runtime.dtypes import DType
 
@@ -50,10 +51,10 @@ class Body:
                 yield from region.walk()
 
 
-def tensor_type(encoded: Any) -> tuple[list[int], DType]:
+def tensor_type(encoded: Any, kind: str = "0.t_dtensor") -> tuple[list[int], DType]:
     """The shape, with -1 for a dynamic size, and the element type."""
-    if encoded["#"] != "0.t_dtensor":
-        raise UnsupportedError(f"expected a dense tensor, found the type {encoded['#']}")
+    if encoded["#"] != kind:
+        raise UnsupportedError(f"expected the type {kind}, found {encoded['#']}")
     element, shape = encoded["D"][:2]
     return shape, DType.of(element["#"].removeprefix("0.t_").replace("ui", "u"))
 
@@ -73,7 +74,8 @@ def _attribute(encoded: Any) -> Any:
 
 def _node(op: Any) -> Node:
     if op["#"] == "p":
-        attrs = {"name": op["A"][3], "stored": bool(op["OA"][0])}
+        attrs = {"name": str(op["A"][3]), "stored": bool(op["OA"][0])}
+        attrs["shape"], attrs["dtype"] = tensor_type(op["O"]["TT"])
         return Node("parameter", [], [op["O"]["%"]], [op["O"]["TT"]], attrs, [])
     dialect, _, name = op["#"].partition(".")
     return Node(
@@ -117,7 +119,8 @@ def read_program(path: Path) -> Body:
             raise ValueError(f"the magic word is {header['magic']!r}")
         if header["version"] not in VERSIONS:
             raise UnsupportedError(f"{path}: format version {header['version']} is not supported")
-        return _body(document["program"]["regions"][0])
+        with blaming(str(path)):
+            return _body(document["program"]["regions"][0])
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise ModelError(f"{path}: not a Paddle export, or a damaged one: {error!r}") from None
 
@@ -136,7 +139,7 @@ def _read_records(path: Path, nodes: list[Node]) -> Iterator[Array]:
     size = path.stat().st_size
     with path.open("rb") as file:
         for node in nodes:
-            name, (shape, dtype) = node.attrs["name"], tensor_type(node.types[0])
+            name, shape, dtype = (node.attrs[key] for key in ("name", "shape", "dtype"))
             try:
                 for _ in range(struct.unpack("<4xQ", file.read(12))[0]):
                     file.seek(min(struct.unpack("<Q", file.read(8))[0], size), 1)
@@ -147,7 +150,7 @@ def _read_records(path: Path, nodes: list[Node]) -> Iterator[Array]:
             if _RECORD_TYPES.get(code) is not dtype or dims != shape:
                 raise ModelError(
                     f'{path}: the weight "{name}" should be {dtype}{shape}, but its record is '
-                    f"{_RECORD_TYPES.get(code, 'unknown')}{dims[:8]}; is this the program's own file?"
+                    f"{_RECORD_TYPES.get(code, 'unknown')}{dims[:8]}"
                 )
             if file.tell() + math.prod(dims) * dtype.size > size:
                 raise ModelError(f'{path}: cut short at the weight "{name}"')
@@ -165,6 +168,6 @@ def read_weights(program: Path, body: Body) -> dict[str, Array]:
     }
     names, joint = sorted(stored), program.with_suffix(".pdiparams")
     if program.name == "__model__.json" and not joint.exists():
-        files = [_read_records(program.with_name(name), [stored[name]]) for name in names]
+        files = [_read_records(program.parent / Path(name).name, [stored[name]]) for name in names]
         return dict(zip(names, [array for file in files for array in file]))
     return dict(zip(names, list(_read_records(joint, [stored[n] for n in names])) if names else ()))

@@ -35,3 +35,17 @@ def check(program, cases, rtol=1e-5, atol=1e-6):
 
 def normal(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def check_shapes(program, cases, open_outputs=()):
+    """Inferred output shapes are closed forms, but for `open_outputs`, and give the real sizes."""
+    for inputs, outputs in cases:
+        axes = [
+            pair for spec, x in zip(program.inputs, inputs) for pair in zip(spec.shape, x.shape)
+        ]
+        sizes = {str(dim): size for dim, size in axes}
+        for n, (spec, output) in enumerate(zip(program.outputs, outputs, strict=True)):
+            closed = [isinstance(dim, int) or dim.symbols <= sizes.keys() for dim in spec.shape]
+            assert all(closed) != (n in open_outputs), spec
+            for dim, size, known in zip(spec.shape, output.shape, closed, strict=True):
+                assert not known or size == (dim if isinstance(dim, int) else dim.evaluate(sizes))

@@ -1,0 +1,80 @@
+"""The ops of a Paddle program that are not simply the `pd_op` of the same name."""
+
+from typing import Any
+
+import numpy as np
+
+from .files import Node, tensor_type
+from .importer import Handler, Importer
+
+
+def _parameter(im: Importer, node: Node) -> list[Any]:
+    name = node.attrs["name"]
+    return [im.b.constant(im.weights[name], name=name)] if node.attrs["stored"] else []
+
+
+def _data(im: Importer, node: Node) -> list[Any]:
+    return [im.b.input(node.attrs["name"], *tensor_type(node.types[0]))]
+
+
+def _fetch(im: Importer, node: Node) -> list[Any]:
+    im.outputs.append((int(node.attrs["col"]), im.value(node.operands[0])))
+    return im.operands(node)
+
+
+def _full(im: Importer, node: Node) -> list[Any]:
+    """A variable that a loop or branch assigns first starts as a scalar with the later type."""
+    declared, dtype = tensor_type(node.types[0])
+    return [im.emit(node, [], shape=[max(n, 0) for n in declared], dtype=dtype)]
+
+
+def _literal(im: Importer, node: Node) -> list[Any]:
+    dtype = tensor_type(node.types[0])[1]
+    values = np.array([dtype.convert(x) for x in node.attrs["values"]], dtype.numpy)
+    return [im.b.constant(values.reshape(node.attrs["shape"]))]
+
+
+def _arange(im: Importer, node: Node) -> list[Any]:
+    """Paddle casts the bounds to the result's type, which would hide that they are sizes."""
+    bounds = im.operands(node)
+    for n, maker in enumerate(map(im.makers.get, node.operands)):
+        if maker and maker.kind == "cast" and im.value(maker.operands[0]).dtype.kind == "i":
+            bounds[n] = im.value(maker.operands[0])
+    return [im.emit(node, bounds)]
+
+
+def _convolution(im: Importer, node: Node) -> list[Any]:
+    """Paddle's `SAME` padding undoes dilation."""
+    same = node.attrs["padding_algorithm"] == "SAME"
+    return im.generic(node, dilations=None if same else node.attrs["dilations"])
+
+
+def _pool(im: Importer, node: Node) -> list[Any]:
+    return im.generic(node, mirror_count=not node.attrs["exclusive"])
+
+
+def _rnn(im: Importer, node: Node) -> list[Any]:
+    outputs, *state = im.emit(node, list(map(im.value, node.operands[:4])))
+    return [outputs, None, state]
+
+
+HANDLERS: dict[str, Handler] = {
+    "parameter": _parameter,
+    "data": _data,
+    "fetch": _fetch,
+    "builtin.combine": lambda im, node: [im.operands(node)],
+    "builtin.split": lambda im, node: list(im.value(node.operands[0])),
+    "builtin.slice": lambda im, node: [im.value(node.operands[0])[node.attrs["index"]]],
+    **dict.fromkeys(("assign_out_", "share_data_"), lambda im, node: im.operands(node)[:1]),
+    "full": _full,
+    **dict.fromkeys(("assign_value", "assign_value_"), _literal),
+    "arange": _arange,
+    **dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d"), _convolution),
+    **{f"{kind}_transpose": _convolution for kind in ("conv2d", "conv3d", "depthwise_conv2d")},
+    **dict.fromkeys(("pool2d", "pool3d"), _pool),
+    **{
+        f"{kind}_interp": lambda im, node: im.generic(node, lone_at_start=True)
+        for kind in ("linear", "bilinear", "trilinear")
+    },
+    "rnn": _rnn,
+}
