@@ -23,6 +23,7 @@ Axes: TypeAlias = tuple[tuple[DimExpr, Dim], ...]
 COMPARISONS = ("equal", "not_equal", "less", "less_equal")
 COMBINERS = {"sum": "add", "dot": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 """The operation of each kind of reduction. A `dot` is a sum of products that is not blocked."""
+_WITH_DIM = ("index", "choose", "load", "keep", "prefetch")
 
 
 @cache
@@ -55,7 +56,9 @@ class Scalar:
     - `load` from `info = (buffer, offset)`; an argument is added to the offset;
     - `reduce` of its argument, with `info = (kind, axes, lanes)`: the last axis runs `lanes` wide;
     - `choose`: its first argument where `info[0] >= 0`, else its second; only that one is read;
-    - `keep`: its argument, which is also stored at `info = (buffer, offset)`.
+    - `keep`: its argument, which is also stored at `info = (buffer, offset)`;
+    - `prefetch`: its argument, while the line at `info = (buffer, offset)` is asked for;
+    - `zip`: in a vector loop, the low or (if `info[0]`) high lanes of two values, interleaved.
     """
 
     __slots__ = ("__weakref__", "args", "axes", "buffers", "dtype", "info", "kind")
@@ -87,7 +90,7 @@ class Scalar:
     def dims(self) -> Shape:
         if self.kind == "reduce":
             return tuple(extent for _, extent in self.info[1])
-        return self.info[-1:] if self.kind in ("index", "choose", "load", "keep") else ()
+        return self.info[-1:] if self.kind in _WITH_DIM else ()
 
     def with_args(self, args: Sequence[Scalar]) -> Scalar:
         return (
@@ -326,6 +329,8 @@ class Store:
     value: Scalar
     dynamic: Scalar | None = None
     """Added to the offset."""
+    streaming: bool = False
+    """Whole vectors, which must be aligned, go to memory past the caches."""
 
 
 @dataclass(frozen=True)
@@ -413,14 +418,13 @@ def values_in(body: Body) -> list[Scalar]:
 
 
 def map_body(body: Body, value: Callable[[Scalar], Scalar], dim: Callable[[Dim], Dim]) -> Body:
-    """`body` with its expressions passed through `value`, and its statements' sizes through `dim`."""
+    """`body` with its expressions passed through `value`, and its other sizes through `dim`."""
 
     def visit(s: Statement) -> Statement:
         match s:
             case Store():
-                return Store(
-                    s.buffer, dim(s.offset), value(s.value), s.dynamic and value(s.dynamic)
-                )
+                dynamic = s.dynamic and value(s.dynamic)
+                return replace(s, offset=dim(s.offset), value=value(s.value), dynamic=dynamic)
             case Let():
                 return Let(value(s.value))
             case Loop():
@@ -446,3 +450,19 @@ def map_dims(body: Body, change: Callable[[Dim], Dim]) -> Body:
 
 def substitute_body(body: Body, values: Mapping[DimExpr, Dim]) -> Body:
     return map_body(body, lambda x: substitute(x, values), lambda x: dx.substitute(x, values))
+
+
+def dims_in(body: Body) -> list[Dim]:
+    """Every size and offset in `body`."""
+    found = [dim for node in walk(*values_in(body)) for dim in node.dims]
+    map_body(body, lambda value: value, lambda dim: found.append(dim) or dim)
+    return list(dict.fromkeys(found))
+
+
+def written_in(body: Body) -> frozenset[Buffer]:
+    """The buffers that `body` may write. A routine writes only its first one."""
+    found = {node.info[0] for node in walk(*values_in(body)) if node.kind == "keep"}
+    for s in statements(body):
+        if isinstance(s, Store | Call):
+            found.add(s.buffer if isinstance(s, Store) else s.pointers[0][0])
+    return frozenset(found)

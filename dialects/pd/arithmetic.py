@@ -114,6 +114,8 @@ def pow_(g: Graph, x: Tensor, *, y: float = 1.0) -> Tensor:
     if not x.dtype.is_float:
         if y > 0 and y == int(y):
             return _repeated(x, int(y))
+        if y == int(y):
+            return _integer_power(g, x, g.fill([], y, x.dtype))
         return x.cast(DType.f64).apply("pow", y).cast(x.dtype)
     if size == 0.5 or size in range(1, _LARGEST_UNROLLED_POWER + 1):
         power = wide.apply("sqrt") if size == 0.5 else _repeated(wide, int(size))

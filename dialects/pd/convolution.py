@@ -45,6 +45,22 @@ def window_padding(
     return (more, less) if algorithm == "SAME_LOWER" else (less, more)
 
 
+def one_window_at_least(
+    sizes: Sequence[Dim],
+    spans: Sequence[Dim],
+    strides: Sequence[int],
+    low: Sequence[Dim],
+    high: Sequence[Dim],
+) -> list[Dim]:
+    """`high`, raised so that an input just short of a strided window still gives one."""
+    return [
+        after
+        if stride == 1 or dx.bounds(before + after + 1 - span)[0] >= 0
+        else dx.maximum(size + before + after, span) - size - before
+        for size, span, stride, before, after in zip(sizes, spans, strides, low, high, strict=True)
+    ]
+
+
 def convolve(
     g: Graph,
     x: Tensor,
@@ -88,14 +104,20 @@ def conv2d(
     dilations: tuple[int, ...] | None = None,
     groups: int = 1,
     data_format: str = "NCHW",
+    paddle_rules: bool = False,
 ) -> Tensor:
-    """Cross-correlation over one to three spatial axes."""
+    """Cross-correlation over one to three spatial axes.
+
+    By `paddle_rules`, an input that is smaller than a strided window is padded to fill one.
+    """
     first, ones = is_channels_first(data_format), (1,) * (x.rank - 2)
     x = x.move_axis(1, -1) if first else x
     strides, dilations = strides or ones, dilations or ones
     spans = [gap * (n - 1) + 1 for gap, n in zip(dilations, weight.shape[2:], strict=True)]
     paddings = paddings or (0,) * len(ones)
     low, high = window_padding(x.shape[1:-1], spans, strides, paddings, padding_algorithm)
+    if paddle_rules and padding_algorithm != "SAME":
+        high = one_window_at_least(x.shape[1:-1], spans, strides, low, high)
     y = convolve(g, x, weight, low, high, strides, dilations, groups)
     return y.move_axis(-1, 1) if first else y
 

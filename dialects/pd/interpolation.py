@@ -62,6 +62,10 @@ def _resize_axis(
     return blend(g, x, axis, ratio * at if method == "edges" else ratio * (at + 0.5) - 0.5)
 
 
+def _is_whole(factor: Tensor) -> bool:
+    return (value := number_in(factor)) is not None and value % 1 == 0
+
+
 def _multiple(count: Dim, size: dx.DimExpr) -> int:
     product, coefficient = next(iter(size.terms.items()))
     return dx.terms(count).get(product, 0) // coefficient
@@ -81,14 +85,14 @@ def _define(name: str) -> None:
         scale: tuple[float, ...] = (),
         align_corners: bool = False,
         align_mode: int = 0,
-        lone_at_start: bool = False,
         interp_method: str = name,
         data_format: str = "NCHW",
+        paddle_rules: bool = False,
     ) -> Tensor:
         """The new size is the first given of `sizes`, `size`, `factors`, `scale` and `out_*`.
 
         Unless corners are aligned, `align_mode` 0 aligns the pixels' centres and 1 their edges.
-        With `lone_at_start` a result of size 1 is the first pixel, as in Paddle.
+        By `paddle_rules`, a result of size 1 is the first pixel, and one of the same size is a copy.
         """
         if interp_method != name:
             raise UnsupportedError(f"the method {interp_method!r} does not belong to this op")
@@ -105,8 +109,12 @@ def _define(name: str) -> None:
             counts = g.sizes([out_d, out_h, out_w][3 - count :])
         if len(counts) != count:
             raise ShapeError(f"the size {counts} does not fit the spatial axes of {x}")
+        if paddle_rules and not given and factors is not None:
+            sides = [g.constant(dims, DType.i64) for dims in (counts, y.shape[1:-1])]
+            same = sides[0].eq(sides[1]).reduce("min")
+            each = [f if f is None or _is_whole(f) else g.where(same, 1, f) for f in each]
         centres = align_mode == 0 and not align_corners
-        method = "edges" if not centres else "centres of several" if lone_at_start else "centres"
+        method = "edges" if not centres else "centres of several" if paddle_rules else "centres"
         method = name if name == "nearest" else method
         y = y if name == "nearest" else y.widened() if y.dtype.is_float else y.cast(DType.f32)
         for axis in range(count, 0, -1):

@@ -69,7 +69,7 @@ def einsum(g: Graph, x: list[Tensor], *, equation: str) -> Tensor:
         needed = out + "".join(labels for _, labels in others[n + 1 :])
         for k in (k for k in left if k in right):
             pair = a.shape[left.index(k)], b.shape[right.index(k)]
-            if 1 in pair or (k not in equation and pair[0] != pair[1]):
+            if k in needed or any(dx.bounds(dim)[1] <= 1 for dim in pair):
                 (size,) = g.broadcast_shape(pair[:1], pair[1:])
                 a = a.broadcast([size if j == k else dim for j, dim in zip(left, a.shape)])
                 b = b.broadcast([size if j == k else dim for j, dim in zip(right, b.shape)])

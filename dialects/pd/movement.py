@@ -55,13 +55,17 @@ def flatten(g: Graph, x: Tensor, *, start_axis: int = 0, stop_axis: int = -1) ->
 def squeeze(g: Graph, x: Tensor, axis: Ints | None = None) -> Tensor:
     """A listed axis of fixed size other than 1 stays, and a dynamic one must have size 1.
 
-    With no list, the axes of fixed size 1 go.
+    With no list, the axes that cannot be longer than 1 go, and no other may have size 1.
     """
     if not x.rank:
         return x
     listed = {x.axis(n) for n in constants_of(axis, "the axes")}
     if not listed:
-        return x.squeeze([n for n, dim in enumerate(x.shape) if dim == 1])
+        short = [n for n, dim in enumerate(x.shape) if dim != 0 and dx.bounds(dim)[1] <= 1]
+        for dim in (dim for n, dim in enumerate(x.shape) if n not in short):
+            reason = f"the rank must be fixed, so list the axes; {dim} must not be 1"
+            g.require(dx.maximum(dim - 1, 1 - dim), ">=", 1, reason)
+        return x.squeeze(short)
     return x.squeeze([n for n in listed if x.shape[n] == 1 or not isinstance(x.shape[n], int)])
 
 

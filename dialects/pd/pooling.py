@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
+import ml_dtypes
+
 from ...errors import ShapeError, UnsupportedError
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ..graph import Graph
 from ..tensor import Tensor
-from .convolution import is_channels_first, window_padding
-from .operands import Ints, constants_of, sizes_of
+from .convolution import is_channels_first, one_window_at_least, window_padding
+from .operands import Ints, constants_of, entries, number_in, size_of
 from .registry import op, register
 
 
@@ -66,22 +68,28 @@ def pool2d(
     ceil_mode: bool = False,
     trim_last: bool = False,
     exclusive: bool = True,
-    mirror_count: bool = False,
     global_pooling: bool = False,
     adaptive: bool = False,
     data_format: str = "NCHW",
+    paddle_rules: bool = False,
 ) -> Tensor:
     """`max` or `avg` over one to three spatial axes. Strides default to the window.
 
-    If `adaptive`, `kernel_size` is the result's size. `exclusive` leaves padding out of an average.
+    If `adaptive`, `kernel_size` is the result's size, and -1 keeps one.
+    `exclusive` leaves padding out of an average.
     `trim_last` drops a last `ceil_mode` window that starts past the input, as PyTorch and ONNX do.
-    With `mirror_count` an average counts as much padding after as there is before, as Paddle does.
+    By `paddle_rules`, an input that is smaller than a strided window is padded to fill one, an
+    average counts as much padding after as there is before, and the maximum of no elements is finite.
     """
     if pooling_type not in ("max", "avg"):
         raise UnsupportedError(f"the pooling type {pooling_type!r} is not supported")
     first, kind = is_channels_first(data_format), "max" if pooling_type == "max" else "sum"
     y = (x.move_axis(1, -1) if first else x).cast(x.dtype if kind == "max" else x.dtype.working)
-    sizes, window, axes = y.shape[1:-1], sizes_of(kernel_size), range(1, x.rank - 1)
+    sizes, axes = y.shape[1:-1], range(1, x.rank - 1)
+    window = [
+        sizes[n] if adaptive and number_in(size) == -1 else size_of(size)
+        for n, size in enumerate(entries(kernel_size))
+    ]
     if len(window) != len(sizes) and not global_pooling:
         raise ShapeError(f"the window {window} does not fit the spatial axes of {x}")
     if global_pooling or adaptive:
@@ -97,21 +105,28 @@ def pool2d(
     if trim_last:
         extra = [dx.minimum(n, dx.maximum(s - 1 - h, 0)) for n, s, h in zip(extra, spans, high)]
     after = [h + n for h, n in zip(high, extra, strict=True)]
+    if paddle_rules and padding_algorithm != "SAME":
+        after = one_window_at_least(sizes, spans, steps, low, after)
     y = y.pad([0, *low, 0], [0, *after, 0], y.dtype.lowest if kind == "max" else 0)
     y = y.window(axes, window, steps, gaps).reduce(kind, range(x.rank, x.rank + len(sizes)))
     if kind == "sum":
         area = g.fill([], 1, y.dtype)
-        for axis, size, n, step, gap, before, behind, more in zip(
-            axes, sizes, window, steps, gaps, low, high, extra
+        for axis, size, n, step, gap, before, behind, last in zip(
+            axes, sizes, window, steps, gaps, low, high, after
         ):
-            end = before + size + (0 if exclusive else before if mirror_count else behind)
+            end = before + size + (0 if exclusive else before if paddle_rules else behind)
             bounds = (before if exclusive else 0, end)
-            if bounds != (0, before + size + behind + more):
+            if bounds != (0, before + size + last):
                 counts = _covered(g, y.shape[axis], n, step, gap, *bounds)
                 area = area * _on_axis(counts, axis, x.rank).cast(y.dtype)
             else:
                 area = area * n
         y = (y / area).cast(x.dtype)
+    elif paddle_rules and y.dtype.is_float:
+        for axis, size, span, step, before, behind, more in zip(axes, sizes, spans, steps, low, high, extra):
+            if more and dx.bounds(behind + more - span)[1] >= 0:
+                inside = _on_axis(g.iota([y.shape[axis]]) * step < before + size, axis, x.rank)
+                y = g.where(inside, y, float(ml_dtypes.finfo(y.dtype.numpy).min))
     return y.move_axis(-1, 1) if first else y
 
 

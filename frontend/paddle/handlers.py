@@ -40,17 +40,24 @@ def _arange(im: Importer, node: Node) -> list[Any]:
     for n, maker in enumerate(map(im.makers.get, node.operands)):
         if maker and maker.kind == "cast" and im.value(maker.operands[0]).dtype.kind == "i":
             bounds[n] = im.value(maker.operands[0])
+        elif bounds[n].dtype == np.float64 and node.attrs["dtype"] == "float32":
+            bounds[n] = im.b.op("cast", bounds[n], dtype="float32")
     return [im.emit(node, bounds)]
 
 
 def _convolution(im: Importer, node: Node) -> list[Any]:
     """Paddle's `SAME` padding undoes dilation."""
     same = node.attrs["padding_algorithm"] == "SAME"
-    return im.generic(node, dilations=None if same else node.attrs["dilations"])
+    rules = None if "transpose" in node.kind else True
+    return im.generic(node, dilations=None if same else node.attrs["dilations"], paddle_rules=rules)
 
 
 def _pool(im: Importer, node: Node) -> list[Any]:
-    return im.generic(node, mirror_count=not node.attrs["exclusive"])
+    """The window is an attribute in three dimensions, and an operand in two."""
+    if "kernel_size" not in node.attrs:
+        return im.generic(node, paddle_rules=True)
+    operands = [*im.operands(node), im.b.constant(node.attrs["kernel_size"], "int64")]
+    return [im.emit(node, operands, kernel_size=None, paddle_rules=True)]
 
 
 def _rnn(im: Importer, node: Node) -> list[Any]:
@@ -73,8 +80,8 @@ HANDLERS: dict[str, Handler] = {
     **{f"{kind}_transpose": _convolution for kind in ("conv2d", "conv3d", "depthwise_conv2d")},
     **dict.fromkeys(("pool2d", "pool3d"), _pool),
     **{
-        f"{kind}_interp": lambda im, node: im.generic(node, lone_at_start=True)
-        for kind in ("linear", "bilinear", "trilinear")
+        f"{kind}_interp": lambda im, node: im.generic(node, paddle_rules=True)
+        for kind in ("nearest", "linear", "bilinear", "trilinear")
     },
     "rnn": _rnn,
 }

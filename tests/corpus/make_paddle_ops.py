@@ -117,6 +117,7 @@ class Creation(nn.Layer):
             paddle.linspace(0, 1, 7), paddle.linspace(-t, t, n.astype("int32")), paddle.linspace(0, 10, 4, "int32"),
             paddle.eye(3), paddle.eye(m, n), F.one_hot(x.argmax(1) % 5, 5), F.one_hot(x.argmax(1), n),
             paddle.tril(x), paddle.triu(x, 1), paddle.tril(x.unsqueeze(0), -2), *paddle.meshgrid(x[0], x[:, 0]),
+            paddle.arange(1, 1.3, 0.1, "float32"),
         ]
 
 
@@ -196,7 +197,7 @@ class Products(nn.Layer):
             x @ y, x[0] @ y, x @ y[0, :, 0], x[0, 0] @ y, paddle.matmul(y, x, True, True), x.unsqueeze(1) @ y, paddle.bmm(x, y),
             paddle.einsum("bmk,bkn->nbm", x, y), paddle.einsum("...k,...k->...", x, x), paddle.einsum("bmk->kb", x),
             paddle.einsum("ij,jk", x[0], y[0]), paddle.einsum("bmk,bkn,bjn->mj", x, y, y), paddle.einsum("i,j->ij", x[0, 0], y[0, 0]),
-            paddle.einsum("bii->bi", y @ y.transpose([0, 2, 1])),
+            paddle.einsum("bmk,bkn->bmn", x[:1], y), paddle.einsum("bii->bi", y @ y.transpose([0, 2, 1])),
         ]
 
 
@@ -210,7 +211,7 @@ class Convolution(nn.Layer):
             nn.Conv2D(4, 2, 3, padding="SAME", dilation=2), nn.Conv2DTranspose(4, 2, 2, 2), nn.Conv2DTranspose(4, 2, 3, 2, 1, output_padding=1),
             nn.Conv2DTranspose(4, 2, (4, 1), (2, 3), (1, 0), groups=2), nn.Conv2DTranspose(4, 1, 3, (1, 2), dilation=2),
             nn.Conv2DTranspose(4, 4, 3, 2, "SAME", groups=4), nn.BatchNorm2D(4), nn.GroupNorm(2, 4), nn.InstanceNorm2D(4),
-            nn.GroupNorm(4, 4, weight_attr=False, bias_attr=False)])
+            nn.GroupNorm(4, 4, weight_attr=False, bias_attr=False), nn.Conv2D(4, 2, 6, 4)])
         self.last = nn.LayerList([
             nn.Conv2D(4, 3, 3, data_format="NHWC"), nn.Conv2DTranspose(4, 2, 3, 2, data_format="NHWC"),
             nn.GroupNorm(2, 4, data_format="NHWC")])
@@ -237,6 +238,8 @@ class Pooling(nn.Layer):
             F.avg_pool2d(x, 3, 1, [1, 0, 0, 2], exclusive=False), F.avg_pool2d(x, 2, divisor_override=3), F.avg_pool1d(x[0], 3, 2, 1),
             F.max_pool1d(x[0], 2), F.adaptive_avg_pool2d(x, 1), F.adaptive_avg_pool2d(x, (2, 5)), F.adaptive_avg_pool2d(last, (1, 3), "NHWC"),
             F.adaptive_avg_pool2d(x.tile([1, 1, 2, 3]), (2, 3)), F.adaptive_avg_pool1d(x[0], 2),
+            F.max_pool2d(x, 4, 2), F.avg_pool2d(x, 4, 3, exclusive=False), F.max_pool2d(x, 2, 2, 1, ceil_mode=True),
+            F.max_pool3d(x.unsqueeze(0), (1, 2, 2)),
         ]
 
 
@@ -250,7 +253,7 @@ class Resizing(nn.Layer):
             resize(x, [7, 9], mode="bilinear", align_corners=True), resize(x, scale_factor=1.7, mode="bilinear", align_mode=1),
             resize(x, scale_factor=0.5, mode="bilinear"), resize(x, size, mode="bilinear"), resize(x, size, mode="bilinear", align_corners=True),
             resize(x, shape[2:] + 1, mode="bilinear"), resize(x, scale_factor=2, mode="bilinear", data_format="NHWC"),
-            resize(x, [3, 3], data_format="NHWC"), resize(x, [2, 2], mode="area"),
+            resize(x, [3, 3], data_format="NHWC"), resize(x, [2, 2], mode="area"), resize(x, scale_factor=1.15, mode="bilinear"),
         ]
 
 

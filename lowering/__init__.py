@@ -1,0 +1,1 @@
+"""Groups to kernels, kernels to scheduled loops, and loops to LLVM IR."""

@@ -1,0 +1,1 @@
+"""What is particular to CPUs: their vectors, schedules and matrix products."""

@@ -1,0 +1,97 @@
+"""The pass that turns each group into a kernel and a launch. Equal groups share one kernel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ..dialects import cinn, host, kernel, scalar
+from ..dialects.base import blaming, label_of
+from ..dialects.cinn import Role
+from ..dialects.kernel import Kernel
+from ..dialects.scalar import Body
+from ..shape_infer import dim_expr as dx
+from ..shape_infer.dim_expr import Dim, DimExpr, Shape
+from ..transforms import rewriting
+from ..transforms.fusion import body_of, form_groups
+from .stages import lower_group
+
+
+def _structure(group: cinn.Group, inputs: list[SSAValue]) -> Any:
+    """Equal for groups that differ only in which values they read."""
+    numbers = {x: n for n, x in enumerate(inputs)}
+    key: list[Any] = [*(x.type for x in inputs), *(x for x in group.attrs.items() if x[0] != "why")]
+    for op in group.regions[0].block.ops:
+        key.append((op.name, *(numbers[x] for x in op.operands), *op.result_types, *op.properties.items()))
+        numbers |= {x: len(numbers) for x in op.results}
+    return tuple(key)
+
+
+def name_sizes(body: Body) -> tuple[Body, dict[DimExpr, Dim]]:
+    """`body` over plain sizes `n0, n1...`, and the expression that the host passes for each."""
+    names: dict[Dim, DimExpr] = {}
+
+    def change(atom: DimExpr) -> Dim:
+        if not scalar.axes_in([atom]) and atom.bounds[0] >= 0:
+            return names.setdefault(atom, DimExpr.symbol(f"n{len(names)}"))
+        return dx.CONSTRUCTORS[atom.kind](*map(rename, atom.args)) if atom.args else atom
+
+    def rename(dim: Dim) -> Dim:
+        return dx.rebuild(dim, change)
+
+    body = scalar.map_dims(body, rename)
+    return body, {name: dim for dim, name in names.items()}
+
+
+def _kernel_name(group: cinn.Group, taken: set[str]) -> str:
+    ops = [op for op in body_of(group) if isinstance(op, cinn.Primitive)]
+    named = [op for op in ops if op.role is not Role.SOURCE and not isinstance(op, cinn.Broadcast)]
+    if len(named) > 6:
+        named = [op for op in named if op.role is not Role.VIEW] or named
+    words = list(dict.fromkeys(op.name.partition(".")[2] for op in named or ops))
+    base = "_".join(["fn", *words[:6]])
+    return next(x for n in range(len(taken) + 1) if (x := f"{base}_{n}" if n else base) not in taken)
+
+
+@dataclass(frozen=True)
+class LowerGroupsPass(ModulePass):
+    """Replaces groups by launches of unscheduled kernels. An op outside a group gets its own."""
+
+    name = "cinn-lower-groups"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        blocks = list(rewriting.blocks_of(op))
+        if any(_is_loose(x) for block in blocks for x in block.ops):
+            form_groups(op, fuse=False)
+        taken = {x.attrs["name"] for x in op.ops if isinstance(x, kernel.Func)}
+        launches: dict[Any, tuple[str, Shape]] = {}
+        kernels: dict[Kernel, str] = {}
+        for group in [x for block in blocks for x in block.ops if isinstance(x, cinn.Group)]:
+            inputs = rewriting.outer_operands(group)
+            if (key := _structure(group, inputs)) not in launches:
+                with blaming(label_of(group)):
+                    buffers, body = lower_group(group, inputs)
+                body, sizes = name_sizes(body)
+                if (found := Kernel("", buffers, tuple(sizes), body)) not in kernels:
+                    taken.add(kernels.setdefault(found, _kernel_name(group, taken)))
+                    op.body.block.add_op(kernel.Func.of(replace(found, name=kernels[found])))
+                launches[key] = kernels[found], tuple(sizes.values())
+            attrs = dict(zip(("kernel", "sizes"), launches[key]))
+            launch = host.Launch.make(inputs, group.result_types, attrs, group.location)
+            assert group.parent is not None
+            group.parent.insert_op_before(launch, group)
+            rewriting.replace(group, launch.results)
+
+
+def _is_loose(op: Any) -> bool:
+    """Whether `op` has not been through fusion."""
+    if isinstance(op, cinn.Group):
+        return "why" not in op.attrs
+    if isinstance(op, cinn.Reshape):
+        return False
+    return isinstance(op, cinn.Primitive) and not isinstance(op, cinn.Parameter)

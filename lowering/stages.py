@@ -1,0 +1,129 @@
+"""Turns a group into loops around scalar expressions, by composing its primitives' meanings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from ..dialects import cinn, scalar
+from ..dialects.cinn import Role
+from ..dialects.cinn.structure import yielded
+from ..dialects.scalar import Axes, Body, Buffer, Scalar, Scratch, Stored
+from ..dialects.sym import type_of
+from ..shape_infer import dim_expr as dx
+from ..shape_infer.dim_expr import Dim, Shape
+from ..shape_infer.prover import Prover
+from ..shape_infer.rules import reshape_index
+from ..transforms.fusion import ROW_AXES, body_of
+from .schedule import simplify
+
+
+class _Inlined:
+    """A value that is computed wherever it is read."""
+
+    def __init__(self, stages: _Stages, op: cinn.Primitive) -> None:
+        self.shape, self.dtype = op.type.data
+        self.elements: dict[Shape, Scalar] = {}
+        self._stages, self._op, self._attrs = stages, op, op.attrs
+
+    def __getitem__(self, index: Sequence[Dim]) -> Scalar:
+        if (key := tuple(map(self._stages.prover.simplify, index))) not in self.elements:
+            operands = [self._stages.operands[x] for x in self._op.operands]
+            value = type(self._op).compute(key, *operands, **self._attrs)
+            self.elements[key] = value
+        return self.elements[key]
+
+
+class _Row:
+    """The part of a tensor that belongs to one iteration of the leading loops."""
+
+    def __init__(self, buffer: Buffer, shape: Shape, lead: int) -> None:
+        self.shape, self.dtype = shape, buffer.dtype
+        self.stored, self._lead = Stored(buffer, shape[lead:]), lead
+
+    def __getitem__(self, index: Sequence[Dim]) -> Scalar:
+        return self.stored[index[self._lead :]]
+
+    def write(self, index: Sequence[Dim], value: Scalar) -> scalar.Store:
+        return self.stored.write(index[self._lead :], value)
+
+
+class _Stages:
+    def __init__(self, ops: Sequence[Operation], inputs: dict[SSAValue, Stored]) -> None:
+        self.prover = Prover()
+        self.ops = [op for op in ops if isinstance(op, cinn.Primitive)]
+        self.operands: dict[SSAValue, scalar.Operand] = dict(inputs)
+        self.operands |= {op.results[0]: _Inlined(self, op) for op in self.ops}
+
+    def _visit(self, shape: Shape) -> tuple[Axes, Shape]:
+        axes, index = scalar.spatial_axes(shape)
+        self.prover = Prover(dict(axes))
+        for operand in self.operands.values():
+            if isinstance(operand, _Inlined):
+                operand.elements.clear()
+        return axes, index
+
+    def _space(self, root: SSAValue) -> tuple[Axes, Shape]:
+        """The loops, and the root's index. A contraction's own axes win over its epilogue's."""
+        shape = type_of(root).shape
+        axes, index = self._visit(shape)
+        self.operands[root][index]
+        for op in self.ops:
+            if isinstance(op, cinn.Contract) and len(found := self._indices(op)) == 1:
+                used = [i for i in found[0] if i != 0]
+                permuted = len(used) == len(axes) and set(used) == set(dict(axes))
+                axes, own = self._visit(op.type.shape)
+                if not permuted:
+                    return axes, reshape_index(own, op.type.shape, shape)
+                renamed = {old: new for old, new in zip(found[0], own) if old != 0}
+                return axes, tuple(dx.substitute(i, renamed) for i in index)
+        return axes, index
+
+    def _indices(self, op: cinn.Primitive) -> list[Shape]:
+        operand = self.operands[op.results[0]]
+        return list(operand.elements) if isinstance(operand, _Inlined) else []
+
+    def stage(self, targets: dict[SSAValue, Stored | _Row]) -> tuple[Axes, Body]:
+        """The loops and stores that fill `targets`, which are read from memory afterwards."""
+        axes, index = self._space(next(iter(targets)))
+        stores = tuple(out.write(index, self.operands[x][index]) for x, out in targets.items())
+        self.operands |= targets
+        return axes, stores
+
+
+def lower_group(group: cinn.Group, inputs: Sequence[SSAValue]) -> tuple[tuple[Buffer, ...], Body]:
+    """The buffers of the group's kernel, those of `inputs` first, and its unscheduled body."""
+
+    def stored(name: str, x: SSAValue) -> Stored:
+        return Stored(Buffer(name, type_of(x).dtype), type_of(x).shape)
+
+    sources = {x: stored(f"in{n}", x) for n, x in enumerate(inputs)}
+    results = yielded(group.regions[0])
+    outputs = {x: stored(f"out{n}", x) for n, x in enumerate(results)}
+    stages = _Stages(body_of(group), sources)
+    root = results[0].owner
+    if isinstance(root, cinn.Primitive) and root.role is Role.OPAQUE:
+        operands = [stages.operands[x] for x in root.operands]
+        body = type(root).compute(outputs[results[0]], *operands, **root.attrs)
+    elif ROW_AXES in group.attrs:
+        body = _row_stages(stages, group, outputs)
+    else:
+        axes, stores = stages.stage(dict(outputs))
+        body = scalar.nest(axes, *stores)
+    return tuple(x.buffer for x in (*sources.values(), *outputs.values())), simplify(body)
+
+
+def _row_stages(stages: _Stages, group: cinn.Group, outputs: dict[SSAValue, Stored]) -> Body:
+    """Stages that share their leading loops, and hand each other one row at a time."""
+    lead, ops = group.attrs[ROW_AXES], body_of(group)
+    values = [ops[position].results[0] for position in group.attrs["rows"]]
+    rows = {x: _Row(Buffer(f"row{n}", type_of(x).dtype), type_of(x).shape, lead) for n, x in enumerate(values)}
+    shared, _ = scalar.spatial_axes(type_of(values[0]).shape[:lead])
+    body: Body = ()
+    for targets in [*({x: row} for x, row in rows.items()), outputs]:
+        axes, stores = stages.stage(dict(targets))
+        body += scalar.nest(axes[len(shared) :], *stores)
+    for row in reversed(rows.values()):
+        body = (Scratch(row.stored.buffer, dx.product(row.stored.shape), body),)
+    return scalar.nest(shared, *body)

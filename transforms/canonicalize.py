@@ -1,0 +1,144 @@
+"""Simplifies a graph in one forward sweep. Each op that a rule adds is simplified in its turn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ..dialects import cinn
+from ..dialects.cinn import Role
+from ..dialects.sym import type_of
+from .rewriting import blocks_of, checked_functions, erase, insert, remove_dead, replace
+
+_IDENTITIES = {"cinn_op.multiply": 1, "cinn_op.divide": 1, "cinn_op.subtract": 0}
+"""Right operands that change nothing. Adding 0 is not among them: it changes -0."""
+
+
+def _inverse(perm: Sequence[int]) -> list[int]:
+    return sorted(range(len(perm)), key=perm.__getitem__)
+
+
+def _has_no_layout(value: SSAValue) -> bool:
+    """Whether `value` is so small or so cheap that any order of reading it is as good."""
+    owner = value.owner
+    return isinstance(owner, cinn.Broadcast) or getattr(owner, "role", None) is Role.SOURCE
+
+
+class _Simplifier:
+    def __init__(self) -> None:
+        self._seen: dict[Any, SSAValue] = {}
+
+    def visit(self, op: cinn.Primitive) -> SSAValue:
+        key = (type(op), *op.operands, op.type, *op.properties.items())
+        if (found := self._seen.get(key) or self._simplify(op)) is not None:
+            replace(op, [found])
+        return self._seen.setdefault(key, op.results[0] if found is None else found)
+
+    def _make(self, at: Operation, kind: type[cinn.Primitive], *xs: SSAValue, **attrs: Any) -> SSAValue:
+        return self.visit(insert(at, kind, *xs, **attrs))
+
+    def _simplify(self, op: cinn.Primitive) -> SSAValue | None:
+        if not op.operands:
+            return None
+        x, attrs = op.operands[0], op.attrs
+        source = x.owner
+        match op:
+            case cinn.Reshape() | cinn.Broadcast() | cinn.Cast() if x.type == op.type:
+                return x
+            case cinn.Transpose() if list(attrs["perm"]) == sorted(attrs["perm"]):
+                return x
+            case cinn.Reshape() if isinstance(source, cinn.Reshape):
+                return self._make(op, cinn.Reshape, source.operands[0], **attrs)
+            case cinn.Transpose() if isinstance(source, cinn.Transpose):
+                perm = [source.attrs["perm"][axis] for axis in attrs["perm"]]
+                return self._make(op, cinn.Transpose, source.operands[0], perm=perm)
+            case cinn.Broadcast() if isinstance(source, cinn.Broadcast):
+                axes = [attrs["axes"][axis] for axis in source.attrs["axes"]]
+                return self._make(op, cinn.Broadcast, source.operands[0], axes=axes, shape=attrs["shape"])
+            case cinn.Cast() if isinstance(source, cinn.Cast):
+                first = source.operands[0]
+                if first.type == op.type and type_of(x).dtype is op.type.dtype.working:
+                    return first
+            case cinn.Elementwise() if op.name in _IDENTITIES:
+                other = op.operands[1].owner
+                if isinstance(other, cinn.Fill) and other.attrs["value"] == _IDENTITIES[op.name]:
+                    return x if not str(other.attrs["value"]).startswith("-") else None
+            case _:
+                pass
+        return self._sink_transpose(op)
+
+    def _sink_transpose(self, op: cinn.Primitive) -> SSAValue | None:
+        """Moves a transpose past `op`, towards its inverse or the program's end."""
+        perms = {x.owner.attrs["perm"] for x in op.operands if isinstance(x.owner, cinn.Transpose)}
+        movable = all(isinstance(x.owner, cinn.Transpose) or _has_no_layout(x) for x in op.operands)
+        if len(perms) != 1 or not movable:
+            return None
+        perm, attrs = perms.pop(), op.attrs
+        back = _inverse(perm)
+        if isinstance(op, cinn.Concat):
+            attrs["axis"] = perm[attrs["axis"]]
+        elif isinstance(op, cinn.Pad):
+            attrs |= {side: [attrs[side][axis] for axis in back] for side in ("low", "high")}
+        elif isinstance(op, cinn.Reduce):
+            kept = [axis for n, axis in enumerate(perm) if n not in attrs["axes"]]
+            attrs["axes"] = sorted(perm[axis] for axis in attrs["axes"])
+            perm = [sorted(kept).index(axis) for axis in kept]
+        elif not isinstance(op, cinn.Elementwise):
+            return None
+        xs = [self._transposed(op, x, back) for x in op.operands]
+        return self._make(op, cinn.Transpose, self._make(op, type(op), *xs, **attrs), perm=perm)
+
+    def _transposed(self, at: Operation, x: SSAValue, perm: list[int]) -> SSAValue:
+        """`x` transposed, with a broadcast or fill kept outermost, where it has no layout."""
+        source, shape = x.owner, [type_of(x).shape[axis] for axis in perm]
+        if isinstance(source, cinn.Fill):
+            return self._make(at, cinn.Fill, **source.attrs | {"shape": shape})
+        if not isinstance(source, cinn.Broadcast):
+            return self._make(at, cinn.Transpose, x, perm=perm)
+        targets = [perm.index(axis) for axis in source.attrs["axes"]]
+        small = self._make(at, cinn.Transpose, source.operands[0], perm=_inverse(targets))
+        return self._make(at, cinn.Broadcast, small, axes=sorted(targets), shape=shape)
+
+
+def _hoist_requirements(block: Block) -> None:
+    """Checks sizes as soon as they are known, so that no check stands between two kernels."""
+    first: Operation | None = None
+    for op in list(block.ops):
+        if isinstance(op, cinn.Group):
+            for inner in [x for x in op.walk() if isinstance(x, cinn.Require)]:
+                inner.detach()
+                block.insert_op_before(inner, first or op)
+        if isinstance(op, cinn.Bind | cinn.If | cinn.While):
+            first = None
+        elif not isinstance(op, cinn.Require):
+            first = first or op
+        elif first is not None:
+            op.detach()
+            block.insert_op_before(op, first)
+
+
+def hoist_requirements(module: ModuleOp) -> None:
+    for block in blocks_of(module):
+        _hoist_requirements(block)
+
+
+@dataclass(frozen=True)
+class CanonicalizePass(ModulePass):
+    """Composes views, cancels transposes across other ops, and shares equal ops."""
+
+    name = "cinn-canonicalize"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for block in blocks_of(op, groups=True):
+            simplifier, asserted = _Simplifier(), set()
+            for x in list(block.ops):
+                if isinstance(x, cinn.Primitive):
+                    simplifier.visit(x)
+                elif isinstance(x, cinn.Assert):
+                    erase(x) if x.operands[0] in asserted else asserted.add(x.operands[0])
+        for function in checked_functions(op):
+            remove_dead(function.body.block)

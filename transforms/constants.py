@@ -1,0 +1,111 @@
+"""Work on weights and constants alone, which is done once instead of in every run.
+
+Nothing is computed here. A folded value becomes a new weight with a `cinn_op.derive` recipe, so
+the IR stays whole without it, and a changed weight needs no new compile.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+
+from ..dialects import cinn
+from ..dialects.cinn import Role
+from ..dialects.sym import type_of
+from .rewriting import blocks_of, checked_functions, insert, remove_dead, replace
+from .shapes import symbols_used
+
+MAX_FOLDED = 1 << 20
+"""A folded value may have this many elements, or as many as the weights that it is made from."""
+
+
+class Constants:
+    """Knows which values of a module are constant, and turns them into weights."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._module = module
+        self._budgets: dict[SSAValue, int | None] = {}
+        self._names = {x.attrs["name"] for x in module.walk() if isinstance(x, cinn.Parameter | cinn.Derive)}
+        self._derived: dict[SSAValue, str] = {}
+        for block in blocks_of(module, groups=True):
+            for op in block.ops:
+                for value in op.results:
+                    self._budget(value)
+
+    def _budget(self, value: SSAValue) -> int | None:
+        """How many stored elements `value` is made from, if it is constant."""
+        if value not in self._budgets:
+            op, budget = value.owner, None
+            if isinstance(op, cinn.Primitive) and not symbols_used(op):
+                parts = [self._budget(x) for x in op.operands]
+                size = int(op.type.size)  # pyright: ignore[reportArgumentType]
+                budget = size if op.role is Role.MEMORY else None if None in parts else sum(filter(None, parts))
+                if budget is not None and size > max(2 * budget, MAX_FOLDED):
+                    budget = None
+            self._budgets[value] = budget
+        return self._budgets[value]
+
+    def __contains__(self, value: SSAValue) -> bool:
+        return self._budget(value) is not None
+
+    def as_weight(self, value: SSAValue, before: Operation) -> SSAValue:
+        """A parameter, placed before `before`, that holds the constant `value`."""
+        if value not in self._derived:
+            number = len(self._names)
+            while f"derived_{number}" in self._names:
+                number += 1
+            self._names.add(self._derived.setdefault(value, f"derived_{number}"))
+            recipe = cinn.Derive.make(attrs={"name": self._derived[value]}, regions=[_recipe(value)])
+            self._module.body.block.add_op(recipe)
+        found = type_of(value)
+        attrs = {"name": self._derived[value], "shape": found.shape, "dtype": found.dtype}
+        return insert(before, cinn.Parameter, **attrs).results[0]
+
+
+def _recipe(value: SSAValue) -> Region:
+    block, copies, stack = Block(), {}, [value]
+    while stack:
+        op = stack[-1].owner
+        assert isinstance(op, Operation)
+        if missing := [x for x in op.operands if x not in copies]:
+            stack += missing
+        elif stack.pop() not in copies:
+            block.add_op(op.clone(copies))
+    block.add_op(cinn.Yield.make([copies[value]]))
+    return Region(block)
+
+
+def hoist_literals(module: ModuleOp) -> None:
+    """Makes each `cinn_op.constant` a weight, since kernels read constants from memory."""
+    literals = [x for f in checked_functions(module) for x in f.walk() if isinstance(x, cinn.Constant)]
+    constants = Constants(module) if literals else None
+    for op in literals:
+        assert constants is not None
+        replace(op, [constants.as_weight(op.results[0], op)])
+
+
+@dataclass(frozen=True)
+class FoldConstantsPass(ModulePass):
+    """Turns views of a fill into fills, and arithmetic on weights into new weights."""
+
+    name = "cinn-fold-constants"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        ops = [x for block in blocks_of(op, groups=True) for x in block.ops]
+        for x in ops:
+            source = x.operands[0].owner if x.operands else None
+            if isinstance(x, cinn.Primitive) and x.role is Role.VIEW and isinstance(source, cinn.Fill):
+                replace(x, insert(x, cinn.Fill, **source.attrs | {"shape": x.type.shape}).results)
+        constants = Constants(op)
+        needed: set[SSAValue] = set()
+        for x in reversed([x for x in ops if x.parent is not None]):
+            if not isinstance(x, cinn.Primitive) or x.results[0] not in constants:
+                needed.update(x.operands)
+            elif x.results[0] in needed and x.role in (Role.VIEW, Role.SOURCE, Role.MEMORY):
+                needed.update(x.operands)
+            elif x.results[0] in needed:
+                replace(x, [constants.as_weight(x.results[0], x)])
+        for function in checked_functions(op):
+            remove_dead(function.body.block)

@@ -1,0 +1,84 @@
+"""What the passes over primitives share: walking blocks, adding ops, and removing dead ones."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from ..dialects import cinn
+from ..dialects.base import label_of
+from ..dialects.cinn.primitive import CHECKED
+from ..dialects.function import graph_functions
+from ..dialects.graph import Graph
+from ..dialects.sym import plain, type_of
+from ..errors import ModelError
+
+
+def checked_functions(module: ModuleOp) -> list[FuncOp]:
+    functions = graph_functions(module)
+    for function in functions:
+        if CHECKED not in function.attributes:
+            raise ModelError(f"@{function.sym_name.data} must go through pd-decompose first")
+    return functions
+
+
+def blocks_of(module: ModuleOp, groups: bool = False) -> Iterator[Block]:
+    """The blocks of the module's graphs, outer ones first. Those of `groups` are optional."""
+
+    def nested(block: Block) -> Iterator[Block]:
+        yield block
+        for op in list(block.ops):
+            if groups or not isinstance(op, cinn.Group):
+                for region in op.regions:
+                    yield from nested(region.block)
+
+    for function in checked_functions(module):
+        yield from nested(function.body.block)
+
+
+def graph_before(op: Operation) -> Graph:
+    """A graph whose ops go before `op`, and belong to the same place in the source model."""
+    graph = Graph(block=op.parent)
+    graph.before = op
+    graph.label = label_of(op)
+    return graph
+
+
+def insert(before: Operation, kind: type[cinn.Primitive], *xs: SSAValue, **attrs: Any) -> Any:
+    """Adds one primitive, whose requirements must hold already."""
+    attrs = {name: plain(value) for name, value in attrs.items()}
+    op = kind.make(xs, [kind.infer(*map(type_of, xs), **attrs)], attrs, before.location)
+    assert before.parent is not None
+    before.parent.insert_op_before(op, before)
+    return op
+
+
+def erase(op: Operation) -> None:
+    assert op.parent is not None
+    op.parent.erase_op(op)
+
+
+def replace(op: Operation, values: Sequence[SSAValue]) -> None:
+    for old, new in zip(op.results, values, strict=True):
+        old.replace_all_uses_with(new)
+    erase(op)
+
+
+def remove_dead(block: Block) -> None:
+    for op in reversed(list(block.ops)):
+        if isinstance(op, cinn.Primitive | cinn.Group) and not any(x.first_use for x in op.results):
+            erase(op)
+        else:
+            for region in op.regions:
+                remove_dead(region.block)
+
+
+def outer_operands(op: Operation) -> list[SSAValue]:
+    """The values from outside that `op` and its regions use, in order of first use."""
+    if not op.regions:
+        return list(dict.fromkeys(op.operands))
+    inside = list(op.walk())
+    made: set[Any] = {*inside, *(region.block for x in inside for region in x.regions)}
+    return list(dict.fromkeys(x for user in inside for x in user.operands if x.owner not in made))
