@@ -1,0 +1,67 @@
+"""Integer division and shifts that are defined for every operand."""
+
+from ...dialects.scalar import Scalar, apply, select
+from ...runtime.dtypes import DType
+
+
+def _is_plain(b: Scalar) -> bool:
+    """Whether `b` is a constant that any number can be divided by."""
+    return b.kind == "const" and b.info[0] not in (0, -1)
+
+
+def _is_power_of_two(b: Scalar) -> bool:
+    return b.kind == "const" and b.info[0] > 0 and b.info[0].bit_count() == 1
+
+
+def _safe(b: Scalar) -> Scalar:
+    """`b`, with 1 for the divisors that can trap."""
+    if _is_plain(b):
+        return b
+    return select(b.eq(0) | b.eq(-1) if b.dtype.is_signed else b.eq(0), 1, b)
+
+
+def trunc_divide(a: Scalar, b: Scalar) -> Scalar:
+    quotient = apply("quotient", a, _safe(b))
+    return quotient if _is_plain(b) else select(_safe(b).eq(b), quotient, a * b)
+
+
+def fmod(a: Scalar, b: Scalar) -> Scalar:
+    return a - apply("quotient", a, _safe(b)) * _safe(b)
+
+
+def _overshoots(a: Scalar, b: Scalar) -> Scalar:
+    """Whether division towards zero rounds up."""
+    rest = fmod(a, b)
+    if _is_plain(b):
+        return rest < 0 if b.info[0] > 0 else rest > 0
+    return rest.ne(0) & ((rest ^ b) < 0)
+
+
+def floor_divide(a: Scalar, b: Scalar) -> Scalar:
+    if _is_power_of_two(b):
+        return a >> (b.info[0].bit_length() - 1)
+    quotient = trunc_divide(a, b)
+    return select(_overshoots(a, b), quotient - 1, quotient) if a.dtype.is_signed else quotient
+
+
+def remainder(a: Scalar, b: Scalar) -> Scalar:
+    if _is_power_of_two(b):
+        return a & (b.info[0] - 1)
+    rest = fmod(a, b)
+    return select(_overshoots(a, b), rest + b, rest) if a.dtype.is_signed else rest
+
+
+def _fits(count: Scalar) -> Scalar:
+    width = count.dtype.bits
+    return (count.to(DType[f"u{width}"])) < width
+
+
+def shift_left(x: Scalar, count: Scalar) -> Scalar:
+    return select(_fits(count), x << (count & (x.dtype.bits - 1)), 0)
+
+
+def shift_right(x: Scalar, count: Scalar) -> Scalar:
+    last = x.dtype.bits - 1
+    if x.dtype.is_signed:
+        return x >> select(_fits(count), count, last)
+    return select(_fits(count), x >> (count & last), 0)
