@@ -124,6 +124,7 @@ def _write(body: Body, outer: dict[Scalar, SSAValue]) -> Region:
             case Loop():
                 attrs = {"axis": s.axis, "extent": s.extent, "kind": s.kind}
                 attrs |= {"width": s.width} if s.width != 1 else {}
+                attrs |= {"start": s.start} if s.start != 0 else {}
                 add("loop", (), (), [_write(s.body, values)], **attrs)
             case When():
                 add("when", (), (), [_write(x, values) for x in (s.body, s.otherwise)], guard=s.guard)

@@ -13,6 +13,12 @@ class Select(Op):
     name = "native.select"
 
 
+class Compare(Op):
+    """The LLVM comparison `predicate`, such as `slt` or `oeq`, on scalars or vectors."""
+
+    name = "native.compare"
+
+
 class Convert(Op):
     """The LLVM conversion `kind`, such as `sitofp` or `fptosi.sat`, on scalars or vectors."""
 
@@ -94,11 +100,11 @@ class Checked(Op):
 
 
 class FailUnless(Op):
-    """Takes the frame, a condition and two values for the message, and returns `status`."""
+    """Takes the frame, a condition and two values. Ends the run with `error` and `message`."""
 
     name = "native.fail_unless"
 
 
 def dialect() -> Dialect:
     memory = [Gather, Scatter, StreamStore, Fence, Prefetch, Offset, Alloca]
-    return Dialect("native", [Select, Convert, Step, Scale, *memory, Call, Parallel, Checked, FailUnless], [])
+    return Dialect("native", [Select, Compare, Convert, Step, Scale, *memory, Call, Parallel, Checked, FailUnless], [])

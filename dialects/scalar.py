@@ -56,6 +56,7 @@ class Scalar:
     - `load` from `info = (buffer, offset)`; an argument is added to the offset;
     - `reduce` of its argument, with `info = (kind, axes, lanes)`: the last axis runs `lanes` wide;
     - `choose`: its first argument where `info[0] >= 0`, else its second; only that one is read;
+    - `rare`: a select whose second argument is only computed if some lane needs it;
     - `keep`: its argument, which is also stored at `info = (buffer, offset)`;
     - `prefetch`: its argument, while the line at `info = (buffer, offset)` is asked for;
     - `zip`: in a vector loop, the low or (if `info[0]`) high lanes of two values, interleaved.
@@ -342,7 +343,7 @@ class Let:
 
 @dataclass(frozen=True)
 class Loop:
-    """Runs `body` for `axis` from 0 below `extent`.
+    """Runs `body` for `extent` values of `axis`, from `start` on.
 
     In an unscheduled kernel the kind is `free` (any order) or `serial`. A schedule replaces
     `free` by `serial`, `parallel` (on the thread pool, in chunks of at least `width` iterations),
@@ -354,6 +355,7 @@ class Loop:
     body: tuple[Statement, ...]
     kind: str = "free"
     width: Dim = 1
+    start: Dim = 0
 
 
 @dataclass(frozen=True)
@@ -428,7 +430,7 @@ def map_body(body: Body, value: Callable[[Scalar], Scalar], dim: Callable[[Dim],
             case Let():
                 return Let(value(s.value))
             case Loop():
-                return replace(s, extent=dim(s.extent), width=dim(s.width), body=each(s.body))
+                return Loop(s.axis, dim(s.extent), each(s.body), s.kind, dim(s.width), dim(s.start))
             case When():
                 return When(dim(s.guard), each(s.body), each(s.otherwise))
             case Scratch():

@@ -54,7 +54,7 @@ def simplify(body: Body, prover: Prover | None = None) -> Body:
         match s:
             case Loop():
                 extent = prover.simplify(s.extent)
-                return replace(s, extent=extent, body=simplify(s.body, prover.within({s.axis: extent})))
+                return replace(s, extent=extent, body=simplify(s.body, prover.within({s.axis: s.start + extent})))
             case When():
                 return When(prover.simplify(s.guard), *(simplify(x, prover) for x in (s.body, s.otherwise)))
             case Scratch():

@@ -1,0 +1,147 @@
+"""The table of rules, and what a rule is given to translate one call with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
+from torch.fx import Node
+
+from ...errors import UnsupportedError
+from ...runtime.dtypes import DType
+from ...shape_infer.dim_expr import Dim, DimExpr
+from ..builder import Value
+from .tensors import dtype_of
+
+if TYPE_CHECKING:
+    from .importer import Importer
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+RULES: dict[Any, Callable[..., Any]] = {}
+"""By `aten.name.overload`, by `aten.name` for every overload, or by Python function.
+
+A rule takes a `Call`, the op's positional arguments with their defaults filled in, and the
+keyword-only ones that it names. Its result is cast to the traced type. Among several results, one
+may be a function, which is called only if that result is used.
+"""
+
+
+def rule(*targets: Any) -> Callable[[Rule], Rule]:
+    """Registers a rule. A name is in `aten` unless it is written `namespace::name`."""
+
+    def register(function: Rule) -> Rule:
+        for target in targets:
+            if isinstance(target, str):
+                target = target.replace("::", ".") if "::" in target else f"aten.{target}"
+            RULES[target] = function
+        return function
+
+    return register
+
+
+def rule_for(target: Any) -> Callable[..., Any] | None:
+    if not isinstance(target, torch._ops.OpOverload):
+        return RULES.get(target)
+    if target._schema.is_mutable:
+        return None
+    return RULES.get(str(target)) or RULES.get(str(target.overloadpacket))
+
+
+@dataclass
+class Call:
+    """One node. A scalar is a number, a `DimExpr`, or failing that a tensor of rank 0."""
+
+    importer: Importer
+    node: Node
+
+    @property
+    def result(self) -> Any:
+        """The first result, as PyTorch traced it."""
+        traced = self.node.meta["val"]
+        return traced[0] if isinstance(traced, tuple | list) else traced
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.result.dtype)
+
+    def traced(self, position: int) -> Any:
+        """An argument, as PyTorch traced it."""
+        return torch.fx.node.map_arg(self.node.args[position], lambda x: x.meta["val"])
+
+    def shape(self, written: Sequence[Any]) -> Sequence[Any]:
+        """The result's shape as PyTorch inferred it, or else as the call spells it."""
+        dims = list(map(self.importer.sizes.find, self.result.shape))
+        return written if None in dims else dims
+
+    def op(self, kind: str, /, *operands: Any, **attrs: Any) -> Any:
+        return self.importer.b.op(kind, *operands, **attrs)
+
+    def tensor(self, x: Any, dtype: DType | None = None) -> Value:
+        """A tensor or scalar as a tensor of `dtype`, by default the result's."""
+        dtype = dtype or self.dtype
+        if not isinstance(x, Value):
+            return self.op("full", shape=(), value=x, dtype=dtype)
+        return x if x.dtype == dtype.numpy else self.op("cast", x, dtype=dtype)
+
+    def apply(self, kind: str, /, *operands: Any, **attrs: Any) -> Value:
+        """An op on a tensor and on others that take its type."""
+        dtype = DType.of(next(x.dtype for x in operands if isinstance(x, Value)))
+        return self.op(kind, *(self.tensor(x, dtype) for x in operands), **attrs)
+
+    def wide(self, x: Any) -> Value:
+        """`x` in the type that the result is computed in."""
+        return self.tensor(x, self.dtype.working)
+
+    def integer(self, x: Any) -> Value:
+        return self.tensor(x, DType.i64)
+
+    def integers(self, xs: Sequence[Any]) -> Any:
+        """An operand that lists axes or sizes."""
+        if any(isinstance(x, Value) for x in xs):
+            return list(map(self.integer, xs))
+        return self.op("full_int_array", value=xs)
+
+    def size(self, x: Any) -> Dim:
+        if isinstance(x, Value):
+            raise UnsupportedError("this argument must not depend on the data")
+        return x
+
+    def fixed(self, x: Any) -> Any:
+        """A number or a list of them, which must be known at compile time."""
+        if isinstance(x, list | tuple):
+            return tuple(map(self.fixed, x))
+        if isinstance(x, Value | DimExpr):
+            raise UnsupportedError("this argument must be a constant")
+        return x
+
+    def full(self, shape: Sequence[Any], value: Any, dtype: DType | None = None) -> Value:
+        return self.op("full_with_tensor", self.tensor(value, dtype), self.integers(shape))
+
+    def unshaped(self, x: Value) -> Value:
+        """What `x` is a reshape of, or `x` itself."""
+        return self.importer.reshaped.get(x, x)
+
+    def reshape(self, x: Value, shape: Sequence[Any]) -> Value:
+        source = self.unshaped(x)
+        for known in (x, source):
+            if known.shape == tuple(shape):
+                return known
+        result = self.op("reshape", source, self.integers(shape))
+        self.importer.reshaped[result] = source
+        return result
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        return x if list(order) == list(range(x.rank)) else self.op("transpose", x, perm=order)
+
+    def expand(self, x: Value, shape: Sequence[Any]) -> Value:
+        return x if x.shape == tuple(shape) else self.op("expand", x, self.integers(shape))
+
+    def iota(self, size: Any) -> Value:
+        return self.op("arange", self.integer(0), self.integer(size))
+
+    def for_gradients(self) -> Value:
+        """Stands for a result that only PyTorch's own backward kernel can read."""
+        raise UnsupportedError("its gradient is not supported")

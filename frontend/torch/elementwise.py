@@ -1,0 +1,139 @@
+"""Ops that work element by element. PyTorch has already decided the type of each result."""
+
+from typing import Any
+
+import torch
+
+from ...runtime.dtypes import DType
+from ...shape_infer.dim_expr import DimExpr
+from ..builder import Value
+from .call import Call, rule
+from .tensors import dtype_of
+
+_SAME_NAME = """
+abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil cos
+cosh erf exp expm1 floor floor_divide fmod hardsigmoid hardswish log log10 log1p log2 maximum
+minimum mish reciprocal relu remainder rsqrt sigmoid silu sin sinh sqrt tan tanh trunc
+"""
+_RENAMED = {
+    "mul": "multiply", "neg": "negative", "clamp_min": "maximum", "clamp_max": "minimum",
+    "bitwise_left_shift": "bitwise_left_shift", "__lshift__": "bitwise_left_shift",
+    "bitwise_right_shift": "bitwise_right_shift", "__rshift__": "bitwise_right_shift",
+}  # fmt: skip
+_TESTS = {
+    "eq": "equal", "ne": "not_equal", "lt": "less_than", "le": "less_equal", "gt": "greater_than",
+    "ge": "greater_equal",
+    **{name: name for name in ("isnan", "isinf", "logical_not", "logical_and", "logical_or", "logical_xor")},
+}  # fmt: skip
+
+
+def _promoted(c: Call, *xs: Any) -> list[Value]:
+    """Beside f16 and bf16 tensors, a scalar keeps the precision of f32."""
+    if all(isinstance(x, Value) and x.rank for x in xs):
+        return list(map(c.tensor, xs))
+    return [c.wide(c.tensor(x) if isinstance(x, Value) and x.rank else x) for x in xs]
+
+
+def _function(name: str, kind: str) -> None:
+    rule(name)(lambda c, *xs: c.op(kind, *_promoted(c, *xs)))
+
+
+def _test(name: str, kind: str) -> None:
+    @rule(name)
+    def translate(c: Call, *xs: Any) -> Value:
+        dtype = dtype_of(torch.result_type(c.traced(0), c.traced(len(xs) - 1)))
+        return c.op(kind, *(c.tensor(x, dtype) for x in xs))
+
+
+for _name, _kind in ({name: name for name in _SAME_NAME.split()} | _RENAMED).items():
+    _function(_name, _kind)
+for _name, _kind in _TESTS.items():
+    _test(_name, _kind)
+
+
+def times(c: Call, x: Value, factor: Any) -> Value:
+    return x if factor == 1 else c.apply("multiply", c.wide(x), factor)
+
+
+def _sum(name: str, kind: str) -> None:
+    def translate(c: Call, x: Any, y: Any, alpha: Any) -> Value:
+        x, y = _promoted(c, x, y)
+        return c.op(kind, x, y) if alpha == 1 else c.op(kind, c.wide(x), times(c, y, alpha))
+
+    rule(f"{name}.Tensor", f"{name}.Scalar")(translate)
+
+
+_sum("add", "add")
+_sum("sub", "subtract")
+
+
+@rule("div")
+def div(c: Call, x: Any, y: Any, rounding_mode: str | None = None) -> Value:
+    quotient = c.op("floor_divide" if rounding_mode == "floor" else "divide", *_promoted(c, x, y))
+    return c.op("trunc", quotient) if rounding_mode == "trunc" else quotient
+
+
+@rule("pow")
+def pow_(c: Call, x: Any, y: Any) -> Value:
+    if isinstance(y, Value | DimExpr):
+        return c.op("elementwise_pow", *_promoted(c, x, y))
+    return c.op("pow", c.tensor(x), y=y)
+
+
+@rule("exp2")
+def exp2(c: Call, x: Value) -> Value:
+    return pow_(c, 2, x)
+
+
+@rule("round")
+def round_(c: Call, x: Value, decimals: int = 0) -> Value:
+    return c.op("round", x, decimals=decimals)
+
+
+@rule("sign")
+def sign(c: Call, x: Value) -> Value:
+    """The sign of NaN is 0."""
+    if c.dtype is DType.bool:
+        return x
+    above, below = (c.tensor(c.apply(kind, x, 0)) for kind in ("greater_than", "less_than"))
+    return c.op("subtract", above, below)
+
+
+@rule("clamp", "hardtanh")
+def clamp(c: Call, x: Value, low: Any, high: Any) -> Value:
+    x = c.tensor(x)
+    x = x if low is None else c.apply("maximum", x, low)
+    return x if high is None else c.apply("minimum", x, high)
+
+
+@rule("where.self")
+def where(c: Call, condition: Value, x: Any, y: Any) -> Value:
+    return c.op("where", c.tensor(condition, DType.bool), c.tensor(x), c.tensor(y))
+
+
+@rule("gelu")
+def gelu(c: Call, x: Value, approximate: str) -> Value:
+    return c.op("gelu", x, approximate=approximate == "tanh")
+
+
+@rule("leaky_relu")
+def leaky_relu(c: Call, x: Value, slope: Any) -> Value:
+    return c.op("leaky_relu", x, negative_slope=c.fixed(slope))
+
+
+@rule("elu")
+def elu(c: Call, x: Value, alpha: Any, scale: Any, input_scale: Any) -> Value:
+    if input_scale == 1:
+        return times(c, c.op("elu", x, alpha=c.fixed(alpha)), scale)
+    below = times(c, c.op("expm1", times(c, x, input_scale)), alpha)
+    return times(c, c.op("where", c.apply("greater_than", x, 0), c.wide(x), below), scale)
+
+
+@rule("softplus")
+def softplus(c: Call, x: Value, beta: Any, threshold: Any) -> Value:
+    return c.op("softplus", x, beta=c.fixed(beta), threshold=c.fixed(threshold))
+
+
+@rule("alias", "clone", "detach", "lift_fresh_copy", "_to_copy", "prims::convert_element_type")
+def same(c: Call, x: Any, *target: Any) -> Value:
+    return c.tensor(x)

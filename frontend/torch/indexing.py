@@ -1,0 +1,115 @@
+"""Ops whose indices come from data."""
+
+from typing import Any
+
+from ...runtime.dtypes import DType
+from ..builder import Value
+from .call import Call, rule
+from .movement import select
+
+_REDUCTIONS = {"sum": "add", "prod": "mul"}
+
+
+def _ranked(c: Call, x: Value) -> Value:
+    """PyTorch lets a scalar stand for a vector of one element."""
+    return x if x.rank else c.reshape(x, [1])
+
+
+@rule("embedding")
+def embedding(c: Call, weight: Value, index: Value, *for_gradients: Any) -> Value:
+    return c.op("embedding", index, weight)
+
+
+@rule("index_select")
+def index_select(c: Call, x: Value, axis: int, index: Value) -> Value:
+    found = c.op("index_select", _ranked(c, x), _ranked(c, index), axis=axis)
+    return found if x.rank else c.reshape(found, [])
+
+
+@rule("gather")
+def gather(c: Call, x: Value, axis: int, index: Value) -> Value:
+    found = c.op("take_along_axis", _ranked(c, x), _ranked(c, index), axis=axis)
+    return c.reshape(found, index.shape)
+
+
+@rule("scatter")
+def scatter(
+    c: Call, x: Value, axis: int, index: Value, values: Any, reduce: str = "assign", include_self: bool = True
+) -> Value:
+    operands = (_ranked(c, y) for y in (x, index, c.tensor(values)))
+    reduce = _REDUCTIONS.get(reduce, reduce)
+    found = c.op("put_along_axis", *operands, axis=axis, reduce=reduce, include_self=include_self)
+    return c.reshape(found, x.shape)
+
+
+rule("scatter_reduce.two")(scatter)
+
+
+@rule("scatter_add")
+def scatter_add(c: Call, x: Value, axis: int, index: Value, values: Value) -> Value:
+    return scatter(c, x, axis, index, values, "add")
+
+
+def _is_mask(index: Value) -> bool:
+    return DType.of(index.dtype) in (DType.bool, DType.u8)
+
+
+def _by_axis(c: Call, indices: list[Value | None]) -> dict[int, Value]:
+    """The integer indices of each axis that has some."""
+    found: list[Value | None] = []
+    for index in indices:
+        if index is not None and _is_mask(index):
+            rows = c.op("nonzero", index)
+            found += [select(c, rows, 1, n) for n in range(index.rank)]
+        else:
+            found.append(index)
+    return {axis: index for axis, index in enumerate(found) if index is not None}
+
+
+@rule("index.Tensor", "_unsafe_index")
+def index(c: Call, x: Value, indices: list[Value | None]) -> Value:
+    picks = _by_axis(c, indices)
+    return c.op("index_get", x, list(picks.values()), axes=list(picks))
+
+
+@rule("index_put", "_unsafe_index_put")
+def index_put(c: Call, x: Value, indices: list[Value | None], values: Value, accumulate: bool) -> Value:
+    values, (mask, *others) = c.tensor(values), indices
+    if mask is not None and not others and _is_mask(mask) and all(n == 1 for n in values.shape):
+        mask = c.reshape(c.tensor(mask, DType.bool), [*mask.shape, *[1] * (x.rank - mask.rank)])
+        values = c.reshape(values, [])
+        return c.op("where", mask, c.op("add", x, values) if accumulate else values, x)
+    picks = _by_axis(c, indices)
+    return c.op("index_put", x, list(picks.values()), values, axes=list(picks), accumulate=accumulate)
+
+
+@rule("nonzero")
+def nonzero(c: Call, x: Value) -> Value:
+    return c.op("nonzero", x)
+
+
+@rule("masked_select")
+def masked_select(c: Call, x: Value, mask: Value) -> Value:
+    return c.op("masked_select", x, mask)
+
+
+@rule("masked_scatter")
+def masked_scatter(c: Call, x: Value, mask: Value, source: Value) -> Value:
+    return c.op("masked_scatter", x, mask, source)
+
+
+@rule("repeat_interleave.Tensor")
+def repeat_interleave(c: Call, counts: Value, output_size: Any) -> Value:
+    return c.op("repeated_positions", counts)
+
+
+@rule("_embedding_bag", "_embedding_bag_forward_only")
+def embedding_bag(
+    c: Call, weight: Value, index: Value, offsets: Value, scale_grad_by_freq: bool, mode: int,
+    sparse: bool, factors: Value | None, include_last_offset: bool, padding_idx: int,
+) -> list[Any]:  # fmt: skip
+    found = c.op(
+        "embedding_bag", weight, index, offsets, factors, mode=("sum", "mean", "max")[mode],
+        include_last_offset=include_last_offset, padding_idx=padding_idx,
+    )  # fmt: skip
+    return [found, *[c.for_gradients] * 3]

@@ -1,0 +1,192 @@
+"""Matrix products, attention, norms, convolution, pooling and recurrent layers."""
+
+import math
+from typing import Any
+
+from ...errors import UnsupportedError
+from ..builder import Value
+from .call import Call, rule
+from .elementwise import times
+from .reductions import moments
+
+
+def _with_rows(c: Call, x: Value, kept: int) -> Value:
+    """`x` as it was before PyTorch merged all but its last `kept` axes.
+
+    A product of the original has the shape of the ops around it, and so fuses with them.
+    """
+    source = c.unshaped(x)
+    return source if source.rank > x.rank and source.shape[-kept:] == x.shape[-kept:] else x
+
+
+def _added(c: Call, product: Value, bias: Value, beta: Any, alpha: Any) -> Value:
+    product = times(c, product, alpha)
+    return product if beta == 0 else c.apply("add", product, times(c, bias, beta))
+
+
+@rule("mm.default")
+def mm(c: Call, x: Value, y: Value) -> Value:
+    return c.reshape(c.op("matmul", _with_rows(c, x, 1), y), [x.shape[0], y.shape[1]])
+
+
+@rule("addmm.default")
+def addmm(c: Call, bias: Value, x: Value, y: Value, beta: Any, alpha: Any) -> Value:
+    product = c.op("matmul", _with_rows(c, x, 1) if bias.rank < 2 else x, y)
+    return c.reshape(c.tensor(_added(c, product, bias, beta, alpha)), [x.shape[0], y.shape[1]])
+
+
+@rule("bmm.default")
+def bmm(c: Call, x: Value, y: Value) -> Value:
+    left, right = _with_rows(c, x, 2), _with_rows(c, y, 2)
+    batch = max(left.shape[:-2], right.shape[:-2], key=len)
+    product = c.op("matmul", *(c.reshape(z, [*batch, *z.shape[1:]]) for z in (x, y)))
+    return c.reshape(product, [*x.shape[:2], y.shape[2]])
+
+
+@rule("_softmax")
+def softmax(c: Call, x: Value, axis: int, half_to_float: bool) -> Value:
+    return c.op("softmax", c.tensor(x), axis=axis)
+
+
+@rule("_log_softmax")
+def log_softmax(c: Call, x: Value, axis: int, half_to_float: bool) -> Value:
+    return c.op("log_softmax", c.tensor(x), axis=axis)
+
+
+@rule("scaled_dot_product_attention")
+def attention(
+    c: Call, q: Value, k: Value, v: Value, mask: Value | None, dropout: float, causal: bool,
+    scale: Any, enable_gqa: bool = True,
+) -> Value:  # fmt: skip
+    if dropout != 0:
+        raise UnsupportedError("dropout is random")
+    return c.op("scaled_dot_product_attention", q, k, v, mask, causal=causal, scale=c.fixed(scale))
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(
+    c: Call, q: Value, k: Value, v: Value, dropout: float, causal: bool, attn_mask: Any, scale: Any
+) -> list[Any]:
+    def log_sums() -> Value:
+        return c.op("attention_logsumexp", q, k, attn_mask, causal=causal, scale=scale)
+
+    return [attention(c, q, k, v, attn_mask, dropout, causal, scale), log_sums]
+
+
+def _statistics(c: Call, x: Value, axes: list[int], epsilon: float, shape: Any = None) -> list[Any]:
+    """The mean and the inverse deviation, which a norm gives for its gradient."""
+
+    def find(which: int) -> Value:
+        variance, mean = moments(c, x, axes)
+        found = c.op("rsqrt", c.apply("add", variance, epsilon)) if which else mean
+        return found if shape is None else c.reshape(found, shape)
+
+    return [lambda: find(0), lambda: find(1)]
+
+
+@rule("native_layer_norm")
+def layer_norm(c: Call, x: Value, shape: list[Any], scale: Any, bias: Any, epsilon: Any) -> list[Any]:
+    y = c.op("layer_norm", x, scale, bias, epsilon=c.fixed(epsilon), begin_norm_axis=-len(shape))
+    return [y, *_statistics(c, x, list(range(-len(shape), 0)), epsilon)]
+
+
+@rule("native_group_norm")
+def group_norm(
+    c: Call, x: Value, scale: Any, bias: Any, batch: Any, channels: Any, area: Any, groups: int, epsilon: Any
+) -> list[Any]:
+    y = c.op("group_norm", x, scale, bias, groups=groups, epsilon=c.fixed(epsilon))
+    split = c.reshape(x, [x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
+    return [y, *_statistics(c, split, list(range(2, split.rank)), epsilon, split.shape[:2])]
+
+
+@rule("_native_batch_norm_legit_no_training")
+def batch_norm(
+    c: Call, x: Value, scale: Any, bias: Any, mean: Value, variance: Value, momentum: Any, epsilon: Any
+) -> list[Any]:
+    y = c.op("batch_norm", x, mean, variance, scale, bias, epsilon=c.fixed(epsilon))
+    return [y, *[lambda: c.full([0], 0)] * 2]
+
+
+def _each(c: Call, values: Any, count: int) -> tuple[int, ...]:
+    """One number stands for all spatial axes."""
+    values = c.fixed([values] if isinstance(values, int) else values)
+    return values * count if len(values) == 1 else values
+
+
+@rule("convolution")
+def convolution(
+    c: Call, x: Value, weight: Value, bias: Value | None, strides: Any, paddings: Any,
+    dilations: Any, transposed: bool, output_padding: Any, groups: Any,
+) -> Value:  # fmt: skip
+    attrs = {"strides": strides, "paddings": paddings, "dilations": dilations}
+    attrs |= {"output_padding": output_padding} if transposed else {}
+    attrs = {name: _each(c, values, x.rank - 2) for name, values in attrs.items()}
+    y = c.op("conv2d_transpose" if transposed else "conv2d", x, weight, groups=c.fixed(groups), **attrs)
+    return y if bias is None else c.apply("add", y, c.reshape(bias, [*bias.shape, *[1] * (x.rank - 2)]))
+
+
+def _pooled(c: Call, x: Value, count: int, window: Any, **attrs: Any) -> Value:
+    """The batch axis may be left out."""
+    batched = x if x.rank == count + 2 else c.reshape(x, [1, *x.shape])
+    y = c.op("pool2d", batched, c.integers(window), **attrs)
+    return c.reshape(y, y.shape[-x.rank :])
+
+
+def _pooling(count: int) -> None:
+    def geometry(c: Call, window: Any, strides: Any, paddings: Any, ceil_mode: bool) -> dict[str, Any]:
+        sides = {"window": window, "strides": strides or window, "paddings": paddings}
+        found = {name: _each(c, values, count) for name, values in sides.items()}
+        return found | {"ceil_mode": ceil_mode, "trim_last": ceil_mode}
+
+    @rule(f"max_pool{count}d_with_indices")
+    def maximum(c: Call, x: Value, window: Any, strides: Any, paddings: Any, gaps: Any, ceil_mode: bool) -> list[Any]:
+        attrs = geometry(c, window, strides, paddings, ceil_mode) | {"dilations": _each(c, gaps, count)}
+        y = _pooled(c, x, count, **attrs)
+        attrs = {name: attrs[name] for name in ("window", "strides", "paddings", "dilations")}
+        return [y, lambda: c.op("max_pool_positions", x, y, **attrs)]
+
+    @rule(f"avg_pool{count}d")
+    def average(
+        c: Call, x: Value, window: Any, strides: Any, paddings: Any, ceil_mode: bool,
+        count_padding: bool, divisor: int | None,
+    ) -> Value:  # fmt: skip
+        attrs = geometry(c, window, strides, paddings, ceil_mode)
+        if divisor is not None and ceil_mode:
+            raise UnsupportedError("a divisor is not supported in ceil mode")
+        exclusive = not count_padding and divisor is None
+        y = _pooled(c, x, count, pooling_type="avg", exclusive=exclusive, **attrs)
+        return y if divisor is None else times(c, y, math.prod(attrs["window"]) / divisor)
+
+    @rule(f"_adaptive_avg_pool{count}d")
+    def adaptive_average(c: Call, x: Value, sizes: list[Any]) -> Value:
+        return _pooled(c, x, count, sizes, pooling_type="avg", adaptive=True)
+
+    @rule(f"adaptive_max_pool{count}d")
+    def adaptive_maximum(c: Call, x: Value, sizes: list[Any]) -> list[Any]:
+        return [_pooled(c, x, count, sizes, adaptive=True), c.for_gradients]
+
+
+_pooling(2)
+_pooling(3)
+
+
+def _recurrent(name: str) -> None:
+    @rule(f"{name}.input")
+    def translate(
+        c: Call, x: Value, state: Any, weights: list[Value], biased: bool, layers: int,
+        dropout: float, train: bool, bidirectional: bool, batch_first: bool,
+    ) -> list[Value]:  # fmt: skip
+        each, order = 4 if biased else 2, [1, 0, 2] if batch_first else [0, 1, 2]
+        if len(weights) != each * layers * (1 + bidirectional):
+            raise UnsupportedError("projections are not supported")
+        weights = [w for n, w in sorted(enumerate(weights), key=lambda pair: pair[0] % each // 2)]
+        y, *last = c.op(
+            "rnn", c.transpose(x, order), state if isinstance(state, list) else [state], weights,
+            mode=name.upper(), num_layers=layers, is_bidirec=bidirectional, is_test=not train,
+            dropout_prob=dropout,
+        )  # fmt: skip
+        return [c.transpose(y, order), *last]
+
+
+for _name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+    _recurrent(_name)
