@@ -1,0 +1,20 @@
+"""What a model itself asserts."""
+
+from ...runtime.dtypes import DType
+from ...shape_infer.dim_expr import Shape
+from ..graph import Graph
+from ..tensor import Tensor
+from .registry import op
+
+
+@op
+def check(g: Graph, holds: Tensor, *, message: str) -> list[Tensor]:
+    """Stops the run with `message` unless every element is true."""
+    g.check(holds.cast(DType.bool), message)
+    return []
+
+
+@op
+def ensure_shape(g: Graph, x: Tensor, *, shape: Shape) -> Tensor:
+    """`x`, which is required to have `shape`."""
+    return x.conform(shape, f"the shape must be {list(shape)}")
