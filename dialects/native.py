@@ -56,7 +56,7 @@ class Fence(Op):
 
 
 class Prefetch(Op):
-    """Takes a memref and an offset, which need not be in range."""
+    """Takes a memref and an offset, which need not be in range. `level` is the cache: 1 or 2."""
 
     name = "native.prefetch"
 
@@ -100,7 +100,10 @@ class Checked(Op):
 
 
 class FailUnless(Op):
-    """Takes the frame, a condition and two values. Ends the run with `error` and `message`."""
+    """Takes the frame, a condition and two values. Ends the run with `error` and `message`.
+
+    With the frame alone, it ends the run if something that it called has failed.
+    """
 
     name = "native.fail_unless"
 

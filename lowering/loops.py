@@ -45,8 +45,7 @@ class KernelCode(ValueCode):
 
     def build(self) -> FuncOp:
         self.body(self.kernel.body)
-        attrs = {"may_fail": True} if _heap_scratches(self.kernel.body) else {}
-        return self.function(self.kernel.name, **attrs)
+        return self.function(self.kernel.name)
 
     def body(self, body: Body) -> list[SSAValue]:
         for flat, group in itertools.groupby(body, lambda s: isinstance(s, Store | Let)):
@@ -127,7 +126,7 @@ class KernelCode(ValueCode):
         writes = scalar.written_in(s.body)
 
         def task(position: SSAValue, _: object) -> list[SSAValue]:
-            self.scope.names[str(s.axis)] = self.op("addi", position, self.size(s.start))
+            self.scope.names[str(s.axis)] = position
             return self.body(s.body)
 
         def launch() -> None:
@@ -136,7 +135,8 @@ class KernelCode(ValueCode):
                 for buffer, (_, share) in shares.items():
                     own = self.op("muli", block.args[2], self.size(share))
                     self._reserved[buffer] = self.offset(self._reserved[buffer], own)
-                self.loop([*block.args[:2], self.size(1)], (), task, writes=writes)
+                ends = [self.op("addi", x, self.size(s.start)) for x in block.args[:2]]
+                self.loop([*ends, self.size(1)], (), task, writes=writes)
                 if any(isinstance(x, Store) and x.streaming for x in scalar.statements(s.body)):
                     self.add(native.Fence, ())
             xs = [self.frame, self.size(s.extent), self.size(s.width)]

@@ -91,8 +91,8 @@ class ScopedCode(Code):
     ) -> SSAValue | None:
         scope, fresh = self.scope, True
         while scope is not None:
-            if (found := scope.pinned.get(key) or (fresh and scope.values.get(key))) or None:
-                return found  # pyright: ignore[reportReturnType]
+            if found := scope.pinned.get(key) or (scope.values.get(key) if fresh else None):
+                return found
             if not names.isdisjoint(scope.names):
                 break
             fresh = fresh and not buffers & scope.writes

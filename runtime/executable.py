@@ -1,0 +1,76 @@
+"""A compiled program, ready to be called."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, ShapeError
+from . import frame, linking
+from .image import Image
+from .signature import TensorSpec, as_input, order_arguments
+
+Array = np.ndarray[Any, Any]
+
+
+def thread_count(threads: int | None) -> int:
+    """`threads`, or by default as many as this process may run at once."""
+    if threads is None:
+        known = hasattr(os, "sched_getaffinity")
+        return min(len(os.sched_getaffinity(0)) if known else os.cpu_count() or 1, frame.MAX_THREADS)
+    if not isinstance(threads, int | np.integer) or not 1 <= threads <= frame.MAX_THREADS:
+        raise InputError(f"threads must be from 1 to {frame.MAX_THREADS}, not {threads!r}")
+    return int(threads)
+
+
+class Executable:
+    """Call it with arrays, by position or by name. It returns a tuple of new arrays.
+
+    It may be called from many threads at once, and after `fork`.
+    """
+
+    def __init__(self, image: Image, weights: Sequence[Array], threads: int | None = None) -> None:
+        self._image, self._weights, self._threads = image, list(weights), thread_count(threads)
+        self._recipe: Any = None
+        """What the compiler needs to give this code other weights."""
+        self._library = linking.link(image.code, [frame.ENTRY])
+        self._addresses = np.array([x.ctypes.data for x in weights], np.uint64)
+        specs = [*image.inputs, *image.outputs]
+        table = [self._library[frame.ENTRY], self._addresses.ctypes.data, self._threads]
+        table += [len(image.inputs), len(image.outputs), sum(len(x.shape) + 1 for x in specs)]
+        table += [word for x in specs for word in (id(x.dtype), len(x.shape))]
+        self._run = linking.python_entry(np.array(table, np.uint64))
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        return list(self._image.inputs)
+
+    @property
+    def outputs(self) -> list[TensorSpec]:
+        return list(self._image.outputs)
+
+    @property
+    def threads(self) -> int:
+        return self._threads
+
+    def __call__(self, /, *args: Any, **named: Any) -> tuple[Array, ...]:
+        try:
+            result = None if named else self._run(*args)
+            if type(result) is tuple:
+                return result
+            if result is None:
+                specs = self._image.inputs
+                given = zip(specs, order_arguments(specs, args, named))
+                result = self._run(*[as_input(spec, x).view(spec.dtype) for spec, x in given])
+        except ValueError as error:
+            raise ShapeError(f"an output's shape needs more than 64 bits: {error}") from None
+        if type(result) is tuple:
+            return result
+        raise self._image.error(*result)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
+        return f"<Executable ({inputs}) -> ({outputs})>"

@@ -1,0 +1,116 @@
+"""Loads object code into this process, against the runtime's own native code."""
+
+import ctypes
+import itertools
+import mmap
+import os
+import platform
+import re
+import string
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+from numpy._core import _multiarray_umath  # pyright: ignore[reportAttributeAccessIssue]
+
+from . import frame
+
+SERVICES = ("anyshape_alloc", "anyshape_free", "anyshape_parallel", "anyshape_poll")
+"""What compiled code may call."""
+_FASTCALL = 0x80
+_NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+"""Places in NumPy's table of C functions, which its ABI fixes."""
+
+_lock = threading.RLock()
+_names = (f"anyshape_{n}" for n in itertools.count())
+
+
+@cache
+def target_machine(triple: str, cpu: str = "", features: str = "", opt: int = 2) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, opt, reloc="pic", codemodel="small")
+
+
+def runtime_source() -> str:
+    """The allocator, the thread pool and the call entry, as LLVM IR for this process."""
+    folder = resources.files(__package__) / "native"
+    text = "".join((folder / f"{name}.ll").read_text() for name in ("pool", "memory", "entry"))
+    return string.Template(text).substitute(
+        vars(frame),
+        HEAD=object.__basicsize__,
+        DENSE=0x101,  # NumPy's flags: C order and aligned.
+        WRITABLE=0x501,
+        CLOCK=int(time.CLOCK_MONOTONIC),
+        HUGE_PAGES=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
+        PAUSE="pause" if platform.machine() == "x86_64" else "yield",
+        SPIN_NANOSECONDS=1_000_000,
+        MAX_BYTES=1 << 56,
+        MAX_KEPT=1 << 30,
+    )
+
+
+def _python_symbols(source: str) -> dict[str, int]:
+    read = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
+    table = read(("PyCapsule_GetPointer", ctypes.pythonapi))(_multiarray_umath._ARRAY_API, None)
+    found = {name: table[place] for name, place in _NUMPY_API.items()}
+    for name in set(re.findall(r"@(Py\w+)", source)) - found.keys():
+        found[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+    return found
+
+
+class _Runtime:
+    def __init__(self) -> None:
+        source, machine = runtime_source(), target_machine(llvm.get_process_triple())
+        self.jit = llvm.create_lljit_compiler(machine)
+        self.library = self.link(
+            machine.emit_object(llvm.parse_assembly(source)),
+            re.findall(r"^define \w+ @(anyshape_\w+)", source, re.MULTILINE),
+            _python_symbols(source),
+        )
+        # Threads and live arrays point into the library until the process ends.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        self.library.detach()
+        self.jit.detach()
+        self.name = ctypes.create_string_buffer(b"run")
+        words = ctypes.addressof(self.name), self.library["anyshape_call"], _FASTCALL, 0
+        self.method = (ctypes.c_size_t * 4)(*words)
+        os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(self.library["anyshape_forked"]))
+
+    def link(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Any:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        return builder.link(self.jit, next(_names))
+
+
+_runtime = cache(_Runtime)
+
+
+def runtime_address(name: str) -> int:
+    with _lock:
+        return _runtime().library[name]
+
+
+def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> Any:
+    """A library that maps each of `exports` to an address, which is valid while it lives."""
+    with _lock:
+        services = {name: runtime_address(name) for name in SERVICES}
+        return _runtime().link(code, exports, services | dict(imports or {}))
+
+
+def python_entry(table: np.ndarray[Any, Any]) -> Callable[..., Any]:
+    """The function that `native/entry.ll` describes."""
+    kinds = ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    create = ctypes.PYFUNCTYPE(*kinds)(("PyCFunction_NewEx", ctypes.pythonapi))
+    with _lock:
+        return create(_runtime().method, table, None)

@@ -1,0 +1,261 @@
+; Buffers for intermediates and outputs. Freed ones are kept by size class, four classes to each
+; power of two, so that a repeated call touches no new page.
+;
+; The words before a buffer: -1 its class, -2 its capacity, -3 what the system gave, -4 the next
+; buffer of its list, -5 the word that points at it while a run owns it.
+
+@memory.lock = internal global i32 0
+@memory.lists = internal global [256 x ptr] zeroinitializer
+@memory.used = internal global i64 0
+@memory.peak = internal global i64 0
+@memory.kept = internal global i64 0
+@memory.colour = internal global i64 0
+
+declare i32 @posix_memalign(ptr, i64, i64)
+declare i32 @madvise(ptr, i64, i32)
+declare void @free(ptr)
+declare i64 @llvm.ctlz.i64(i64, i1)
+
+define internal void @memory.acquire() {
+start:
+  br label %try
+try:
+  %held = atomicrmw xchg ptr @memory.lock, i32 1 acquire
+  %got = icmp eq i32 %held, 0
+  br i1 %got, label %done, label %wait
+wait:
+  call i32 @sched_yield()
+  br label %try
+done:
+  ret void
+}
+
+define internal void @memory.destroy(ptr %buffer) {
+  %at = getelementptr i64, ptr %buffer, i64 -3
+  %raw = load ptr, ptr %at
+  call void @free(ptr %raw)
+  ret void
+}
+
+; Returns every kept buffer to the system.
+define void @anyshape_trim() {
+start:
+  call void @memory.acquire()
+  br label %class
+class:
+  %n = phi i64 [0, %start], [%n, %drop], [%after, %next]
+  %list = getelementptr ptr, ptr @memory.lists, i64 %n
+  %buffer = load ptr, ptr %list
+  %empty = icmp eq ptr %buffer, null
+  br i1 %empty, label %next, label %drop
+drop:
+  %link = getelementptr i64, ptr %buffer, i64 -4
+  %rest = load ptr, ptr %link
+  store ptr %rest, ptr %list
+  call void @memory.destroy(ptr %buffer)
+  br label %class
+next:
+  %after = add i64 %n, 1
+  %more = icmp ult i64 %after, 256
+  br i1 %more, label %class, label %done
+done:
+  store i64 0, ptr @memory.kept
+  store atomic i32 0, ptr @memory.lock release, align 4
+  ret void
+}
+
+; Large buffers start at different places in a page, or their streams would alias in the cache.
+define internal ptr @memory.create(i64 %class, i64 %capacity) {
+start:
+  %result = alloca ptr
+  %turn = atomicrmw add ptr @memory.colour, i64 5 monotonic
+  %colour = and i64 %turn, 15
+  %shift = mul i64 %colour, 256
+  %large = icmp uge i64 %capacity, 16384
+  %skip = select i1 %large, i64 %shift, i64 0
+  %lead = add i64 %skip, 64
+  %total = add i64 %capacity, %lead
+  %huge = icmp uge i64 %capacity, 2097152
+  %align = select i1 %huge, i64 2097152, i64 64
+  %error = call i32 @posix_memalign(ptr %result, i64 %align, i64 %total)
+  %failed = icmp ne i32 %error, 0
+  br i1 %failed, label %none, label %given
+none:
+  ret ptr null
+given:
+  %raw = load ptr, ptr %result
+  br i1 %huge, label %advise, label %label
+advise:
+  %whole = and i64 %total, -2097152
+  call i32 @madvise(ptr %raw, i64 %whole, i32 $HUGE_PAGES)
+  br label %label
+label:
+  %buffer = getelementptr i8, ptr %raw, i64 %lead
+  %class.at = getelementptr i64, ptr %buffer, i64 -1
+  store i64 %class, ptr %class.at
+  %capacity.at = getelementptr i64, ptr %buffer, i64 -2
+  store i64 %capacity, ptr %capacity.at
+  %raw.at = getelementptr i64, ptr %buffer, i64 -3
+  store ptr %raw, ptr %raw.at
+  ret ptr %buffer
+}
+
+; Gives a buffer that the run owns, or null with the failure in the frame.
+define ptr @anyshape_alloc(ptr %frame, i64 %bytes) {
+start:
+  %absurd = icmp ugt i64 %bytes, $MAX_BYTES
+  br i1 %absurd, label %fail, label %classify
+classify:
+  %size = call i64 @llvm.umax.i64(i64 %bytes, i64 64)
+  %last = sub i64 %size, 1
+  %zeros = call i64 @llvm.ctlz.i64(i64 %last, i1 true)
+  %scale = sub i64 61, %zeros
+  %top = lshr i64 %last, %scale
+  %steps = add i64 %top, 1
+  %capacity = shl i64 %steps, %scale
+  %first = shl i64 %scale, 2
+  %class = add i64 %first, %top
+  %list = getelementptr ptr, ptr @memory.lists, i64 %class
+  call void @memory.acquire()
+  %kept = load i64, ptr @memory.kept
+  %old = load ptr, ptr %list
+  %miss = icmp eq ptr %old, null
+  br i1 %miss, label %missed, label %reuse
+reuse:
+  %link = getelementptr i64, ptr %old, i64 -4
+  %rest = load ptr, ptr %link
+  store ptr %rest, ptr %list
+  %less = sub i64 %kept, %capacity
+  store i64 %less, ptr @memory.kept
+  br label %own
+missed:
+  ; What is kept and does not fit is from other sizes. It may grow as large as a run has been.
+  %peak = load i64, ptr @memory.peak
+  store atomic i32 0, ptr @memory.lock release, align 4
+  %limit = add i64 %peak, 16777216
+  %stale = icmp ugt i64 %kept, %limit
+  br i1 %stale, label %trim, label %create
+create:
+  %new = call ptr @memory.create(i64 %class, i64 %capacity)
+  %short = icmp eq ptr %new, null
+  br i1 %short, label %trim, label %created
+trim:
+  call void @anyshape_trim()
+  %retried = call ptr @memory.create(i64 %class, i64 %capacity)
+  %still = icmp eq ptr %retried, null
+  br i1 %still, label %fail, label %created
+created:
+  %made = phi ptr [%new, %create], [%retried, %trim]
+  call void @memory.acquire()
+  br label %own
+own:
+  %buffer = phi ptr [%old, %reuse], [%made, %created]
+  %used = load i64, ptr @memory.used
+  %now = add i64 %used, %capacity
+  store i64 %now, ptr @memory.used
+  %highest = load i64, ptr @memory.peak
+  %higher = call i64 @llvm.umax.i64(i64 %highest, i64 %now)
+  store i64 %higher, ptr @memory.peak
+  store atomic i32 0, ptr @memory.lock release, align 4
+  %live = getelementptr i64, ptr %frame, i64 $LIVE
+  %next = load ptr, ptr %live
+  %next.at = getelementptr i64, ptr %buffer, i64 -4
+  store ptr %next, ptr %next.at
+  call void @memory.link(ptr %next.at, ptr %next)
+  call void @memory.link(ptr %live, ptr %buffer)
+  ret ptr %buffer
+fail:
+  store i64 $OUT_OF_MEMORY, ptr %frame
+  %wanted = getelementptr i64, ptr %frame, i64 $FIRST
+  store i64 %bytes, ptr %wanted
+  ret ptr null
+}
+
+define internal void @memory.link(ptr %word, ptr %buffer) {
+start:
+  store ptr %buffer, ptr %word
+  %none = icmp eq ptr %buffer, null
+  br i1 %none, label %done, label %back
+back:
+  %at = getelementptr i64, ptr %buffer, i64 -5
+  store ptr %word, ptr %at
+  br label %done
+done:
+  ret void
+}
+
+; Takes a buffer off the list of the run that owns it.
+define internal void @memory.disown(ptr %buffer) {
+  %next.at = getelementptr i64, ptr %buffer, i64 -4
+  %next = load ptr, ptr %next.at
+  %word.at = getelementptr i64, ptr %buffer, i64 -5
+  %word = load ptr, ptr %word.at
+  call void @memory.link(ptr %word, ptr %next)
+  ret void
+}
+
+define internal void @memory.release(ptr %buffer) {
+start:
+  %class.at = getelementptr i64, ptr %buffer, i64 -1
+  %class = load i64, ptr %class.at
+  %capacity.at = getelementptr i64, ptr %buffer, i64 -2
+  %capacity = load i64, ptr %capacity.at
+  call void @memory.acquire()
+  %used = load i64, ptr @memory.used
+  %now = sub i64 %used, %capacity
+  store i64 %now, ptr @memory.used
+  %kept = load i64, ptr @memory.kept
+  %more = add i64 %kept, %capacity
+  %full = icmp ugt i64 %more, $MAX_KEPT
+  br i1 %full, label %drop, label %keep
+keep:
+  %list = getelementptr ptr, ptr @memory.lists, i64 %class
+  %rest = load ptr, ptr %list
+  %link = getelementptr i64, ptr %buffer, i64 -4
+  store ptr %rest, ptr %link
+  store ptr %buffer, ptr %list
+  store i64 %more, ptr @memory.kept
+  store atomic i32 0, ptr @memory.lock release, align 4
+  ret void
+drop:
+  store atomic i32 0, ptr @memory.lock release, align 4
+  call void @memory.destroy(ptr %buffer)
+  ret void
+}
+
+define void @anyshape_free(ptr %frame, ptr %buffer) {
+  call void @memory.disown(ptr %buffer)
+  call void @memory.release(ptr %buffer)
+  ret void
+}
+
+; Frees what a failed run still owns.
+define void @anyshape_abandon(ptr %frame) {
+start:
+  %live = getelementptr i64, ptr %frame, i64 $LIVE
+  br label %check
+check:
+  %buffer = load ptr, ptr %live
+  %none = icmp eq ptr %buffer, null
+  br i1 %none, label %done, label %drop
+drop:
+  call void @anyshape_free(ptr %frame, ptr %buffer)
+  br label %check
+done:
+  ret void
+}
+
+; If another thread was changing the lists when the process forked, the child starts without them.
+define internal void @memory.forked() {
+start:
+  %held = load i32, ptr @memory.lock
+  %clean = icmp eq i32 %held, 0
+  br i1 %clean, label %done, label %forget
+forget:
+  call void @llvm.memset.p0.i64(ptr @memory.lists, i8 0, i64 2048, i1 false)
+  store i64 0, ptr @memory.kept
+  store i32 0, ptr @memory.lock
+  br label %done
+done:
+  ret void
+}
