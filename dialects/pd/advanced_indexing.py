@@ -46,7 +46,7 @@ def index_put(
     axes: tuple[int, ...] | None = None,
     accumulate: bool = False,
 ) -> Tensor:
-    """`x` with `values` stored in, or added to, what `index_get` reads. `axes` default to the first."""
+    """`x` with `values` stored in, or added to, what `index_get` reads."""
     picks, shape = _picks(g, x, indices, axes or tuple(range(len(indices))))
     values = values.squeeze(range(values.rank - len(shape))).broadcast(shape)
     adding = "max" if x.dtype is DType.bool else "sum"

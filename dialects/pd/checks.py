@@ -1,7 +1,7 @@
 """What a model itself asserts."""
 
 from ...runtime.dtypes import DType
-from ...shape_infer.dim_expr import Shape
+from ...shape_infer.dim_expr import Dim, Shape
 from ..graph import Graph
 from ..tensor import Tensor
 from .registry import op
@@ -18,3 +18,10 @@ def check(g: Graph, holds: Tensor, *, message: str) -> list[Tensor]:
 def ensure_shape(g: Graph, x: Tensor, *, shape: Shape) -> Tensor:
     """`x`, which is required to have `shape`."""
     return x.conform(shape, f"the shape must be {list(shape)}")
+
+
+@op
+def ensure_at_least(g: Graph, *, size: Dim, least: Dim, message: str) -> list[Tensor]:
+    """Requires `size >= least`."""
+    g.require(size, ">=", least, message)
+    return []
