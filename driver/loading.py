@@ -1,26 +1,49 @@
 """Opens a model, whatever its format."""
 
 import os
+import sys
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from ..errors import ModelError
+from ..errors import ModelError, UnsupportedError
 from ..frontend.program import Program
 from .input_shapes import Shapes, with_shapes
 from .ir_files import read_program
 
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
 
-def load(path: str | os.PathLike[str], shapes: Shapes | None = None) -> Program:
-    """Reads a Paddle export (or its folder), an `.onnx` file or an `.mlir` file.
+
+def load(path: "str | os.PathLike[str] | ExportedProgram", shapes: Shapes | None = None) -> Program:
+    """Reads a Paddle export (or its folder), an `.onnx` or `.mlir` file, or a `torch.export`
+    program (or its `.pt2` file).
 
     `shapes` gives sizes for inputs, by name: `{"x": ["batch", "seq <= 512", 768]}`. A number fixes
     a size, equal names tie sizes together, and `None` leaves a size as it is.
     """
-    program = _read(Path(path))
+    program = _read(Path(path)) if isinstance(path, str | os.PathLike) else _adopt(path)
     return with_shapes(program, shapes) if shapes else program
+
+
+def _adopt(model: Any) -> Program:
+    if "torch" not in sys.modules or not isinstance(
+        model, sys.modules["torch"].export.ExportedProgram
+    ):
+        raise ModelError(f"expected a path or a torch.export program, not {type(model).__name__}")
+    from ..frontend.torch.exported import import_exported
+
+    return import_exported(model)
 
 
 def _read(path: Path) -> Program:
     try:
+        if path.suffix == ".pt2":
+            if find_spec("torch") is None:
+                raise UnsupportedError(f"{path}: this needs PyTorch: pip install 'anyshape[torch]'")
+            from ..frontend.torch.exported import read_exported
+
+            return read_exported(path)
         if path.suffix == ".mlir":
             return read_program(path)
         from ..frontend.paddle import import_paddle

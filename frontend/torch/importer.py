@@ -18,7 +18,6 @@ from torch.utils._pytree import tree_leaves
 from ...errors import Error, UnsupportedError
 from ...runtime.dtypes import DType
 from ..builder import Builder, Value
-from ..program import Program
 from . import control_flow, elementwise, indexing, layers, movement, reductions, scalars
 from .call import Call, rule_for
 from .sizes import Sizes, expression, is_size
@@ -34,7 +33,11 @@ _WITHOUT_EFFECT = frozenset(
 
 def op_name(node: Node) -> str:
     target = node.target
-    return str(target) if isinstance(target, torch._ops.OpOverload) else getattr(target, "__name__", str(target))
+    return (
+        str(target)
+        if isinstance(target, torch._ops.OpOverload)
+        else getattr(target, "__name__", str(target))
+    )
 
 
 def traced(node: Node) -> Any:
@@ -59,6 +62,25 @@ def _arguments(node: Node, function: Callable[..., Any]) -> tuple[list[Any], dic
         elif declared.name not in _WITHOUT_EFFECT and value != declared.default_value:
             raise UnsupportedError(f"the argument {declared.name} is not supported")
     return args, named
+
+
+def _refusal(node: Node, error: Error) -> str:
+    return f"{op_name(node)} ({str(error).removeprefix(vars(error).get('place', '') + ': ')})"
+
+
+def screen(node: Node) -> str | None:
+    """Why `node` is not supported, if its op or its types say so."""
+    if node.op == "call_function" and rule_for(node.target) is None:
+        return op_name(node)
+    if node.target is operator.getitem:
+        return screen(node.all_input_nodes[0])
+    try:
+        for value in tree_leaves([traced(node), *map(traced, node.all_input_nodes)]):
+            if isinstance(value, torch.Tensor):
+                check_tensor(value)
+    except UnsupportedError as error:
+        return _refusal(node, error)
+    return None
 
 
 class Importer:
@@ -87,21 +109,23 @@ class Importer:
         """An array of shape `[size, 0]`."""
         self.b.input(node.name, [self.values[node], 0], DType.bool)
 
-    def input(self, node: Node, order: list[int] | None = None, name: str | None = None) -> None:
+    def input(self, node: Node, order: list[int] | None = None) -> None:
         """A scalar, or a tensor whose axes the caller has put in `order`."""
-        value, name = traced(node), name or node.name
+        value, name = traced(node), node.name
         if not isinstance(value, torch.Tensor):
             self.values[node] = self.b.input(name, [], scalars.dtype_for(value))
             return
         check_tensor(value)
         order = order or list(range(value.ndim))
-        x = self.b.input(name, [self.sizes.name(value.shape[n]) for n in order], dtype_of(value.dtype))
+        x = self.b.input(
+            name, [self.sizes.name(value.shape[n]) for n in order], dtype_of(value.dtype)
+        )
         self.values[node] = Call(self, node).transpose(x, inverse(order))
 
-    def weight(self, node: Node, name: str) -> None:
-        check_tensor(value := traced(node))
-        shape = [self.sizes.find(size) for size in value.shape]
-        self.values[node] = self.b.op("parameter", name=name, shape=shape, dtype=dtype_of(value.dtype))
+    def weight(self, node: Node) -> None:
+        """A weight that is named like `node`, and whose array comes later."""
+        shape, dtype = tuple(traced(node).shape), dtype_of(traced(node).dtype)
+        self.values[node] = self.b.op("parameter", name=node.name, shape=shape, dtype=dtype)
 
     def output(self, node: Any, order: list[int] | None = None) -> Value:
         """A tensor with its axes in `order`, or a scalar as a tensor."""
@@ -109,9 +133,6 @@ class Importer:
         if order is not None:
             return call.transpose(value, order)
         return value if isinstance(value, Value) else call.tensor(value, scalars.dtype_for(value))
-
-    def build(self, outputs: Sequence[Value]) -> Program:
-        return self.b.build(outputs)
 
     def translate(self, node: Node) -> None:
         layers = list(node.meta.get("nn_module_stack", {}).values())
@@ -126,16 +147,17 @@ class Importer:
         """Translates what it can, and gives the reason for each node that it cannot."""
         refused: dict[Node, str] = {}
         for node in nodes:
-            if node.target is operator.getitem and node.args[0] in refused:
-                refused[node] = refused[node.all_input_nodes[0]]
-            else:
+            source = node.all_input_nodes[0] if node.target is operator.getitem else node
+            if not (reason := refused.get(source) or screen(node)):
                 try:
                     self.translate(node)
                     continue
                 except Error as error:
-                    cause = str(error).removeprefix(f"{vars(error).get('place')}: ")
-                    refused[node] = f"{op_name(node)} ({cause})" if rule_for(node.target) else op_name(node)
-            if isinstance(traced(node), torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool):
+                    reason = _refusal(node, error)
+            refused[node] = reason
+            if isinstance(
+                traced(node), torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool
+            ):
                 with suppress(UnsupportedError):
                     self.input(node)
         return refused
@@ -151,9 +173,6 @@ class Importer:
         if (function := rule_for(node.target)) is None:
             raise UnsupportedError("the op is not supported")
         result, call = traced(node), Call(self, node)
-        for value in tree_leaves([result, *map(traced, node.all_input_nodes)]):
-            if isinstance(value, torch.Tensor):
-                check_tensor(value)
         if isinstance(result, torch.SymInt) and (size := self.sizes.find(result)) is not None:
             return size
         if isinstance(result, torch.Tensor):

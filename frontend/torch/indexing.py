@@ -34,7 +34,13 @@ def gather(c: Call, x: Value, axis: int, index: Value) -> Value:
 
 @rule("scatter")
 def scatter(
-    c: Call, x: Value, axis: int, index: Value, values: Any, reduce: str = "assign", include_self: bool = True
+    c: Call,
+    x: Value,
+    axis: int,
+    index: Value,
+    values: Any,
+    reduce: str = "assign",
+    include_self: bool = True,
 ) -> Value:
     operands = (_ranked(c, y) for y in (x, index, c.tensor(values)))
     reduce = _REDUCTIONS.get(reduce, reduce)
@@ -73,14 +79,18 @@ def index(c: Call, x: Value, indices: list[Value | None]) -> Value:
 
 
 @rule("index_put", "_unsafe_index_put")
-def index_put(c: Call, x: Value, indices: list[Value | None], values: Value, accumulate: bool) -> Value:
+def index_put(
+    c: Call, x: Value, indices: list[Value | None], values: Value, accumulate: bool
+) -> Value:
     values, (mask, *others) = c.tensor(values), indices
     if mask is not None and not others and _is_mask(mask) and all(n == 1 for n in values.shape):
         mask = c.reshape(c.tensor(mask, DType.bool), [*mask.shape, *[1] * (x.rank - mask.rank)])
         values = c.reshape(values, [])
         return c.op("where", mask, c.op("add", x, values) if accumulate else values, x)
     picks = _by_axis(c, indices)
-    return c.op("index_put", x, list(picks.values()), values, axes=list(picks), accumulate=accumulate)
+    return c.op(
+        "index_put", x, list(picks.values()), values, axes=list(picks), accumulate=accumulate
+    )
 
 
 @rule("nonzero")

@@ -85,14 +85,24 @@ def _statistics(c: Call, x: Value, axes: list[int], epsilon: float, shape: Any =
 
 
 @rule("native_layer_norm")
-def layer_norm(c: Call, x: Value, shape: list[Any], scale: Any, bias: Any, epsilon: Any) -> list[Any]:
+def layer_norm(
+    c: Call, x: Value, shape: list[Any], scale: Any, bias: Any, epsilon: Any
+) -> list[Any]:
     y = c.op("layer_norm", x, scale, bias, epsilon=c.fixed(epsilon), begin_norm_axis=-len(shape))
     return [y, *_statistics(c, x, list(range(-len(shape), 0)), epsilon)]
 
 
 @rule("native_group_norm")
 def group_norm(
-    c: Call, x: Value, scale: Any, bias: Any, batch: Any, channels: Any, area: Any, groups: int, epsilon: Any
+    c: Call,
+    x: Value,
+    scale: Any,
+    bias: Any,
+    batch: Any,
+    channels: Any,
+    area: Any,
+    groups: int,
+    epsilon: Any,
 ) -> list[Any]:
     y = c.op("group_norm", x, scale, bias, groups=groups, epsilon=c.fixed(epsilon))
     split = c.reshape(x, [x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
@@ -101,7 +111,14 @@ def group_norm(
 
 @rule("_native_batch_norm_legit_no_training")
 def batch_norm(
-    c: Call, x: Value, scale: Any, bias: Any, mean: Value, variance: Value, momentum: Any, epsilon: Any
+    c: Call,
+    x: Value,
+    scale: Any,
+    bias: Any,
+    mean: Value,
+    variance: Value,
+    momentum: Any,
+    epsilon: Any,
 ) -> list[Any]:
     y = c.op("batch_norm", x, mean, variance, scale, bias, epsilon=c.fixed(epsilon))
     return [y, *[lambda: c.full([0], 0)] * 2]
@@ -121,8 +138,14 @@ def convolution(
     attrs = {"strides": strides, "paddings": paddings, "dilations": dilations}
     attrs |= {"output_padding": output_padding} if transposed else {}
     attrs = {name: _each(c, values, x.rank - 2) for name, values in attrs.items()}
-    y = c.op("conv2d_transpose" if transposed else "conv2d", x, weight, groups=c.fixed(groups), **attrs)
-    return y if bias is None else c.apply("add", y, c.reshape(bias, [*bias.shape, *[1] * (x.rank - 2)]))
+    y = c.op(
+        "conv2d_transpose" if transposed else "conv2d", x, weight, groups=c.fixed(groups), **attrs
+    )
+    return (
+        y
+        if bias is None
+        else c.apply("add", y, c.reshape(bias, [*bias.shape, *[1] * (x.rank - 2)]))
+    )
 
 
 def _pooled(c: Call, x: Value, count: int, window: Any, **attrs: Any) -> Value:
@@ -133,14 +156,20 @@ def _pooled(c: Call, x: Value, count: int, window: Any, **attrs: Any) -> Value:
 
 
 def _pooling(count: int) -> None:
-    def geometry(c: Call, window: Any, strides: Any, paddings: Any, ceil_mode: bool) -> dict[str, Any]:
+    def geometry(
+        c: Call, window: Any, strides: Any, paddings: Any, ceil_mode: bool
+    ) -> dict[str, Any]:
         sides = {"window": window, "strides": strides or window, "paddings": paddings}
         found = {name: _each(c, values, count) for name, values in sides.items()}
         return found | {"ceil_mode": ceil_mode, "trim_last": ceil_mode}
 
     @rule(f"max_pool{count}d_with_indices")
-    def maximum(c: Call, x: Value, window: Any, strides: Any, paddings: Any, gaps: Any, ceil_mode: bool) -> list[Any]:
-        attrs = geometry(c, window, strides, paddings, ceil_mode) | {"dilations": _each(c, gaps, count)}
+    def maximum(
+        c: Call, x: Value, window: Any, strides: Any, paddings: Any, gaps: Any, ceil_mode: bool
+    ) -> list[Any]:
+        attrs = geometry(c, window, strides, paddings, ceil_mode) | {
+            "dilations": _each(c, gaps, count)
+        }
         y = _pooled(c, x, count, **attrs)
         attrs = {name: attrs[name] for name in ("window", "strides", "paddings", "dilations")}
         return [y, lambda: c.op("max_pool_positions", x, y, **attrs)]

@@ -198,8 +198,12 @@ def _padding(name: str, mode: str) -> None:
     @rule(*name.split())
     def translate(c: Call, x: Value, amounts: list[Any], value: Any = None) -> Value:
         pairs = [amounts[n : n + 2] for n in range(0, len(amounts), 2)]
-        paddings = [c.size(n) for pair in [[0, 0]] * (x.rank - len(pairs)) + pairs[::-1] for n in pair]
-        return c.op("pad", x, None if value is None else c.tensor(value), paddings=paddings, mode=mode)
+        paddings = [
+            c.size(n) for pair in [[0, 0]] * (x.rank - len(pairs)) + pairs[::-1] for n in pair
+        ]
+        return c.op(
+            "pad", x, None if value is None else c.tensor(value), paddings=paddings, mode=mode
+        )
 
 
 _padding("constant_pad_nd", "constant")

@@ -73,7 +73,9 @@ def var(c: Call, x: Value, axes: Any, correction: Any, keepdim: bool) -> Value:
 
 @rule("linalg_vector_norm")
 def vector_norm(c: Call, x: Value, order: Any, axes: Any, keepdim: bool) -> Value:
-    return c.op("p_norm", c.tensor(x), porder=c.fixed(order), axis=_listed(x, axes), keepdim=keepdim)
+    return c.op(
+        "p_norm", c.tensor(x), porder=c.fixed(order), axis=_listed(x, axes), keepdim=keepdim
+    )
 
 
 @rule("_cdist_forward")
@@ -113,9 +115,18 @@ _running_extreme("min")
 
 
 @rule("sort")
-def sort(c: Call, x: Value, axis: int = -1, falling: bool = False, dim: Any = None, descending: Any = None) -> list[Value]:
+def sort(
+    c: Call,
+    x: Value,
+    axis: int = -1,
+    falling: bool = False,
+    dim: Any = None,
+    descending: Any = None,
+) -> list[Value]:
     """The stable overload takes by keyword what the other takes by position."""
-    return c.op("argsort", x, axis=axis if dim is None else dim, descending=falling or bool(descending))
+    return c.op(
+        "argsort", x, axis=axis if dim is None else dim, descending=falling or bool(descending)
+    )
 
 
 @rule("topk")

@@ -54,7 +54,9 @@ class Sizes:
     def name(self, size: Any) -> Dim:
         """`size`, as a new symbol if need be. An input's shape must then give it."""
         found = expression(size)
-        return self.learn(size, DimExpr.symbol(str(found) if found.is_Symbol else f"n{len(self._known)}"))
+        return self.learn(
+            size, DimExpr.symbol(str(found) if found.is_Symbol else f"n{len(self._known)}")
+        )
 
     def _translate(self, found: Any) -> Dim | None:
         if found.is_Integer:

@@ -23,7 +23,9 @@ def dtype_of(dtype: torch.dtype) -> DType:
 def check_tensor(x: torch.Tensor) -> None:
     dtype_of(x.dtype)
     if x.device.type != "cpu" or x.layout != torch.strided or x.is_nested:
-        raise UnsupportedError(f"only dense CPU tensors are supported, not {x.layout} on {x.device}")
+        raise UnsupportedError(
+            f"only dense CPU tensors are supported, not {x.layout} on {x.device}"
+        )
 
 
 def as_array(x: torch.Tensor) -> Array:

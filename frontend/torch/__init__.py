@@ -1,0 +1,1 @@
+"""Reads the graphs that PyTorch traces, for `torch.compile` and from `torch.export`."""

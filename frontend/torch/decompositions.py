@@ -1,0 +1,67 @@
+"""What PyTorch is asked to break up before a graph is translated: whatever has no rule here."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+
+from .importer import rule_for
+
+Table = dict[Any, Callable[..., Any]]
+
+aten: Any = torch.ops.aten
+
+_BEYOND_CORE = """
+_addmm_activation _batch_norm_no_update _batch_norm_with_update_functional _native_batch_norm_legit
+_native_batch_norm_legit_functional _upsample_nearest_exact1d _upsample_nearest_exact2d
+_upsample_nearest_exact3d addmv as_strided_copy batch_norm_backward bucketize dist grid_sampler_2d
+max_pool2d_with_indices_backward narrow_copy native_batch_norm new_empty_strided permute_copy
+special_ndtr unbind_copy upsample_bicubic2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
+view_copy
+"""
+"""PyTorch can also decompose these, into ops that have rules."""
+
+
+def _attention_backward(
+    grad: Tensor, q: Tensor, k: Tensor, v: Tensor, out: Tensor, log_sums: Tensor, dropout: float,
+    causal: bool, attn_mask: Tensor | None = None, scale: float | None = None,
+) -> tuple[Tensor, ...]:  # fmt: skip
+    """Computes the weights again, so the forward pass keeps nothing but its operands."""
+    dtype, groups = q.dtype, k.shape[1]
+    wide = torch.promote_types(dtype, torch.float32)
+    k, v = (
+        x.unsqueeze(2).expand(-1, -1, q.shape[1] // groups, -1, -1).flatten(1, 2) for x in (k, v)
+    )
+    grad, q, k, v = (x.to(wide) for x in (grad, q, k, v))
+    scale = 1 / torch.sym_sqrt(q.shape[-1]) if scale is None else scale  # pyright: ignore
+    scores = q @ k.mT * scale
+    scores = scores if attn_mask is None else scores + attn_mask
+    if causal:
+        scores = scores.where(
+            scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril(), -math.inf
+        )
+    weights = aten._safe_softmax(scores, -1)
+    change = weights * (grad @ v.mT)
+    change = (change - weights * change.sum(-1, keepdim=True)) * scale
+    shared = (x.unflatten(1, (groups, -1)).sum(2) for x in (change.mT @ q, weights.mT @ grad))
+    return tuple(x.to(dtype) for x in (change @ k, *shared))
+
+
+def _without_rules(table: Table) -> Table:
+    return {op: function for op, function in table.items() if rule_for(op) is None}
+
+
+@cache
+def for_compile() -> Table:
+    more = get_decompositions([getattr(aten, name) for name in _BEYOND_CORE.split()])
+    more[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
+    return _without_rules(_core_aten_decompositions_post_autograd() | more)
+
+
+def for_export() -> Table:
+    """An exported program also holds the composite ops, such as `linear`, that tracing removes."""
+    return _without_rules(dict(torch.export.default_decompositions().items())) | for_compile()

@@ -1,0 +1,92 @@
+"""Imports the programs that `torch.export` makes."""
+
+import logging
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+
+from ...errors import ModelError, UnsupportedError
+from ..program import Program
+from .decompositions import for_export
+from .importer import Importer, body_of, traced
+from .sizes import expression
+from .tensors import as_array, check_tensor
+
+_ASSUMED_LEAST = 2
+"""Tracing supposes that a dynamic size is at least this, but the program holds below it too."""
+
+
+def read_exported(path: Path) -> Program:
+    """The program in a file that `torch.export.save` wrote."""
+    with path.open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise ModelError(f"{path}: this is not a file that torch.export.save wrote")
+        file.seek(0)
+        log = logging.getLogger("torch.export")
+        silent, log.disabled = log.disabled, True
+        try:
+            exported = torch.export.load(file)
+        except Exception as error:
+            raise ModelError(f"{path}: PyTorch cannot read this program: {error}") from None
+        finally:
+            log.disabled = silent
+    return import_exported(exported, f"{path}: ")
+
+
+def import_exported(exported: ExportedProgram, source: str = "") -> Program:
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        exported = exported.run_decompositions(for_export())
+    signature, module = exported.graph_signature, exported.graph_module
+    if changed := [
+        x.target for x in signature.output_specs if x.kind is not OutputKind.USER_OUTPUT
+    ]:
+        names = ", ".join(map(str, changed))
+        raise UnsupportedError(f"{source}the program changes {names} in place; return new values")
+    module.graph.eliminate_dead_code()
+    importer = Importer(source)
+    _bind_inputs(importer, exported)
+    if refused := importer.attempt(body_of(module)):
+        reasons = ", ".join(sorted(set(refused.values())))
+        raise UnsupportedError(f"{source}these ops are not supported: {reasons}")
+    outputs: Any = module.graph.output_node().args[0]
+    return importer.b.build([importer.output(x) for x in outputs if x is not None])
+
+
+def _bind_inputs(importer: Importer, exported: ExportedProgram) -> None:
+    nodes = exported.graph.find_nodes(op="placeholder")
+    specs = dict(zip(nodes, exported.graph_signature.input_specs, strict=True))
+    given = [node for node, spec in specs.items() if spec.kind is InputKind.USER_INPUT]
+    importer.name_sizes([node for node in given if isinstance(traced(node), torch.Tensor)])
+    stored = {**exported.state_dict, **exported.constants}
+    for node, spec in specs.items():
+        value, name = traced(node), str(spec.target or node.name)
+        with importer.b.at(f'{importer.source}"{name}"'):
+            if node in given and isinstance(value, torch.Tensor | torch.SymInt):
+                importer.input(node)
+                _require_ranges(importer, exported, node)
+            elif node in given:
+                importer.values[node] = value  # Tracing fixed it.
+            elif not isinstance(tensor := stored.get(name), torch.Tensor):
+                raise UnsupportedError("an input that is not a tensor is not supported")
+            elif node.users:
+                check_tensor(tensor)
+                importer.values[node] = importer.b.constant(as_array(tensor), name=name)
+
+
+def _require_ranges(importer: Importer, exported: ExportedProgram, node: Node) -> None:
+    """The trace is only right for the sizes that it was exported for."""
+    for axis, size in enumerate(getattr(traced(node), "shape", ())):
+        if (allowed := exported.range_constraints.get(expression(size))) is None:
+            continue
+        dim, reason = importer.sizes.find(size), f"axis {axis} was exported for sizes"
+        if (low := int(allowed.lower)) > _ASSUMED_LEAST:
+            importer.b.op("ensure_at_least", size=dim, least=low, message=f"{reason} from {low}")
+        if allowed.upper.is_Integer:
+            high = int(allowed.upper)
+            importer.b.op("ensure_at_least", size=high, least=dim, message=f"{reason} up to {high}")
