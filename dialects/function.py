@@ -9,6 +9,7 @@ from xdsl.ir import Block, Region, SSAValue
 
 from ..errors import ModelError
 from ..runtime.signature import TensorSpec
+from . import host
 from .sym import Literal, TensorType, literal, type_of
 
 INPUTS = "sym.inputs"
@@ -90,3 +91,29 @@ def tie_reasons(function: FuncOp) -> dict[tuple[int, int], str]:
             return {(position, axis): str(reason) for position, axis, reason in ties}
         case _:
             raise ModelError(f"{TIES} must list [input, axis, reason] triples")
+
+
+def lowered_entry(module: ModuleOp) -> FuncOp | None:
+    """The function of the loop dialects that a call runs, if there is one."""
+    found = [x for x in module.ops if isinstance(x, FuncOp) and "host.inputs" in x.attributes]
+    return min(found, key=lambda x: x.sym_name.data != "main", default=None)
+
+
+def lowered_specs(listed: Any) -> list[TensorSpec]:
+    """The tensors of a lowered function, from its list of [name, dtype, shape]."""
+    try:
+        return [TensorSpec(str(name), dtype.numpy, tuple(shape)) for name, dtype, shape in listed]
+    except (TypeError, ValueError, AttributeError):
+        raise ModelError(f"expected a list of [name, dtype, shape], found {listed}") from None
+
+
+def signature(module: ModuleOp) -> tuple[list[TensorSpec], list[TensorSpec]]:
+    """The inputs and outputs of the program in `module`, at any stage."""
+    sides = "inputs", "outputs"
+    if planned := next((x for x in module.ops if isinstance(x, host.Func)), None):
+        inputs, outputs = (lowered_specs(planned.attrs[side]) for side in sides)
+    elif entry := lowered_entry(module):
+        inputs, outputs = (lowered_specs(literal(entry.attributes, f"host.{x}")) for x in sides)
+    else:
+        inputs, outputs = input_specs(entry := entry_function(module)), output_specs(entry)
+    return inputs, outputs

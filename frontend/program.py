@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.printer import Printer
 
-from ..dialects.function import entry_function, input_specs, output_specs
+from ..dialects.function import signature
 from ..runtime.signature import TensorSpec
 
 
@@ -29,11 +29,11 @@ class Program:
 
     @property
     def inputs(self) -> list[TensorSpec]:
-        return input_specs(entry_function(self.module))
+        return signature(self.module)[0]
 
     @property
     def outputs(self) -> list[TensorSpec]:
-        return output_specs(entry_function(self.module))
+        return signature(self.module)[1]
 
     def __str__(self) -> str:
         return print_module(self.module)

@@ -70,7 +70,7 @@ class Code:
         return op
 
     def add(
-        self, kind: Any, xs: Sequence[SSAValue], result: Attribute | None = None, **properties: Any
+        self, kind: Any, xs: Sequence[SSAValue], result: Attribute | None = None, /, **properties: Any
     ) -> Any:
         types = () if result is None else (result,)
         self.block.add_op(op := kind.create(operands=xs, result_types=types, properties=properties))

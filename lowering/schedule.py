@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ..dialects import scalar
 from ..dialects.scalar import Axes, Body, Let, Loop, Scalar, Scratch, Statement, Store, When
@@ -77,6 +78,8 @@ class Nest:
     def of(body: Body) -> Nest:
         axes = []
         while len(body) == 1 and isinstance(loop := body[0], Loop) and loop.kind == "free":
+            if loop.start != 0 or scalar.axes_in([loop.extent]) & scalar.axes_in(dict(axes)):
+                break
             axes.append((loop.axis, loop.extent))
             body = loop.body
         return Nest(tuple(axes), body)
@@ -88,6 +91,13 @@ class Nest:
     @property
     def nodes(self) -> list[Scalar]:
         return scalar.walk(*scalar.values_in(self.body))
+
+    @property
+    def stores(self) -> list[Store]:
+        return [s for s in self.body if isinstance(s, Store)]
+
+    def with_values(self, change: Callable[[Scalar], Scalar]) -> Nest:
+        return Nest(self.axes, scalar.map_body(self.body, change, lambda dim: dim))
 
     def rebuilt(self, axes: Axes, values: dict[DimExpr, Dim]) -> Nest:
         return Nest(axes, simplify(scalar.substitute_body(self.body, values), Prover(dict(axes))))
@@ -150,27 +160,45 @@ def merge_loops(nest: Nest) -> Nest:
     return Nest(axes, scalar.substitute_body(body, dropped))
 
 
-def block(axis: DimExpr, extent: Dim, size: Dim, tag: str = "b") -> tuple[Axes, Dim, Dim]:
-    """Cuts a range into blocks. Gives the axis over them, if any, and a block's start and length."""
+class Blocks(NamedTuple):
+    """A range in blocks: the axis over them, if there are several, and one's start and length."""
+
+    axes: Axes
+    start: Dim
+    length: Dim
+
+
+def block(axis: DimExpr, extent: Dim, size: Dim, tag: str = "b") -> Blocks:
     if dx.bounds(size - extent)[0] >= 0:
-        return (), 0, extent
+        return Blocks((), 0, extent)
     outer = DimExpr.symbol(f"{axis}{tag}")
     length = size if extent % size == 0 else dx.minimum(size, extent - outer * size)
-    return ((outer, dx.ceildiv(extent, size)),), outer * size, length
+    return Blocks(((outer, dx.ceildiv(extent, size)),), outer * size, length)
+
+
+def define(values: Mapping[DimExpr, Dim], body: Body) -> Body:
+    """`body`, in which each axis has its value: a loop that runs once. Later ones may use earlier."""
+    for axis, value in reversed(list(values.items())):
+        body = (Loop(axis, 1, body, "serial", start=value),)
+    return body
+
+
+def unflatten(axes: Axes, position: Dim) -> dict[DimExpr, Dim]:
+    """The value of each of `axes` at this position in row-major order."""
+    return dict(zip(dict(axes), delinearize(position, [extent for _, extent in axes])))
 
 
 def fuse_loops(axes: Axes, body: Body, kind: str, width: Dim = 1) -> Body:
     """One loop of `kind` over all of `axes`."""
     if len(axes) <= 1:
         return tuple(Loop(name, extent, body, kind, width) for name, extent in axes) or body
-    task = DimExpr.symbol(f"{axes[0][0]}t")
-    values = dict(zip(dict(axes), delinearize(task, [extent for _, extent in axes])))
-    count = dx.product(extent for _, extent in axes)
-    return (Loop(task, count, scalar.substitute_body(body, values), kind, width),)
+    task, count = DimExpr.symbol(f"{axes[0][0]}t"), dx.product(extent for _, extent in axes)
+    return (Loop(task, count, define(unflatten(axes, task), body), kind, width),)
 
 
 def partition(loop: Loop, prover: Prover, budget: int = MAX_PIECES) -> Body:
     """Cuts `loop` where guards on its axis change their answer, so that the pieces have none."""
+    assert loop.start == 0
     inner = scalar.axes_in([loop.axis, *prover.extents])
     for node in reversed(scalar.walk(*scalar.values_in(loop.body))):
         if node.kind != "choose" or budget < 2 or not scalar.axes_in(node.info) <= inner:
@@ -196,7 +224,7 @@ def partition(loop: Loop, prover: Prover, budget: int = MAX_PIECES) -> Body:
 def unrolled(loop: Loop) -> Body:
     """A copy of the body for each iteration. Equal inner loops are jammed into one."""
     assert isinstance(loop.extent, int)
-    copies = [scalar.substitute_body(loop.body, {loop.axis: n}) for n in range(loop.extent)]
+    copies = [scalar.substitute_body(loop.body, {loop.axis: loop.start + n}) for n in range(loop.extent)]
     return jam(copies) if loop.kind == "jam" else tuple(s for copy in copies for s in copy)
 
 

@@ -19,6 +19,7 @@ from .operations import convert, interleave, operate
 from .scopes import Lanes, ScopedCode, Values
 
 Step = Callable[[Values], Values]
+LINE_BYTES = 64
 
 
 class ValueCode(ScopedCode):
@@ -66,7 +67,9 @@ class ValueCode(ScopedCode):
                 self.write(*node.info, x := self.value(args[0], lanes))
                 return x
             case "prefetch":
-                self.add(native.Prefetch, (self.buffers[node.info[0]], self.size(node.info[1])))
+                buffer, offset = node.info
+                for n in range(0, max(lanes, 1), LINE_BYTES // buffer.dtype.size):
+                    self.add(native.Prefetch, (self.buffers[buffer], self.size(offset + n)))
                 return self.value(args[0], lanes)
             case "rare":
                 condition, fast = self.value(args[0], lanes), self.value(args[2], lanes)

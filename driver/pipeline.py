@@ -1,0 +1,88 @@
+"""Every pass, and the order in which a compile runs them.
+
+A pass leaves alone what is past its stage, so the pipeline takes IR from any stage.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass, PassPipeline
+from xdsl.utils.exceptions import ArgSpecParseError
+
+from ..errors import UnsupportedError
+from ..lowering.cpu.passes import HostToLoopsPass, KernelToLoopsPass
+from ..lowering.cpu.schedule import ScheduleCpuPass
+from ..lowering.cpu.target import cpu_named
+from ..lowering.groups import LowerGroupsPass
+from ..transforms.canonicalize import CanonicalizePass
+from ..transforms.constants import FoldConstantsPass
+from ..transforms.fusion import FusionMergePass, OpFusionPass
+from ..transforms.memory import PlanMemoryPass
+from ..transforms.pack_weights import PackWeightsPass
+from ..transforms.shapes import BindIOPass, DecomposePass, InferShapesPass
+from .context import new_context
+
+RECURSION_LIMIT = 10_000
+"""Expressions are lowered recursively, and the longest in one kernel need this many frames."""
+
+
+def to_primitives() -> list[ModulePass]:
+    return [BindIOPass(), DecomposePass()]
+
+
+def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
+    """What `compile(passes=...)` replaces. No result depends on these."""
+    found = cpu_named(cpu)
+    return [
+        CanonicalizePass(),
+        FoldConstantsPass(),
+        PackWeightsPass(bytes=found.vector_bytes * found.tile_vectors),
+        OpFusionPass(),
+        FusionMergePass(),
+    ]
+
+
+def cpu_lowering(cpu: str = "host") -> list[ModulePass]:
+    return [
+        LowerGroupsPass(),
+        PlanMemoryPass(),
+        ScheduleCpuPass(cpu),
+        KernelToLoopsPass(cpu),
+        HostToLoopsPass(),
+    ]
+
+
+def own_passes() -> dict[str, type[ModulePass]]:
+    passes = [*to_primitives(), InferShapesPass(), *cpu_optimisations(), *cpu_lowering()]
+    return {x.name: type(x) for x in passes}
+
+
+def named_passes(names: Sequence[str]) -> list[ModulePass]:
+    """The passes for texts such as `"cinn-pack-weights{bytes=64}"`."""
+    known = {name: lambda kind=kind: kind for name, kind in own_passes().items()}
+    names = [names] if isinstance(names, str) else names
+    try:
+        return [x for name in names for x in PassPipeline.parse_spec(known, name).passes]
+    except (ValueError, ArgSpecParseError) as error:
+        raise UnsupportedError(f"{error}\n  help: the passes are {', '.join(known)}") from None
+
+
+@contextmanager
+def deep_recursion() -> Iterator[None]:
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
+    try:
+        yield
+    except RecursionError:
+        raise UnsupportedError("the program is nested too deeply") from None
+
+
+def run_passes(passes: Iterable[ModulePass], module: ModuleOp) -> ModuleOp:
+    context = new_context()
+    with deep_recursion():
+        for step in passes:
+            step.apply(context, module)
+    return module

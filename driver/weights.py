@@ -1,0 +1,56 @@
+"""Gives compiled code its weights: the program's own, and those that recipes derive from them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..dialects import cinn
+from ..errors import ExecutionError, ModelError
+from ..reference.interpreter import Interpreter
+from ..runtime.signature import TensorSpec
+from ..runtime.weights import lay_out
+
+Array = np.ndarray[Any, Any]
+
+
+class _Weights(dict[str, Array]):
+    """Derives a weight each time that it is asked for, so that none is held for long."""
+
+    def __init__(self, given: Mapping[str, Array], recipes: Mapping[str, cinn.Derive]) -> None:
+        super().__init__(given)
+        self._recipes = recipes
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._recipes or super().__contains__(name)
+
+    def __missing__(self, name: str) -> Array:
+        if name not in self._recipes:
+            raise ModelError(f'the weight "{name}" is missing')
+        return Interpreter(self).block(self._recipes[name].regions[0].block)[0]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The weights that some code reads, and the `cinn_op.derive` ops that make them."""
+
+    specs: Sequence[TensorSpec]
+    derived: Mapping[str, cinn.Derive]
+
+    def prepare(self, given: Mapping[str, Array]) -> list[Array]:
+        """Aligned copies, so that a later change to `given` does not reach an executable."""
+        weights = _Weights(given, self.derived)
+        try:
+            arrays = lay_out([(spec.shape, spec.dtype) for spec in self.specs])
+            for spec, array in zip(self.specs, arrays):
+                found = weights[spec.name]
+                if (found.shape, found.dtype) != (spec.shape, spec.dtype):
+                    described = f"{found.dtype}{list(found.shape)}"
+                    raise ModelError(f'the weight "{spec.name}" is {described}, but is used as {spec}')
+                np.copyto(array, found)
+        except (MemoryError, OSError):
+            raise ExecutionError("out of memory for the weights") from None
+        return arrays

@@ -1,0 +1,55 @@
+"""What the CPU's schedules share while they work on one kernel."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from ...dialects import scalar
+from ...dialects.kernel import Kernel
+from ...dialects.scalar import Axes, Body, Buffer
+from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import Dim, DimExpr
+from ..schedule import fuse_loops
+from .target import Cpu
+
+GRAIN = 100_000
+"""The least work that pays for another thread."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`threaded` says whether loops here may use the pool. `routines` collects what they call."""
+
+    cpu: Cpu
+    routines: dict[str, Kernel]
+    threaded: bool = True
+    _numbers: Iterator[int] = field(default_factory=itertools.count)
+
+    @property
+    def serial(self) -> Plan:
+        return replace(self, threaded=False)
+
+    def axis(self, name: str) -> DimExpr:
+        return scalar.axis(f"{name}{next(self._numbers)}")
+
+    def buffer(self, name: str, dtype: DType) -> Buffer:
+        return Buffer(f"{name}{next(self._numbers)}", dtype)
+
+    def routine(self, kernel: Kernel) -> str:
+        return self.routines.setdefault(kernel.name, kernel).name
+
+    def shares(self, work: Dim) -> bool:
+        """Whether `work` may be worth several threads."""
+        return self.threaded and dx.bounds(work)[1] >= 2 * GRAIN
+
+    def tasks(self, axes: Axes, body: Body, work: Dim) -> Body:
+        """Independent iterations, which do `work` in all."""
+        axes_left = tuple(pair for pair in axes if pair[1] != 1)
+        body = scalar.nest(tuple(pair for pair in axes if pair[1] == 1), *body, kind="serial")
+        if not self.shares(work):
+            return scalar.nest(axes_left, *body, kind="serial")
+        count = dx.product(extent for _, extent in axes)
+        return fuse_loops(axes_left, body, "parallel", GRAIN * count // (work + 1) + 1)

@@ -1,0 +1,118 @@
+"""How reductions run on a CPU: across which lanes, in which blocks, and with what kept."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...dialects import scalar
+from ...dialects.scalar import Body, Let, Scalar, Store
+from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import Dim, DimExpr
+from ..costs import cost, is_dense, loads_along, surface
+from ..schedule import Nest, block
+from .target import Cpu
+
+CHAIN = 32
+"""How many floats one accumulator adds up before its sum moves to a wider one."""
+MIN_LANES = 4
+
+
+def vector_width(cpu: Cpu, roots: Sequence[Scalar], axis: DimExpr, extent: Dim) -> int:
+    """Cheap work takes several registers at a step, to hide the latency of each."""
+    if dx.bounds(extent)[1] < MIN_LANES:
+        return 1
+    nodes = [x for x in scalar.walk(*roots) if axis.symbols <= x.axes]
+    lanes = min((cpu.lanes(x.dtype) for x in nodes), default=cpu.lanes())
+    if not all(is_dense(x, axis) for x in loads_along(nodes, axis)):
+        return max(lanes, MIN_LANES)
+    work = cost(roots, axis) + sum(cost(x.args, axis) for x in nodes if x.kind == "reduce")
+    return lanes * (4 if work <= 24 else 2 if work <= 64 else 1)
+
+
+def dense_reduce_axis(node: Scalar) -> tuple[DimExpr, Dim] | None:
+    """The axis of the reduction `node` along which it reads neighbours, if there is one."""
+    nodes = list(surface(node.args))
+    counts = {p: sum(is_dense(x, p[0]) for x in loads_along(nodes, p[0])) for p in node.info[1]}
+    best = max(reversed(counts), key=counts.__getitem__)
+    return best if counts[best] else None
+
+
+def prefers_own_lanes(node: Scalar, axis: DimExpr) -> bool:
+    """Whether `node` is better vectorised along itself than along the outer `axis`."""
+    own = dense_reduce_axis(node)
+    across = any(is_dense(x, axis) for x in loads_along(surface(node.args), axis))
+    return own is not None and dx.hint(own[1]) >= 8 and not across
+
+
+def wide_type(node: Scalar) -> DType:
+    return DType.f64 if node.info[0] == "sum" and node.dtype.is_float else node.dtype
+
+
+def schedule_reduction(cpu: Cpu, node: Scalar, vector: DimExpr | None) -> Scalar:
+    """Gives `node` lanes, unless it lies across those of `vector`, and blocks a long float sum."""
+    (kind, axes, lanes), body = node.info, node.args[0]
+    if vector is None or not vector.symbols <= node.axes:
+        last = dense_reduce_axis(node) or axes[-1]
+        if not any(scalar.axes_in([extent]) & last[0].symbols for _, extent in axes):
+            axes = (*(pair for pair in axes if pair != last), last)
+        lanes = vector_width(cpu, [body], *axes[-1])
+    most = CHAIN * lanes
+    if kind != "sum" or not node.dtype.is_float or dx.bounds(dx.product(node.dims))[1] <= most:
+        return scalar.reduce(kind, axes, body, lanes)
+    axis, extent = axes[-1]
+    outer, start, length = block(axis, extent, most)
+    body = scalar.substitute(body, {axis: start + axis})
+    inner = scalar.reduce(kind, ((axis, length),), body, lanes)
+    return scalar.reduce(kind, (*axes[:-1], *outer), inner.to(DType.f64)).to(node.dtype)
+
+
+def _worth_keeping(nest: Nest, row: DimExpr, target: Store) -> tuple[Scalar, Scalar] | None:
+    """The costliest value that a reduction over the row and the stores both compute."""
+    extent, outer = dict(nest.axes)[row], scalar.axes_in(dict(nest.axes)) - row.symbols
+    wanted, found = set(surface(scalar.values_in(nest.body))), {}
+    for node in nest.nodes:
+        if node.kind == "reduce" and node.dims == (extent,) and node.axes >= outer:
+            axis = node.info[1][0][0]
+            for x in surface(node.args, ("reduce", "choose")):
+                fits = x.dtype is target.buffer.dtype and x.axes >= outer | axis.symbols
+                if fits and cost([x], axis) > 6 and scalar.substitute(x, {axis: row}) in wanted:
+                    found.setdefault(x, (cost([x], axis), node))
+    best = max(found, key=lambda x: found[x][0], default=None)
+    return best and (found[best][1], best)
+
+
+def keep_row(nest: Nest, row: DimExpr) -> Nest:
+    """Lets a reduction leave what it computes in the output, for later passes over the row."""
+    target = nest.stores[0]
+    if target.dynamic or any(target.buffer in x.buffers for x in scalar.values_in(nest.body)):
+        return nest
+    if (found := _worth_keeping(nest, row, target)) is None:
+        return nest
+    first, x = found
+    axis = first.info[1][0][0]
+    twin = scalar.substitute(x, {axis: row})
+    target = next((s for s in nest.stores if s.value is twin and not s.dynamic), target)
+    offset = dx.substitute(target.offset, {row: axis})
+    kept = Scalar.make("keep", x.dtype, [x], target.buffer, offset)
+    changes = {
+        first: first.with_args([scalar.replace_nodes(first.args[0], {x: kept})]),
+        x: scalar.load(target.buffer, offset),
+        twin: scalar.load(target.buffer, target.offset),
+    }
+    nest = nest.with_values(lambda root: scalar.replace_nodes(root, changes))
+    # All are computed before the first store overwrites what was kept.
+    stores = [s for s in nest.stores if s.buffer != target.buffer]
+    stores += [s for s in nest.stores if s.buffer == target.buffer and s.value is not changes[twin]]
+    return Nest(nest.axes, (Let(changes[first]), *stores))
+
+
+def pin_statistics(body: Body, outer: frozenset[str]) -> tuple[Body, Body]:
+    """Splits off what depends on a kept row, but not on the place in it, to be computed first."""
+    written, roots = scalar.written_in(body), scalar.values_in(body)
+    nodes = scalar.walk(*roots)
+    used = {*roots, *(x for user in nodes if not user.axes <= outer for x in user.args)}
+    pinned = [
+        x for x in nodes if x.axes <= outer and x.buffers & written and (x in used or x.kind == "reduce")
+    ]
+    return tuple(map(Let, pinned)), tuple(s for s in body if not isinstance(s, Let))

@@ -1,0 +1,99 @@
+"""The pass that decides how each kernel's loops run on a CPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...dialects import kernel, scalar
+from ...dialects.base import blaming
+from ...dialects.scalar import Body, Loop, Scratch, Statement, Store, When
+from .. import costs
+from ..schedule import Nest
+from .gemm import find_product, schedule_product
+from .plan import Plan
+from .pointwise import schedule_pointwise
+from .target import cpu_named
+
+
+def schedule_body(plan: Plan, body: Body) -> Body:
+    """Schedules the `free` loops of `body`, and keeps the choices that its author made."""
+    if all(isinstance(s, Store) for s in body):
+        return _nest(plan, Nest((), body)) if body else ()
+    return tuple(x for s in body for x in _statement(plan, s))
+
+
+def _statement(plan: Plan, s: Statement) -> Body:
+    match s:
+        case Loop(kind="vector"):
+            return (replace(s, body=_in_order(s.body)),)
+        case Loop() if not (nest := Nest.of((s,))).axes:
+            inner = plan.serial if s.kind == "parallel" else plan
+            kind = "serial" if s.kind == "free" else s.kind
+            unrolls = kind in ("unroll", "jam") or scalar.written_in(s.body) & _read_in(s.body)
+            body = s.body if unrolls and Nest((), s.body).is_flat else schedule_body(inner, s.body)
+            return (replace(s, kind=kind, body=body),)
+        case Loop():
+            return _nest(plan, nest)
+        case When():
+            return (When(s.guard, schedule_body(plan, s.body), schedule_body(plan, s.otherwise)),)
+        case Scratch():
+            return (replace(s, body=schedule_body(plan, s.body)),)
+        case Store():
+            return _nest(plan, Nest((), (s,)))
+        case _:
+            return (s,)
+
+
+def _read_in(body: Body) -> frozenset[scalar.Buffer]:
+    return frozenset().union(*(x.buffers for x in scalar.values_in(body)))
+
+
+def _in_order(body: Body) -> Body:
+    def visit(s: Statement) -> Statement:
+        if isinstance(s, Loop) and s.kind == "free":
+            s = replace(s, kind="serial")
+        s = replace(s, otherwise=_in_order(s.otherwise)) if isinstance(s, When) else s
+        return replace(s, body=_in_order(s.body)) if isinstance(s, Loop | When | Scratch) else s
+
+    return tuple(map(visit, body))
+
+
+def _nest(plan: Plan, nest: Nest) -> Body:
+    if 0 in dict(nest.axes).values():
+        return ()
+    ones = {axis: 0 for axis, extent in nest.axes if extent == 1}
+    if ones:
+        nest = nest.rebuilt(tuple(pair for pair in nest.axes if pair[0] not in ones), dict(ones))
+    if nest.body and len(nest.stores) == len(nest.body):
+        product = find_product(nest)
+        return schedule_product(plan, product) if product else schedule_pointwise(plan, nest)
+    if any(isinstance(s, Loop) and s.kind == "parallel" for s in scalar.statements(nest.body)):
+        return scalar.nest(nest.axes, *schedule_body(plan, nest.body), kind="serial")
+    body = schedule_body(plan.serial if nest.axes else plan, nest.body)
+    return plan.tasks(nest.axes, body, costs.nest_work(nest))
+
+
+@dataclass(frozen=True)
+class ScheduleCpuPass(ModulePass):
+    """Chooses threads, vectors and tiles for each kernel, and adds the routines that they call."""
+
+    name = "cpu-schedule"
+
+    cpu: str = "host"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        cpu, routines = cpu_named(self.cpu), {}
+        functions = [x for x in op.ops if isinstance(x, kernel.Func)]
+        for function in functions:
+            if "schedule" not in function.attrs:
+                with blaming(function.attrs["name"]):
+                    found = function.read()
+                    body = schedule_body(Plan(cpu, routines), found.body)
+                Rewriter.replace_op(function, kernel.Func.of(replace(found, body=body, schedule="cpu")))
+        for name in sorted(routines.keys() - {x.attrs["name"] for x in functions}):
+            op.body.block.add_op(kernel.Func.of(routines[name]))
