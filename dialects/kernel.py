@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from xdsl.ir import Block, Data, Dialect, Operation, Region, SSAValue, TypeAttribute
+from xdsl.ir import Block, Data, Dialect, Region, SSAValue, TypeAttribute
 from xdsl.irdl import traits_def
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -127,7 +127,13 @@ def _write(body: Body, outer: dict[Scalar, SSAValue]) -> Region:
                 attrs |= {"start": s.start} if s.start != 0 else {}
                 add("loop", (), (), [_write(s.body, values)], **attrs)
             case When():
-                add("when", (), (), [_write(x, values) for x in (s.body, s.otherwise)], guard=s.guard)
+                add(
+                    "when",
+                    (),
+                    (),
+                    [_write(x, values) for x in (s.body, s.otherwise)],
+                    guard=s.guard,
+                )
             case Scratch():
                 add("scratch", (), (), [_write(s.body, values)], buffer=s.buffer, size=s.size)
             case Call():

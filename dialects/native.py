@@ -110,4 +110,8 @@ class FailUnless(Op):
 
 def dialect() -> Dialect:
     memory = [Gather, Scatter, StreamStore, Fence, Prefetch, Offset, Alloca]
-    return Dialect("native", [Select, Compare, Convert, Step, Scale, *memory, Call, Parallel, Checked, FailUnless], [])
+    return Dialect(
+        "native",
+        [Select, Compare, Convert, Step, Scale, *memory, Call, Parallel, Checked, FailUnless],
+        [],
+    )

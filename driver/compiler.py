@@ -10,7 +10,13 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import cinn
-from ..dialects.function import entry_function, graph_functions, lowered_entry, lowered_specs, signature
+from ..dialects.function import (
+    entry_function,
+    graph_functions,
+    lowered_entry,
+    lowered_specs,
+    signature,
+)
 from ..dialects.sym import literal
 from ..errors import InputError, UnsupportedError
 from ..frontend.program import Program
@@ -42,7 +48,9 @@ def lower(
 ) -> ModuleOp:
     """A copy of the program's module, taken down to the loop dialects."""
     if not isinstance(program, Program):
-        raise InputError(f"expected a program, such as `load` gives, not a {type(program).__name__}")
+        raise InputError(
+            f"expected a program, such as `load` gives, not a {type(program).__name__}"
+        )
     if target not in TARGETS:
         raise UnsupportedError(f"there is no target {target!r}: choose from {', '.join(TARGETS)}")
     chosen = pipeline.cpu_optimisations(cpu) if passes is None else pipeline.named_passes(passes)

@@ -28,7 +28,7 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Compiled:
-    """Compiles a graph that Dynamo has captured. `mode` belongs to Inductor, and changes nothing."""
+    """Compiles a graph that Dynamo has captured. `mode` is Inductor's, and changes nothing."""
     settings = {"strict": False, "threads": torch.get_num_threads(), "pack_weights": True}
     if unknown := sorted(set(options or ()) - set(settings)):
         raise InputError(f"there is no option {unknown[0]!r}; there are {', '.join(settings)}")

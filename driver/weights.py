@@ -49,7 +49,9 @@ class Recipe:
                 found = weights[spec.name]
                 if (found.shape, found.dtype) != (spec.shape, spec.dtype):
                     described = f"{found.dtype}{list(found.shape)}"
-                    raise ModelError(f'the weight "{spec.name}" is {described}, but is used as {spec}')
+                    raise ModelError(
+                        f'the weight "{spec.name}" is {described}, but is used as {spec}'
+                    )
                 np.copyto(array, found)
         except (MemoryError, OSError):
             raise ExecutionError("out of memory for the weights") from None

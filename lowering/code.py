@@ -70,7 +70,12 @@ class Code:
         return op
 
     def add(
-        self, kind: Any, xs: Sequence[SSAValue], result: Attribute | None = None, /, **properties: Any
+        self,
+        kind: Any,
+        xs: Sequence[SSAValue],
+        result: Attribute | None = None,
+        /,
+        **properties: Any,
     ) -> Any:
         types = () if result is None else (result,)
         self.block.add_op(op := kind.create(operands=xs, result_types=types, properties=properties))
@@ -152,13 +157,17 @@ class Code:
         """Consecutive elements, or with a vector of offsets any. Lanes that are off give 0."""
         result = shaped(element := element_of(base), lanes)
         if lanes_of(at):
-            return self.add(native.Gather, (base, at, mask or self.constant(1, BOOL, lanes)), result)
+            return self.add(
+                native.Gather, (base, at, mask or self.constant(1, BOOL, lanes)), result
+            )
         if lanes and mask:
             zero = self.constant(0, element, lanes)
             return self.add(vector.MaskedLoadOp, (base, at, mask, zero), result)
         return self.add(vector.LoadOp if lanes else memref.LoadOp, (base, at), result)
 
-    def store(self, x: SSAValue, base: SSAValue, at: SSAValue, mask: SSAValue | None = None) -> None:
+    def store(
+        self, x: SSAValue, base: SSAValue, at: SSAValue, mask: SSAValue | None = None
+    ) -> None:
         if lanes := lanes_of(at):
             self.add(native.Scatter, (base, at, mask or self.constant(1, BOOL, lanes), x))
         elif mask:

@@ -27,7 +27,9 @@ def _structure(group: cinn.Group, inputs: list[SSAValue]) -> Any:
     numbers = {x: n for n, x in enumerate(inputs)}
     key: list[Any] = [*(x.type for x in inputs), *(x for x in group.attrs.items() if x[0] != "why")]
     for op in group.regions[0].block.ops:
-        key.append((op.name, *(numbers[x] for x in op.operands), *op.result_types, *op.properties.items()))
+        key.append(
+            (op.name, *(numbers[x] for x in op.operands), *op.result_types, *op.properties.items())
+        )
         numbers |= {x: len(numbers) for x in op.results}
     return tuple(key)
 
@@ -55,7 +57,9 @@ def _kernel_name(group: cinn.Group, taken: set[str]) -> str:
         named = [op for op in named if op.role is not Role.VIEW] or named
     words = list(dict.fromkeys(op.name.partition(".")[2] for op in named or ops))
     base = "_".join(["fn", *words[:6]])
-    return next(x for n in range(len(taken) + 1) if (x := f"{base}_{n}" if n else base) not in taken)
+    return next(
+        x for n in range(len(taken) + 1) if (x := f"{base}_{n}" if n else base) not in taken
+    )
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,9 @@ class HostCode(ScopedCode):
     def read(self, buffer: SSAValue, dtype: DType) -> SSAValue:
         """The first element of `buffer`, a bool or an i64, as an index."""
         if dtype is DType.i64:
-            return self.load(self.native(native.Convert, [buffer], WORDS, kind="index"), self.size(0))
+            return self.load(
+                self.native(native.Convert, [buffer], WORDS, kind="index"), self.size(0)
+            )
         return self.convert("zext", self.load(buffer, self.size(0)), INDEX)
 
     def launch(self, kernel: str, buffers: Values, sizes: Sequence[Dim]) -> None:
@@ -69,7 +71,11 @@ class HostCode(ScopedCode):
             for word in [self.convert("ptrtoint", buffer, INDEX), *(next(results) for _ in shape)]:
                 self.store(word, self._io, self.size(place))
                 place += 1
-        facts = {"inputs": attrs["inputs"], "outputs": attrs["outputs"], "weights": [*self._weights]}
+        facts = {
+            "inputs": attrs["inputs"],
+            "outputs": attrs["outputs"],
+            "weights": [*self._weights],
+        }
         return self.function(attrs["name"], **{f"host.{k}": v for k, v in facts.items()})
 
     def _pointer(self, words: SSAValue, place: int) -> SSAValue:
@@ -150,5 +156,7 @@ class HostCode(ScopedCode):
             holds = self.op("ori", holds, self.compare("eq", x, self.size(1)))
         self._fail_unless(holds, a, b, "shape", message)
 
-    def _fail_unless(self, holds: SSAValue, a: SSAValue, b: SSAValue, error: str, text: str) -> None:
+    def _fail_unless(
+        self, holds: SSAValue, a: SSAValue, b: SSAValue, error: str, text: str
+    ) -> None:
         self.native(native.FailUnless, (self.frame, holds, a, b), error=error, message=text)

@@ -182,7 +182,9 @@ class Emitter:
         if x[0] != "%":
             return f"splat ({element} {x})"
         first = self.put(f"insertelement {kind} poison, {element} {x}, i64 0")
-        return self.put(f"shufflevector {kind} {first}, {kind} poison, <{lanes} x i32> zeroinitializer")
+        return self.put(
+            f"shufflevector {kind} {first}, {kind} poison, <{lanes} x i32> zeroinitializer"
+        )
 
     # Arithmetic
 
@@ -261,7 +263,9 @@ class Emitter:
         if (lanes := split_type(kind)[0]) == 0:
             x = self.splat(x, "<16 x float>")
         elif lanes != 16:
-            x = self.shuffle(f"{kind} {x}", f"{kind} poison", [(start + n) % lanes for n in range(16)])
+            x = self.shuffle(
+                f"{kind} {x}", f"{kind} poison", [(start + n) % lanes for n in range(16)]
+            )
         return f"<16 x float> {x}"
 
     # Vectors
@@ -339,7 +343,9 @@ class Emitter:
     @handles("native.prefetch")
     def prefetch(self, op: Any, base: SSAValue, at: SSAValue) -> None:
         locality = f"i32 {4 - int(op.attrs.get('level', 2))}"
-        self.call("void", "llvm.prefetch.p0", f"ptr {self.address(base, at)}", "i32 0", locality, "i32 1")
+        self.call(
+            "void", "llvm.prefetch.p0", f"ptr {self.address(base, at)}", "i32 0", locality, "i32 1"
+        )
 
     def _masked(self, base: SSAValue, at: SSAValue, data: str, mask: SSAValue) -> tuple[str, ...]:
         """The intrinsic's suffix, and its arguments for the address, alignment and mask."""
@@ -363,7 +369,9 @@ class Emitter:
 
     # Control
 
-    def _phis(self, results: Sequence[SSAValue], *edges: tuple[Sequence[SSAValue], str]) -> list[str]:
+    def _phis(
+        self, results: Sequence[SSAValue], *edges: tuple[Sequence[SSAValue], str]
+    ) -> list[str]:
         self.names.update((x, self.fresh()) for x in results if x not in self.names)
         return [
             f"{self.names[x]} = phi {self.kind(x)} "
@@ -372,8 +380,15 @@ class Emitter:
         ]
 
     @handles("scf.for")
-    def loop(self, op: Operation, start: SSAValue, stop: SSAValue, step: SSAValue, *first: SSAValue) -> None:
-        body, done, before, block = self.fresh("loop"), self.fresh("done"), self.label, op.regions[0].block
+    def loop(
+        self, op: Operation, start: SSAValue, stop: SSAValue, step: SSAValue, *first: SSAValue
+    ) -> None:
+        body, done, before, block = (
+            self.fresh("loop"),
+            self.fresh("done"),
+            self.label,
+            op.regions[0].block,
+        )
         enters = self.put(f"icmp slt {self.typed(start)}, {self.names[stop]}")
         self.lines.append(f"br i1 {enters}, label %{body}, label %{done}")
         self.begin(body)
@@ -383,7 +398,9 @@ class Emitter:
         following = self.put(f"add nsw i64 {position}, {self.names[step]}")
         again = self.put(f"icmp slt i64 {following}, {self.names[stop]}")
         self.lines.append(f"br i1 {again}, label %{body}, label %{done}")
-        counter = f"{position} = phi i64 [{self.names[start]}, %{before}], [{following}, %{self.label}]"
+        counter = (
+            f"{position} = phi i64 [{self.names[start]}, %{before}], [{following}, %{self.label}]"
+        )
         edges = (first, before), (last, self.label)
         self.lines[top:top] = [counter, *self._phis(block.args[1:], *edges)]
         self.begin(done)
@@ -402,7 +419,12 @@ class Emitter:
 
     @handles("scf.while")
     def repeat(self, op: Operation, *first: SSAValue) -> None:
-        test, body, done, before = self.fresh("test"), self.fresh("loop"), self.fresh("done"), self.label
+        test, body, done, before = (
+            self.fresh("test"),
+            self.fresh("loop"),
+            self.fresh("done"),
+            self.label,
+        )
         head, inner = (region.block for region in op.regions)
         self.lines.append(f"br label %{test}")
         self.begin(test)
@@ -428,14 +450,20 @@ class Emitter:
         """The region becomes a function, which reads what it uses from a record on the stack."""
         used = (x for inner in op.regions[0].walk() for x in inner.operands if x in self.names)
         captured = {self.names[x]: self.kind(x) for x in used if self.names[x][0] == "%"}
-        record, name, reads = f"{{ {', '.join(captured.values())} }}", self.fresh(f"{self.symbol}.task"), []
+        record, name, reads = (
+            f"{{ {', '.join(captured.values())} }}",
+            self.fresh(f"{self.symbol}.task"),
+            [],
+        )
         self.early.append(f"{(context := self.fresh())} = alloca {record}, align 64")
         for n, (value, kind) in enumerate(captured.items()):
             field = f"getelementptr {record}, ptr {context}, i64 0, i32 {n}"
             self.lines.append(f"store {kind} {value}, ptr {(place := self.put(field))}")
             reads += [f"{place} = {field}", f"{value} = load {kind}, ptr {place}"]
         block = op.regions[0].block
-        head = f"define internal void @{name}(ptr {context}, {self.parameters(block.args)}) nounwind"
+        head = (
+            f"define internal void @{name}(ptr {context}, {self.parameters(block.args)}) nounwind"
+        )
         self.define(name, head, block, reads)
         first, *sizes = map(self.typed, xs)
         self.call("void", "anyshape_parallel", first, f"ptr @{name}", f"ptr {context}", *sizes)
@@ -461,7 +489,9 @@ class Emitter:
     @handles("native.fail_unless")
     def fail_unless(self, op: Any, where: SSAValue, *xs: SSAValue) -> None:
         if xs:
-            number = self.messages.setdefault((op.attrs["error"], op.attrs["message"]), len(self.messages))
+            number = self.messages.setdefault(
+                (op.attrs["error"], op.attrs["message"]), len(self.messages)
+            )
             self._fail_unless(self.names[xs[0]], where, frame.MESSAGES + number, *xs[1:])
             return
         fine = self.put(f"icmp eq i64 {self.put(f'load i64, {self.typed(where)}')}, 0")

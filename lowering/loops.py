@@ -119,7 +119,9 @@ class KernelCode(ValueCode):
             with self.inside(writes=frozenset([s.buffer])):
                 self.body(s.body)
 
-        self._with_memory([] if _is_on_stack(s) or s.buffer in self._reserved else [(s, s.size)], use)
+        self._with_memory(
+            [] if _is_on_stack(s) or s.buffer in self._reserved else [(s, s.size)], use
+        )
 
     def _parallel(self, s: Loop) -> None:
         shares = {x.buffer: (x, dx.ceildiv(x.size, 64) * 64) for x in _heap_scratches(s.body)}
@@ -143,5 +145,3 @@ class KernelCode(ValueCode):
             self.structure(native.Parallel, xs, (), block)
 
         self._with_memory([(x, share * THREADS) for x, share in shares.values()], launch)
-
-

@@ -21,7 +21,9 @@ def shortest(prover: Prover, dim: Dim) -> Dim:
     return min(dim, prover.simplify(dx.without_mod(dim)), key=lambda x: len(str(x)))
 
 
-def simplify_value(root: Scalar, prover: Prover, done: dict[Scalar, Scalar] | None = None) -> Scalar:
+def simplify_value(
+    root: Scalar, prover: Prover, done: dict[Scalar, Scalar] | None = None
+) -> Scalar:
     """`root` with simpler offsets, and without the guards that `prover` decides."""
     done = {} if done is None else done
     if root in done:
@@ -40,7 +42,9 @@ def simplify_value(root: Scalar, prover: Prover, done: dict[Scalar, Scalar] | No
             node = simplify_value(root.args[not prover.nonnegative(guard)], prover, done)
         else:
             facts = zip(root.args, (guard, -guard - 1))
-            node = scalar.choose(guard, *(simplify_value(x, prover.given(f), dict(done)) for x, f in facts))
+            node = scalar.choose(
+                guard, *(simplify_value(x, prover.given(f), dict(done)) for x, f in facts)
+            )
     else:
         node = root.with_args([simplify_value(x, prover, done) for x in root.args])
         node = node.with_dims(lambda dim: shortest(prover, dim))
@@ -55,9 +59,15 @@ def simplify(body: Body, prover: Prover | None = None) -> Body:
         match s:
             case Loop():
                 extent = prover.simplify(s.extent)
-                return replace(s, extent=extent, body=simplify(s.body, prover.within({s.axis: s.start + extent})))
+                return replace(
+                    s,
+                    extent=extent,
+                    body=simplify(s.body, prover.within({s.axis: s.start + extent})),
+                )
             case When():
-                return When(prover.simplify(s.guard), *(simplify(x, prover) for x in (s.body, s.otherwise)))
+                return When(
+                    prover.simplify(s.guard), *(simplify(x, prover) for x in (s.body, s.otherwise))
+                )
             case Scratch():
                 return replace(s, body=simplify(s.body, prover))
             case _:
@@ -151,9 +161,13 @@ def merge_loops(nest: Nest) -> Nest:
     def merge(node: Scalar) -> Scalar:
         if node.kind != "reduce" or len(node.info[1]) == 1:
             return node
-        inside = [x for x in scalar.walk(node.args[0]) if x.axes & scalar.axes_in(dict(node.info[1]))]
+        inside = [
+            x for x in scalar.walk(node.args[0]) if x.axes & scalar.axes_in(dict(node.info[1]))
+        ]
         axes, dropped = merge_axes(node.info[1], [dim for x in inside for dim in x.dims])
-        return scalar.reduce(node.info[0], axes, scalar.substitute(node.args[0], dropped), node.info[2])
+        return scalar.reduce(
+            node.info[0], axes, scalar.substitute(node.args[0], dropped), node.info[2]
+        )
 
     body = scalar.map_body(nest.body, lambda root: scalar.rewrite(root, merge), lambda dim: dim)
     axes, dropped = merge_axes(nest.axes, scalar.dims_in(body))
@@ -206,7 +220,9 @@ def partition(loop: Loop, prover: Prover, budget: int = MAX_PIECES) -> Body:
         if (slope := dx.stride_along(guard := node.info[0], loop.axis)) not in (1, -1):
             continue
         rest = guard - slope * loop.axis
-        cut = prover.simplify(dx.minimum(dx.maximum(-rest if slope == 1 else rest + 1, 0), loop.extent))
+        cut = prover.simplify(
+            dx.minimum(dx.maximum(-rest if slope == 1 else rest + 1, 0), loop.extent)
+        )
         pieces: list[Statement] = []
         for start, count, holds in ((0, cut, slope < 0), (cut, loop.extent - cut, slope > 0)):
 
@@ -215,7 +231,9 @@ def partition(loop: Loop, prover: Prover, budget: int = MAX_PIECES) -> Body:
 
             body = scalar.map_body(loop.body, lambda x: scalar.rewrite(x, decide), lambda x: x)
             body = scalar.substitute_body(body, {loop.axis: loop.axis + start})
-            piece = replace(loop, extent=count, body=simplify(body, prover.within({loop.axis: count})))
+            piece = replace(
+                loop, extent=count, body=simplify(body, prover.within({loop.axis: count}))
+            )
             pieces += partition(piece, prover, (budget + 1) // 2) if count != 0 else ()
         return tuple(pieces)
     return (loop,)
@@ -224,7 +242,9 @@ def partition(loop: Loop, prover: Prover, budget: int = MAX_PIECES) -> Body:
 def unrolled(loop: Loop) -> Body:
     """A copy of the body for each iteration. Equal inner loops are jammed into one."""
     assert isinstance(loop.extent, int)
-    copies = [scalar.substitute_body(loop.body, {loop.axis: loop.start + n}) for n in range(loop.extent)]
+    copies = [
+        scalar.substitute_body(loop.body, {loop.axis: loop.start + n}) for n in range(loop.extent)
+    ]
     return jam(copies) if loop.kind == "jam" else tuple(s for copy in copies for s in copy)
 
 

@@ -176,7 +176,9 @@ class ScopedCode(Code):
         terms = [(x, _NOTHING.union(*map(dx.symbols, x[0]))) for x in dim.terms.items() if x[0]]
         total = self._chain("addi", terms, term, lanes)
         if offset := dim.terms.get(()):  # Last, where it folds into an address.
-            return self.arithmetic("addi", total, self.splat(self.size(offset), lanes.count if lanes else 0))
+            return self.arithmetic(
+                "addi", total, self.splat(self.size(offset), lanes.count if lanes else 0)
+            )
         return total
 
     def _function(self, dim: DimExpr, lanes: Lanes | None) -> SSAValue:

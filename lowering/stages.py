@@ -118,7 +118,10 @@ def _row_stages(stages: _Stages, group: cinn.Group, outputs: dict[SSAValue, Stor
     """Stages that share their leading loops, and hand each other one row at a time."""
     lead, ops = group.attrs[ROW_AXES], body_of(group)
     values = [ops[position].results[0] for position in group.attrs["rows"]]
-    rows = {x: _Row(Buffer(f"row{n}", type_of(x).dtype), type_of(x).shape, lead) for n, x in enumerate(values)}
+    rows = {
+        x: _Row(Buffer(f"row{n}", type_of(x).dtype), type_of(x).shape, lead)
+        for n, x in enumerate(values)
+    }
     shared, _ = scalar.spatial_axes(type_of(values[0]).shape[:lead])
     body: Body = ()
     for targets in [*({x: row} for x, row in rows.items()), outputs]:

@@ -45,7 +45,9 @@ class ValueCode(ScopedCode):
         if not lanes or lanes_of(x):
             return x
         # The broadcast stands with its operand, and so outside the same loops.
-        home = [s for s in self.scope.outwards() if x in (s.values.get(node), s.pinned.get(node))][-1]
+        home = [s for s in self.scope.outwards() if x in (s.values.get(node), s.pinned.get(node))][
+            -1
+        ]
         if (x, lanes) not in home.values:
             before = self.move_to(home)
             home.values[x, lanes] = self.splat(x, lanes)
@@ -137,7 +139,13 @@ class ValueCode(ScopedCode):
             return act(base, at)
 
         def strided() -> Values:
-            if repeated and lanes and not lanes.guarded and dx.bounds(stride)[1] <= 1 and not isinstance(stride, int):
+            if (
+                repeated
+                and lanes
+                and not lanes.guarded
+                and dx.bounds(stride)[1] <= 1
+                and not isinstance(stride, int)
+            ):
                 return repeated(base, at)
             if isinstance(stride, int) and abs(stride) * count < 1 << 31:
                 steps = self.step(count, builtin.i32)
@@ -213,7 +221,9 @@ class ValueCode(ScopedCode):
     def vector_parts(self, start: Dim, extent: Dim, width: int) -> list[tuple[Dim, Dim, int, bool]]:
         """The (start, extent, lanes, masked) of the loops that cover a range."""
         narrow, most = min(width, self.native_lanes), dx.bounds(extent)[1]
-        while width > narrow and (width > most or (isinstance(extent, int) and extent % width and extent < 2 * width)):
+        while width > narrow and (
+            width > most or (isinstance(extent, int) and extent % width and extent < 2 * width)
+        ):
             width //= 2
         while narrow >= 2 * max(most, 2):
             narrow //= 2
@@ -223,7 +233,12 @@ class ValueCode(ScopedCode):
         return [part for part in parts if part[1] != 0]
 
     def run_vector(
-        self, axis: DimExpr, part: tuple[Dim, Dim, int, bool], first: Values, step: Step, **options: Any
+        self,
+        axis: DimExpr,
+        part: tuple[Dim, Dim, int, bool],
+        first: Values,
+        step: Step,
+        **options: Any,
     ) -> Values:
         start, extent, count, masked = part
 

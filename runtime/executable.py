@@ -20,7 +20,9 @@ def thread_count(threads: int | None) -> int:
     """`threads`, or by default as many as this process may run at once."""
     if threads is None:
         known = hasattr(os, "sched_getaffinity")
-        return min(len(os.sched_getaffinity(0)) if known else os.cpu_count() or 1, frame.MAX_THREADS)
+        return min(
+            len(os.sched_getaffinity(0)) if known else os.cpu_count() or 1, frame.MAX_THREADS
+        )
     if not isinstance(threads, int | np.integer) or not 1 <= threads <= frame.MAX_THREADS:
         raise InputError(f"threads must be from 1 to {frame.MAX_THREADS}, not {threads!r}")
     return int(threads)

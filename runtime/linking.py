@@ -77,8 +77,6 @@ class _Runtime:
         )
         # Threads and live arrays point into the library until the process ends.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-        self.library.detach()
-        self.jit.detach()
         self.name = ctypes.create_string_buffer(b"run")
         words = ctypes.addressof(self.name), self.library["anyshape_call"], _FASTCALL, 0
         self.method = (ctypes.c_size_t * 4)(*words)

@@ -38,7 +38,9 @@ class _Simplifier:
             replace(op, [found])
         return self._seen.setdefault(key, op.results[0] if found is None else found)
 
-    def _make(self, at: Operation, kind: type[cinn.Primitive], *xs: SSAValue, **attrs: Any) -> SSAValue:
+    def _make(
+        self, at: Operation, kind: type[cinn.Primitive], *xs: SSAValue, **attrs: Any
+    ) -> SSAValue:
         return self.visit(insert(at, kind, *xs, **attrs))
 
     def _simplify(self, op: cinn.Primitive) -> SSAValue | None:
@@ -58,7 +60,9 @@ class _Simplifier:
                 return self._make(op, cinn.Transpose, source.operands[0], perm=perm)
             case cinn.Broadcast() if isinstance(source, cinn.Broadcast):
                 axes = [attrs["axes"][axis] for axis in source.attrs["axes"]]
-                return self._make(op, cinn.Broadcast, source.operands[0], axes=axes, shape=attrs["shape"])
+                return self._make(
+                    op, cinn.Broadcast, source.operands[0], axes=axes, shape=attrs["shape"]
+                )
             case cinn.Cast() if isinstance(source, cinn.Cast):
                 first = source.operands[0]
                 if first.type == op.type and type_of(x).dtype is op.type.dtype.working:

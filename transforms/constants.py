@@ -27,7 +27,9 @@ class Constants:
     def __init__(self, module: ModuleOp) -> None:
         self._module = module
         self._budgets: dict[SSAValue, int | None] = {}
-        self._names = {x.attrs["name"] for x in module.walk() if isinstance(x, cinn.Parameter | cinn.Derive)}
+        self._names = {
+            x.attrs["name"] for x in module.walk() if isinstance(x, cinn.Parameter | cinn.Derive)
+        }
         self._derived: dict[SSAValue, str] = {}
         for block in blocks_of(module, groups=True):
             for op in block.ops:
@@ -41,7 +43,13 @@ class Constants:
             if isinstance(op, cinn.Primitive) and not symbols_used(op):
                 parts = [self._budget(x) for x in op.operands]
                 size = int(op.type.size)  # pyright: ignore[reportArgumentType]
-                budget = size if op.role is Role.MEMORY else None if None in parts else sum(filter(None, parts))
+                budget = (
+                    size
+                    if op.role is Role.MEMORY
+                    else None
+                    if None in parts
+                    else sum(filter(None, parts))
+                )
                 if budget is not None and size > max(2 * budget, MAX_FOLDED):
                     budget = None
             self._budgets[value] = budget
@@ -57,7 +65,9 @@ class Constants:
             while f"derived_{number}" in self._names:
                 number += 1
             self._names.add(self._derived.setdefault(value, f"derived_{number}"))
-            recipe = cinn.Derive.make(attrs={"name": self._derived[value]}, regions=[_recipe(value)])
+            recipe = cinn.Derive.make(
+                attrs={"name": self._derived[value]}, regions=[_recipe(value)]
+            )
             self._module.body.block.add_op(recipe)
         found = type_of(value)
         attrs = {"name": self._derived[value], "shape": found.shape, "dtype": found.dtype}
@@ -79,7 +89,9 @@ def _recipe(value: SSAValue) -> Region:
 
 def hoist_literals(module: ModuleOp) -> None:
     """Makes each `cinn_op.constant` a weight, since kernels read constants from memory."""
-    literals = [x for f in checked_functions(module) for x in f.walk() if isinstance(x, cinn.Constant)]
+    literals = [
+        x for f in checked_functions(module) for x in f.walk() if isinstance(x, cinn.Constant)
+    ]
     constants = Constants(module) if literals else None
     for op in literals:
         assert constants is not None
@@ -96,14 +108,20 @@ class FoldConstantsPass(ModulePass):
         ops = [x for block in blocks_of(op, groups=True) for x in block.ops]
         for x in ops:
             source = x.operands[0].owner if x.operands else None
-            if isinstance(x, cinn.Primitive) and x.role is Role.VIEW and isinstance(source, cinn.Fill):
+            if (
+                isinstance(x, cinn.Primitive)
+                and x.role is Role.VIEW
+                and isinstance(source, cinn.Fill)
+            ):
                 replace(x, insert(x, cinn.Fill, **source.attrs | {"shape": x.type.shape}).results)
         constants = Constants(op)
         needed: set[SSAValue] = set()
         for x in reversed([x for x in ops if x.parent is not None]):
-            if not isinstance(x, cinn.Primitive) or x.results[0] not in constants:
-                needed.update(x.operands)
-            elif x.results[0] in needed and x.role in (Role.VIEW, Role.SOURCE, Role.MEMORY):
+            if (
+                not isinstance(x, cinn.Primitive)
+                or x.results[0] not in constants
+                or (x.results[0] in needed and x.role in (Role.VIEW, Role.SOURCE, Role.MEMORY))
+            ):
                 needed.update(x.operands)
             elif x.results[0] in needed:
                 replace(x, [constants.as_weight(x.results[0], x)])

@@ -27,12 +27,16 @@ def body_of(group: Operation) -> list[Operation]:
     return list(group.regions[0].block.ops)[:-1]
 
 
-def make_group(ops: Sequence[Operation], results: Sequence[SSAValue], **attrs: object) -> cinn.Group:
+def make_group(
+    ops: Sequence[Operation], results: Sequence[SSAValue], **attrs: object
+) -> cinn.Group:
     """A group of copies of `ops`."""
     copies: dict[SSAValue, SSAValue] = {}
     block = Block([op.clone(copies) for op in ops])
     block.add_op(cinn.Yield.make([copies[x] for x in results]))
-    location = next((x for x in ops if isinstance(x, cinn.Contract | cinn.Reduce)), ops[-1]).location
+    location = next(
+        (x for x in ops if isinstance(x, cinn.Contract | cinn.Reduce)), ops[-1]
+    ).location
     return cinn.Group.make((), [x.type for x in results], attrs, location, [Region(block)])
 
 
@@ -54,7 +58,9 @@ def _settle_groups(block: Block) -> None:
         for op in [op for op in body_of(group) if isinstance(op, cinn.Parameter)]:
             op.detach()
             block.insert_op_before(op, group)
-        if not group.attrs.get(SCHEDULED) and not fits_one_kernel(body_of(group), yielded(group.regions[0])):
+        if not group.attrs.get(SCHEDULED) and not fits_one_kernel(
+            body_of(group), yielded(group.regions[0])
+        ):
             dissolve(group)
 
 
@@ -129,7 +135,9 @@ def join_groups(groups: Sequence[Operation], **attrs: object) -> tuple[cinn.Grou
     return cinn.Group.make((), types, attrs, groups[-1].location, [Region(block)]), kept
 
 
-def swap_in(joined: Operation, kept: list[SSAValue], groups: Sequence[Operation], at: Operation) -> None:
+def swap_in(
+    joined: Operation, kept: list[SSAValue], groups: Sequence[Operation], at: Operation
+) -> None:
     assert at.parent is not None
     at.parent.insert_op_before(joined, at)
     for old, new in zip(kept, joined.results, strict=True):

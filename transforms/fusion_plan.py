@@ -73,7 +73,9 @@ class _Probe:
         self.indices.append(tuple(index))
         return scalar.load(Buffer("probe", self.dtype.working), 0)
 
-    def write(self, index: Sequence[Dim], value: Scalar, dynamic: Scalar | None = None) -> scalar.Store:
+    def write(
+        self, index: Sequence[Dim], value: Scalar, dynamic: Scalar | None = None
+    ) -> scalar.Store:
         return scalar.Store(Buffer("probe", DType.bool), 0, value)
 
 
@@ -87,7 +89,14 @@ def _reads(op: cinn.Primitive, access: Access) -> list[tuple[int, Access]]:
     if op.role is Role.OPAQUE:
         op.compute(_Probe(op.results[0]), *probes, **op.attrs)
         return [
-            (n, Access(access.cluster, index, tuple(p for p in zip(index, x.shape) if dx.is_symbol(p[0]))))
+            (
+                n,
+                Access(
+                    access.cluster,
+                    index,
+                    tuple(p for p in zip(index, x.shape) if dx.is_symbol(p[0])),
+                ),
+            )
             for n, x in enumerate(probes)
             for index in x.indices
         ]
@@ -110,7 +119,10 @@ def keeps_order(index: Shape, shape: Shape, root: Shape) -> bool:
     """Whether a tensor of `shape`, read at `index`, is a reshape of the kernel's own."""
     loops, own = scalar.spatial_axes(root)
     gap = linearize(index, shape) - linearize(own, root)
-    return dx.product(shape) == dx.product(root) and dx.without_mod(prover_in(loops).simplify(gap)) == 0
+    return (
+        dx.product(shape) == dx.product(root)
+        and dx.without_mod(prover_in(loops).simplify(gap)) == 0
+    )
 
 
 def _is_epilogue(op: cinn.Primitive, access: Access) -> bool:
@@ -136,7 +148,9 @@ class Planner:
         """Reductions, and the small values that are computed from them."""
         for op in ops:
             follows = any(x.owner in self._statistics for x in op.operands)
-            if isinstance(op, cinn.Reduce) or follows and isinstance(op, cinn.Elementwise | cinn.Reshape):
+            if isinstance(op, cinn.Reduce) or (
+                follows and isinstance(op, cinn.Elementwise | cinn.Reshape)
+            ):
                 self._statistics.add(op)
 
     def start(self, roots: list[cinn.Primitive]) -> None:
@@ -151,7 +165,9 @@ class Planner:
             if not isinstance(op, cinn.Primitive):
                 continue
             value = op.results[0]
-            if op.role is Role.MEMORY or value not in self._accesses and value not in self._stored:
+            if op.role is Role.MEMORY or (
+                value not in self._accesses and value not in self._stored
+            ):
                 continue
             if reason := self._stored.get(value) or self._refusal(op, list(self._accesses[value])):
                 self.refusals[op] = reason
@@ -182,7 +198,9 @@ class Planner:
             if any(dx.stride_along(i, k) is None for i in index for k in access.summed or ()):  # pyright: ignore[reportArgumentType]
                 return "a matrix product needs constant strides"
         if op.role in _FREE or isinstance(op, cinn.Pad):
-            most = max(sum(a.cluster is b.cluster for b in accesses) for a in accesses[:MAX_VIEW_ACCESSES])
+            most = max(
+                sum(a.cluster is b.cluster for b in accesses) for a in accesses[:MAX_VIEW_ACCESSES]
+            )
             return "it is read at too many places" if most > MAX_VIEW_ACCESSES else None
         cluster = accesses[0].cluster
         if op.role is Role.OPAQUE:
@@ -210,7 +228,9 @@ class Planner:
                 return "each element is read many times"
             leading = free == set(names[: len(free)])
             spatial = all(name[1] == "i" for name in free)
-            if not leading and not (spatial and op in self._statistics and Role.OPAQUE not in cluster.roles):
+            if not leading and not (
+                spatial and op in self._statistics and Role.OPAQUE not in cluster.roles
+            ):
                 return "it is broadcast along outer axes"
             if spatial and len(free) < len(names):
                 levels.add(free)
@@ -240,11 +260,15 @@ def _loop_refusal(op: cinn.Primitive, accesses: list[Access]) -> str | None:
 def fits_one_kernel(ops: Sequence[Operation], results: Sequence[SSAValue]) -> bool:
     """Whether the planner would put all of `ops` into one kernel that stores `results`."""
     roots = [x.owner for x in results if isinstance(x.owner, cinn.Primitive) and x.owner in ops]
-    if not all(isinstance(op, cinn.Primitive) for op in ops) or len(set(roots)) < max(len(results), 1):
+    if not all(isinstance(op, cinn.Primitive) for op in ops) or len(set(roots)) < max(
+        len(results), 1
+    ):
         return False
     if len({root.type.shape for root in roots}) > 1 or any(x.role is Role.MEMORY for x in roots):
         return False
     planner = Planner(ops, ())
     planner.start(roots)
     refusals = planner.run().refusals
-    return not refusals or len(roots) == 1 and list(refusals) == roots == [ops[-1]] and roots[0].role is Role.OPAQUE
+    return not refusals or (
+        len(roots) == 1 and list(refusals) == roots == [ops[-1]] and roots[0].role is Role.OPAQUE
+    )

@@ -67,7 +67,14 @@ class _Region:
         self._idle: list[_Slot] = []
         self._all: list[_Slot] = []
 
-    def add(self, kind: type[Op], xs: Sequence[SSAValue] = (), results: int = 0, *regions: Block, **attrs: Any) -> Op:
+    def add(
+        self,
+        kind: type[Op],
+        xs: Sequence[SSAValue] = (),
+        results: int = 0,
+        *regions: Block,
+        **attrs: Any,
+    ) -> Op:
         op = kind.make(xs, [host.BUFFER] * results, attrs, regions=list(map(Region, regions)))
         self.block.add_op(op)
         return op
@@ -144,7 +151,9 @@ class _Region:
         after, condition = self._binds(op.results), self._test(op.operands[0])
         if isinstance(op, cinn.If):
             blocks = [self._inner(region, list(after.values())) for region in op.regions]
-            new = self.add(host.If, (), len(op.results), *blocks, condition=condition, symbols=list(after))
+            new = self.add(
+                host.If, (), len(op.results), *blocks, condition=condition, symbols=list(after)
+            )
         else:
             carried = self._binds(op.regions[0].block.args)
             first = [type_of(op.operands[n + 1]).shape[axis] for n, axis in carried.values()]
@@ -168,7 +177,11 @@ class _Region:
                 xs = [self.buffer(x) for x in (*op.operands, *op.results)]
                 self.add(host.Call, xs, **op.attrs).location = op.location
             case cinn.Require():
-                self.add(host.Check, **{k: op.attrs[k] for k in ("lhs", "relation", "rhs")}, message=op.template)
+                self.add(
+                    host.Check,
+                    **{k: op.attrs[k] for k in ("lhs", "relation", "rhs")},
+                    message=op.template,
+                )
             case cinn.Assert():
                 self.add(host.Assert, [self.buffer(op.operands[0])], **op.attrs)
             case cinn.Bind():
@@ -177,7 +190,9 @@ class _Region:
             case cinn.If() | cinn.While():
                 self._control(op)
             case _:
-                raise ModelError(f"{label_of(op)}: {op.name} must go through cinn-lower-groups first")
+                raise ModelError(
+                    f"{label_of(op)}: {op.name} must go through cinn-lower-groups first"
+                )
 
     def plan(self, places: Sequence[tuple[int, int]], loops: bool = False) -> Block:
         """The planned block. It yields the sizes at `places`, each a result and an axis."""
@@ -217,7 +232,9 @@ def _plan_function(function: FuncOp) -> Operation:
     for x in function.body.block.args:
         region.buffers[x] = region.block.insert_arg(host.BUFFER, x.index)
     for s in solve_symbols(input_axes(function)):
-        region.add(host.Let, symbol=s.symbol, value=dx.maximum((given(s.source) - s.offset) // s.scale, 0))
+        region.add(
+            host.Let, symbol=s.symbol, value=dx.maximum((given(s.source) - s.offset) // s.scale, 0)
+        )
         region.bound.add(str(s.symbol))
     for x, message in size_checks(function):
         region.add(host.Check, lhs=given(x), relation="==", rhs=x.dim, message=message)

@@ -123,7 +123,9 @@ def pool2d(
                 area = area * n
         y = (y / area).cast(x.dtype)
     elif paddle_rules and y.dtype.is_float:
-        for axis, size, span, step, before, behind, more in zip(axes, sizes, spans, steps, low, high, extra):
+        for axis, size, span, step, before, behind, more in zip(
+            axes, sizes, spans, steps, low, high, extra
+        ):
             if more and dx.bounds(behind + more - span)[1] >= 0:
                 inside = _on_axis(g.iota([y.shape[axis]]) * step < before + size, axis, x.rank)
                 y = g.where(inside, y, float(ml_dtypes.finfo(y.dtype.numpy).min))

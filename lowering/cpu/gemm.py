@@ -7,17 +7,17 @@ The left operand is read where it lies, through one pointer for each row.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ...dialects import scalar
 from ...dialects.kernel import THREADS
-from ...dialects.scalar import Axes, Body, Buffer, Call, Loop, Scalar, Scratch, Store, When
+from ...dialects.scalar import Axes, Body, Buffer, Call, Loop, Scratch, Store, When
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.prover import Prover
 from ...shape_infer.rules import linearize
 from ..contraction import Contraction, plain_load
-from ..schedule import Nest, block, define, merge_axes, merge_loops, shortest, simplify, unflatten
+from ..schedule import Nest, block, define, merge_axes, shortest, unflatten
 from .plan import Plan
 from .pointwise import schedule_pointwise
 from .reductions import vector_width
@@ -80,7 +80,9 @@ def pack_right(plan: Plan, product: Contraction) -> Packing:
             others = [c for atoms, c in dx.terms(offset).items() if column not in atoms]
             padded = steps[-1] == width and all(c % width == 0 for c in others)
             aliased = (steps[-1] or 0) * b.dtype.size % 4096 == 0
-            if isinstance(product.columns, int) and (padded or (product.columns % lanes == 0 and not aliased)):
+            if isinstance(product.columns, int) and (
+                padded or (product.columns % lanes == 0 and not aliased)
+            ):
                 return Packing(Panels(b.info[0], panel, dx.substitute(offset, {column: 0})))
     packed = plan.buffer("packed", product.dot.dtype)
     axes = (*(pair for pair in product.batch if pair[0].symbols <= product.b.axes), *product.depth)
@@ -104,7 +106,9 @@ def _as_spatial(plan: Plan, nest: Nest) -> Nest:
 
 def schedule_product(plan: Plan, product: Contraction) -> Body:
     packing = pack_right(plan, product)
-    return unless_few_rows(plan, product, packing, packing.around(multiply(plan, product, packing.panels)))
+    return unless_few_rows(
+        plan, product, packing, packing.around(multiply(plan, product, packing.panels))
+    )
 
 
 def unless_few_rows(plan: Plan, product: Contraction, packing: Packing, body: Body) -> Body:
@@ -179,12 +183,16 @@ class _Tiles:
         place = (self.tile - self.first) * size
         finish = When(passes + 1 - count, (self._epilogue(place),))
         tiles = self._each_tile(*self._call(place, inner, starts, passes), finish)
-        loop = Loop(passes, dx.maximum(count, 1), define(unflatten(outer, passes), (tiles,)), "serial")
+        loop = Loop(
+            passes, dx.maximum(count, 1), define(unflatten(outer, passes), (tiles,)), "serial"
+        )
         return (Scratch(self.sums, BLOCK_TILES * size, (loop,)),)
 
     def _call(self, place: Dim, depth: Axes, starts: dict[DimExpr, Dim], more: Dim) -> Body:
         counts = [1, *dict(depth).values()][-2:]
-        steps = [[0, *(dx.stride_along(x, k) or 0 for k, _ in depth)][-2:] for x in (self.a, self.b)]
+        steps = [
+            [0, *(dx.stride_along(x, k) or 0 for k, _ in depth)][-2:] for x in (self.a, self.b)
+        ]
         a, b = (dx.substitute(x, starts) for x in (self.a, self.b))
         rows, dropped = merge_axes(self.product.rows, [a])
         a, top = dx.substitute(a, dropped), self.tile * TILE_ROWS
@@ -216,12 +224,18 @@ class _Tiles:
     def _epilogue(self, place: Dim) -> Loop:
         product, row, start = self.product, self.plan.axis("row"), self.panel * self.width
         total = scalar.load(self.sums, place + row * self.width + product.column - start)
-        body = product.nest.with_values(lambda x: scalar.replace_nodes(x, {product.dot: total})).body
+        body = product.nest.with_values(
+            lambda x: scalar.replace_nodes(x, {product.dot: total})
+        ).body
         rows, dropped = merge_axes(product.rows, scalar.dims_in(body))
         body = scalar.substitute_body(body, dropped)
         columns = product.columns
-        length = self.width if columns % self.width == 0 else dx.minimum(columns - start, self.width)
+        length = (
+            self.width if columns % self.width == 0 else dx.minimum(columns - start, self.width)
+        )
         length = columns if self.panels == 1 else length
         width = vector_width(self.plan.cpu, scalar.values_in(body), product.column, columns)
         body = (Loop(product.column, length, body, "vector", min(width, self.width), start),)
-        return Loop(row, self.height, define(unflatten(rows, self.tile * TILE_ROWS + row), body), "serial")
+        return Loop(
+            row, self.height, define(unflatten(rows, self.tile * TILE_ROWS + row), body), "serial"
+        )

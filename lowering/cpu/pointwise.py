@@ -81,7 +81,9 @@ class _Loops:
         return body
 
     def _is_guarded(self, axis: DimExpr) -> bool:
-        return any(x.kind == "choose" and axis.symbols <= dx.symbols(x.info[0]) for x in self.nest.nodes)
+        return any(
+            x.kind == "choose" and axis.symbols <= dx.symbols(x.info[0]) for x in self.nest.nodes
+        )
 
     def build(self) -> Body:
         nest, names = self.nest, scalar.axes_in(self.extents)
@@ -96,7 +98,12 @@ class _Loops:
         first, body = (), self._scheduled(nest.body)
         if nest is not self.nest:
             first, body = reductions.pin_statistics(body, scalar.axes_in(dict(outer)))
-        if not inner and len(outer) > 1 and outer[-1][0] is self.vector and self._is_guarded(outer[-1][0]):
+        if (
+            not inner
+            and len(outer) > 1
+            and outer[-1][0] is self.vector
+            and self._is_guarded(outer[-1][0])
+        ):
             outer, inner = outer[:-1], outer[-1:]
         return self._tasks(outer, first + (self._whole(inner, body) if body else ()), inner)
 
@@ -114,9 +121,13 @@ class _Loops:
             return self._whole(self.nest.axes, self._scheduled(self.nest.body))
         total = totals[0]
         buffer = self.plan.buffer("total", total.dtype)
-        rest = self.nest.with_values(lambda x: scalar.replace_nodes(x, {total: scalar.load(buffer, 0)}))
+        rest = self.nest.with_values(
+            lambda x: scalar.replace_nodes(x, {total: scalar.load(buffer, 0)})
+        )
         parts = Nest((), (Store(buffer, 0, total),)), rest
-        return (Scratch(buffer, 1, tuple(s for x in parts for s in schedule_pointwise(self.plan, x))),)
+        return (
+            Scratch(buffer, 1, tuple(s for x in parts for s in schedule_pointwise(self.plan, x))),
+        )
 
     def _tasks(self, axes: Axes, body: Body, inner: Axes) -> Body:
         """Cuts the last of `axes` into blocks, so that no task is very small or very large."""
@@ -150,7 +161,11 @@ class _Loops:
         nodes = costs.surface(scalar.values_in(nest.body), ("choose",))
         loads = [x for x in costs.loads_along(nodes, column) if not costs.is_dense(x, column)]
         loads = [x for x in loads if not x.args and costs.stride(x, column) is not None]
-        loads = [x for x in loads if x.dtype is not DType.bool and not x.buffers & scalar.written_in(nest.body)]
+        loads = [
+            x
+            for x in loads
+            if x.dtype is not DType.bool and not x.buffers & scalar.written_in(nest.body)
+        ]
         rows = [axis for axis, n in nest.axes if dx.bounds(n)[1] >= reductions.MIN_LANES]
         row = next((axis for x in loads for axis in rows if costs.stride(x, axis) == 1), None)
         if row is None:
@@ -183,10 +198,16 @@ class _Loops:
             return ()
         top = set(costs.surface(scalar.values_in(nest.body), ("reduce", "choose")))
         nested = any(x.kind == "reduce" for x in scalar.walk(*(x.args[0] for x in found)))
-        if nested or any(x not in top or not x.axes >= names for x in found) or scalar.axes_in(found[0].dims):
+        if (
+            nested
+            or any(x not in top or not x.axes >= names for x in found)
+            or scalar.axes_in(found[0].dims)
+        ):
             return ()
         axis, extent = found[0].info[1][0]
-        if nest.axes and (self.vector is not nest.axes[-1][0] or dx.bounds(extent)[1] <= 4 * ROWS_AT_ONCE):
+        if nest.axes and (
+            self.vector is not nest.axes[-1][0] or dx.bounds(extent)[1] <= 4 * ROWS_AT_ONCE
+        ):
             return ()
         if not nest.axes and not self.plan.shares(self.work):
             return ()
@@ -207,7 +228,10 @@ class _Loops:
             return reductions.schedule_reduction(self.plan.cpu, x, self.vector)
 
         if not nest.axes:
-            body = tuple(Store(to, offset, piece(x, low, high - low).to(to.dtype)) for x, to in partials.items())
+            body = tuple(
+                Store(to, offset, piece(x, low, high - low).to(to.dtype))
+                for x, to in partials.items()
+            )
         else:
             step, column = self.plan.axis("step"), nest.axes[-1][0]
             start = low + step * ROWS_AT_ONCE
@@ -219,7 +243,10 @@ class _Loops:
                 updates.append(Store(to, offset, combined))
             roots = [x.args[0] for x in found]
             width = reductions.vector_width(self.plan.cpu, roots, column, self.extents[column])
-            first, update = (Loop(column, columns.length, tuple(x), "vector", width, columns.start) for x in (starts, updates))
+            first, update = (
+                Loop(column, columns.length, tuple(x), "vector", width, columns.start)
+                for x in (starts, updates)
+            )
             body = first, Loop(step, dx.ceildiv(high - low, ROWS_AT_ONCE), (update,), "serial")
         body = define({low: extent * part // count, high: extent * (part + 1) // count}, body)
         body = self.plan.tasks(((part, count), *tasks), body, self.work)

@@ -113,6 +113,8 @@ def pin_statistics(body: Body, outer: frozenset[str]) -> tuple[Body, Body]:
     nodes = scalar.walk(*roots)
     used = {*roots, *(x for user in nodes if not user.axes <= outer for x in user.args)}
     pinned = [
-        x for x in nodes if x.axes <= outer and x.buffers & written and (x in used or x.kind == "reduce")
+        x
+        for x in nodes
+        if x.axes <= outer and x.buffers & written and (x in used or x.kind == "reduce")
     ]
     return tuple(map(Let, pinned)), tuple(s for s in body if not isinstance(s, Let))

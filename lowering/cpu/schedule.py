@@ -94,6 +94,8 @@ class ScheduleCpuPass(ModulePass):
                 with blaming(function.attrs["name"]):
                     found = function.read()
                     body = schedule_body(Plan(cpu, routines), found.body)
-                Rewriter.replace_op(function, kernel.Func.of(replace(found, body=body, schedule="cpu")))
+                Rewriter.replace_op(
+                    function, kernel.Func.of(replace(found, body=body, schedule="cpu"))
+                )
         for name in sorted(routines.keys() - {x.attrs["name"] for x in functions}):
             op.body.block.add_op(kernel.Func.of(routines[name]))

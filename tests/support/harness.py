@@ -8,7 +8,10 @@ import numpy as np
 
 def engines(program):
     """Each way to run `program`, by name. Compiling happens once, here."""
-    return {"interpreted": partial(anyshape.interpret, program)}
+    return {
+        "interpreted": partial(anyshape.interpret, program),
+        "compiled": anyshape.compile(program),
+    }
 
 
 def assert_close(found, expected, rtol=1e-5, atol=1e-6, message=""):
