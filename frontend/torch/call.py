@@ -143,5 +143,5 @@ class Call:
         return self.op("arange", self.integer(0), self.integer(size))
 
     def for_gradients(self) -> Value:
-        """Stands for a result that only PyTorch's own backward kernel can read."""
-        raise UnsupportedError("its gradient is not supported")
+        """Stands for a result that is there for PyTorch's own backward kernel."""
+        raise UnsupportedError("only its first result is supported")

@@ -20,8 +20,8 @@ _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional _nati
 _native_batch_norm_legit_functional _upsample_nearest_exact1d _upsample_nearest_exact2d
 _upsample_nearest_exact3d addmv as_strided_copy batch_norm_backward bucketize dist grid_sampler_2d
 max_pool2d_with_indices_backward narrow_copy native_batch_norm new_empty_strided permute_copy
-special_ndtr unbind_copy upsample_bicubic2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
-view_copy
+special_ndtr unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d
+upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy
 """
 """PyTorch can also decompose these, into ops that have rules."""
 

@@ -23,7 +23,8 @@ _RENAMED = {
 _TESTS = {
     "eq": "equal", "ne": "not_equal", "lt": "less_than", "le": "less_equal", "gt": "greater_than",
     "ge": "greater_equal",
-    **{name: name for name in ("isnan", "isinf", "logical_not", "logical_and", "logical_or", "logical_xor")},
+    **{name: name for name in ("isnan", "isinf")},
+    **{f"logical_{name}": f"logical_{name}" for name in ("not", "and", "or", "xor")},
 }  # fmt: skip
 
 
@@ -67,7 +68,7 @@ _sum("add", "add")
 _sum("sub", "subtract")
 
 
-@rule("div")
+@rule("div", "true_divide")
 def div(c: Call, x: Any, y: Any, rounding_mode: str | None = None) -> Value:
     quotient = c.op("floor_divide" if rounding_mode == "floor" else "divide", *_promoted(c, x, y))
     return c.op("trunc", quotient) if rounding_mode == "trunc" else quotient
@@ -99,6 +100,31 @@ def sign(c: Call, x: Value) -> Value:
     return c.op("subtract", above, below)
 
 
+@rule("signbit")
+def signbit(c: Call, x: Value) -> Value:
+    if (dtype := DType.of(x.dtype)).is_float:
+        x = c.op("view_dtype", x, dtype=DType[f"i{dtype.bits}"])
+    return c.apply("less_than", x, 0)
+
+
+@rule("copysign")
+def copysign(c: Call, x: Value, y: Any) -> Value:
+    size = c.op("abs", c.tensor(x))
+    return c.op("where", signbit(c, c.tensor(y)), c.op("negative", size), size)
+
+
+def _skipping_nan(name: str, kind: str) -> None:
+    @rule(name)
+    def translate(c: Call, *xs: Value) -> Value:
+        x, y = map(c.tensor, xs)
+        best = c.op("where", c.op("isnan", y), x, c.op(kind, x, y))
+        return c.op("where", c.op("isnan", x), y, best)
+
+
+_skipping_nan("fmax", "maximum")
+_skipping_nan("fmin", "minimum")
+
+
 @rule("clamp", "hardtanh")
 def clamp(c: Call, x: Value, low: Any, high: Any) -> Value:
     x = c.tensor(x)
@@ -109,6 +135,11 @@ def clamp(c: Call, x: Value, low: Any, high: Any) -> Value:
 @rule("where.self")
 def where(c: Call, condition: Value, x: Any, y: Any) -> Value:
     return c.op("where", c.tensor(condition, DType.bool), c.tensor(x), c.tensor(y))
+
+
+@rule("masked_fill")
+def masked_fill(c: Call, x: Value, mask: Value, value: Any) -> Value:
+    return where(c, mask, value, x)
 
 
 @rule("gelu")

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from ...errors import UnsupportedError
 from ..builder import Value
 from .call import Call, rule
@@ -22,6 +24,17 @@ def _with_rows(c: Call, x: Value, kept: int) -> Value:
 def _added(c: Call, product: Value, bias: Value, beta: Any, alpha: Any) -> Value:
     product = times(c, product, alpha)
     return product if beta == 0 else c.apply("add", product, times(c, bias, beta))
+
+
+@rule("matmul.default")
+def matmul(c: Call, x: Value, y: Value) -> Value:
+    return c.op("matmul", x, y)
+
+
+@rule("linear.default")
+def linear(c: Call, x: Value, weight: Value, bias: Value | None) -> Value:
+    product = c.op("matmul", x, weight, transpose_y=True)
+    return product if bias is None else c.apply("add", product, bias)
 
 
 @rule("mm.default")
@@ -67,10 +80,7 @@ def attention(
 def flash_attention(
     c: Call, q: Value, k: Value, v: Value, dropout: float, causal: bool, attn_mask: Any, scale: Any
 ) -> list[Any]:
-    def log_sums() -> Value:
-        return c.op("attention_logsumexp", q, k, attn_mask, causal=causal, scale=scale)
-
-    return [attention(c, q, k, v, attn_mask, dropout, causal, scale), log_sums]
+    return [attention(c, q, k, v, attn_mask, dropout, causal, scale), c.for_gradients]
 
 
 def _statistics(c: Call, x: Value, axes: list[int], epsilon: float, shape: Any = None) -> list[Any]:
@@ -90,6 +100,12 @@ def layer_norm(
 ) -> list[Any]:
     y = c.op("layer_norm", x, scale, bias, epsilon=c.fixed(epsilon), begin_norm_axis=-len(shape))
     return [y, *_statistics(c, x, list(range(-len(shape), 0)), epsilon)]
+
+
+@rule("rms_norm")
+def rms_norm(c: Call, x: Value, shape: list[Any], scale: Any, epsilon: Any) -> Value:
+    epsilon = np.finfo(c.dtype.working.numpy).eps.item() if epsilon is None else c.fixed(epsilon)
+    return c.op("rms_norm", x, scale, epsilon=epsilon, begin_norm_axis=-len(shape))
 
 
 @rule("native_group_norm")

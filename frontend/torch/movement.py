@@ -20,13 +20,21 @@ def full(c: Call, shape: list[Any], value: Any) -> Value:
 
 
 @rule("empty.memory_format", "empty_strided", "empty_permuted")
-def empty(c: Call, shape: list[Any], *layout: Any) -> Value:
+def empty(c: Call, shape: list[Any], *strides: Any) -> Value:
     return c.full(shape, 0)
 
 
 @rule("full_like", "fill")
 def full_like(c: Call, x: Value, value: Any) -> Value:
     return c.full(x.shape, value)
+
+
+def _triangle(kind: str) -> None:
+    rule(kind)(lambda c, x, diagonal: c.op(kind, x, diagonal=c.size(diagonal)))
+
+
+_triangle("tril")
+_triangle("triu")
 
 
 @rule("scalar_tensor")
@@ -74,6 +82,14 @@ def unsqueeze(c: Call, x: Value, axis: int) -> Value:
 @rule("permute")
 def permute(c: Call, x: Value, order: list[int]) -> Value:
     return c.transpose(x, [axis % x.rank for axis in order])
+
+
+@rule("t", "transpose.int")
+def transpose(c: Call, x: Value, first: int = 0, second: int = -1) -> Value:
+    order = list(range(x.rank))
+    if order:
+        order[first], order[second] = order[second], order[first]
+    return c.transpose(x, order)
 
 
 @rule("expand")

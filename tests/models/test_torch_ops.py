@@ -1,0 +1,194 @@
+"""Each family of PyTorch ops matches eager at several sizes, from one compile."""
+
+import math
+
+import anyshape
+import pytest
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+
+SIZES = [(6, 9), (5, 35), (17, 20)]
+FAMILIES = {}
+
+
+def family(function):
+    """`function` takes two f32 matrices and one of digits, all of one shape."""
+    FAMILIES[function.__name__] = function
+    return function
+
+
+def each(names, *args, home=torch):
+    return [getattr(home, name)(*args) for name in names.split()]
+
+
+@family
+def functions(x, y, n):
+    names = "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp exp2 expm1 floor frac log"
+    names += (
+        " log10 log1p log2 neg reciprocal round rsqrt sign signbit sin sinh sqrt tan tanh trunc"
+    )
+    corners = torch.where(n < 2, x / n, torch.where(n == 2, x * 0, x * 10.0 ** (n - 6)))
+    wide = each("asinh acosh sinh cosh isnan isinf isfinite nan_to_num", corners)
+    return each(names, x), wide, each("sqrt sigmoid", n), each("atan2 fmax fmin", corners, y.log())
+
+
+@family
+def activations(x, y, n):
+    names = (
+        "celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu"
+    )
+    names += " relu6 selu silu softplus softshrink softsign tanhshrink"
+    return each(names, x * 3, home=F), F.gelu(x, approximate="tanh"), x.clamp(y, None)
+
+
+@family
+def arithmetic(x, y, n):
+    names = "add sub mul div fmod remainder floor_divide maximum minimum eq ne lt le gt ge copysign"
+    mixed = [each(names, *pair) for pair in [(x, y), (n - 4, n[:1] + 1), (x, n + 1)]]
+    bits = each("bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor", n, n // 2)
+    powers = x.abs() ** y, x**3, 2**x, n**2, x.div(y, rounding_mode="trunc"), x.add(y, alpha=2)
+    return mixed, bits, powers, ~n, n << n, -n >> 2, x.view(torch.int32), x.masked_fill(n > 4, 7)
+
+
+@family
+def reductions(x, y, n):
+    names = "sum mean prod amax amin argmax argmin var std logsumexp cumsum cumprod softmax"
+    paired = [tuple(pair) for pair in each("max min cummax cummin", n, 1)]
+    order = tuple(n.sort(dim=0, descending=True, stable=True)), tuple(x.topk(3))
+    norms = x.norm(dim=1), x.norm(1), torch.cdist(x, y, 3), F.log_softmax(x, 0)
+    return each(names, x, 1), each("sum max min any all argmax", n), paired, order, norms
+
+
+@family
+def movement(x, y, n):
+    changed = x.clone()
+    changed[1:, ::2], changed[0] = y[1:, ::2], 5
+    changed.diagonal(1).zero_()
+    padded = [F.pad(x[None], (2, 1, 1, 3), mode) for mode in ("reflect", "replicate", "circular")]
+    views = (
+        x.T,
+        x[2:-1, ::3],
+        x[:, -1],
+        x.unfold(1, 3, 2),
+        x.diagonal(-1),
+        x[None].expand(2, -1, -1),
+    )
+    made = torch.arange(x.shape[1]), torch.eye(x.shape[0]), torch.linspace(0, 1, 7)
+    joined = torch.cat([x, n], 1), torch.stack([x, y]), x.repeat(2, 1), x.flip(0), x.roll(2, 1)
+    parts = x.split([1, x.shape[1] - 1], 1), (x + 1).as_strided((2, 3), (1, 2), 1) * 2
+    return changed, padded, [v + 1 for v in views], made, joined, parts, x.tril(), x.triu(1)
+
+
+@family
+def indexing(x, y, n):
+    rows, columns = n % x.shape[0], n % x.shape[1]
+    cube, bags = x[:, None] * y.new_ones(3, 1), torch.arange(x.shape[0]) * 2
+    read = x[rows], x[rows, columns], cube[rows[0], :, columns[0]], x.gather(1, columns)
+    written = [x.scatter_reduce(1, columns, y, how) for how in ("sum", "prod", "mean", "amax")]
+    written += x.index_put((rows, columns), y, True), x.index_add(0, rows[:, 0], y)
+    written += x.masked_scatter(n > 4, y), x.scatter(1, columns, 2.0)
+    pooled = [F.embedding_bag(rows.flatten(), x, bags, mode=how) for how in ("sum", "mean", "max")]
+    sized = x[n > 4], n.nonzero(), x.masked_select(n < 3), x.repeat_interleave(n[:, 0], 0)
+    return read, written, pooled, sized, F.embedding(rows, x), x.index_select(1, columns[0])
+
+
+@family
+def products(x, y, n):
+    cube = torch.stack([x, y])
+    whole = x @ y.T, cube @ y.T, cube @ cube.mT, x @ y[0], F.linear(cube, y, x[:, 0]), n @ n.T
+    return whole, torch.addmm(x[:, 0], x, y.T, beta=2, alpha=3), torch.einsum("bij,kj->bk", cube, y)
+
+
+@family
+def attention(x, y, n):
+    q = torch.stack([x, y, x - y, x * y])[None]
+    seen = (n[:, :1] > n[:, 0]).contiguous()  # The row of the lowest digit sees nothing.
+    masks = None, seen, torch.where(seen, y[:, 0], -math.inf)
+    masked = [F.scaled_dot_product_attention(q, q.flip(1), q + 1, mask) for mask in masks]
+    grouped = F.scaled_dot_product_attention(
+        q, q[:, :2], q[:, 2:], seen, scale=0.3, enable_gqa=True
+    )
+    return masked, grouped, F.scaled_dot_product_attention(q[0], q[0], q[0], is_causal=True)
+
+
+@family
+def images(x, y, n):
+    image = torch.stack([x, y, x - y, x * y])[None]
+    weight = torch.arange(72.0).sin().reshape(4, 2, 3, 3)
+    convolved = F.conv2d(image, weight, weight[:, 0, 0, 0], 2, 1, groups=2)
+    convolved = convolved, F.conv_transpose2d(image, weight, stride=2, output_padding=1)
+    pooled = F.max_pool2d(image, 3, 2, 1, return_indices=True), F.adaptive_avg_pool2d(image, 1)
+    pooled += F.avg_pool2d(image, 3, 2, 1, count_include_pad=False), F.pixel_shuffle(image, 2)
+    resized = [F.interpolate(image, None, 2, how) for how in ("nearest", "bilinear", "bicubic")]
+    norms = F.group_norm(image, 2), F.instance_norm(image), F.normalize(image)
+    last = image.permute(0, 2, 3, 1)
+    return convolved, pooled, resized, norms, F.layer_norm(last, [4]), F.rms_norm(last, [4])
+
+
+def operands(*shape):
+    return torch.randn(shape), torch.randn(shape), torch.randint(0, 10, shape)
+
+
+def assert_same(found, expected):
+    found, expected = map(torch.utils._pytree.tree_leaves, (found, expected))
+    found = list(map(torch.as_tensor, found))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5, equal_nan=True)
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_compile(name):
+    function = FAMILIES[name]
+    options = {"backend": "anyshape", "dynamic": True, "fullgraph": True}
+    compiled = torch.compile(function, options={"strict": True}, **options)
+    for size in SIZES:
+        with torch.compiler.set_stance("default" if size == SIZES[0] else "fail_on_recompile"):
+            args = operands(*size)
+            assert_same(compiled(*args), function(*args))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_export(name):
+    module = type("Family", (nn.Module,), {"forward": staticmethod(FAMILIES[name])})()
+    free = [dict.fromkeys((0, 1), torch.export.Dim.AUTO)] * 3
+    exported = torch.export.export(module, operands(*SIZES[0]), dynamic_shapes=free)
+    executable = anyshape.compile(anyshape.load(exported))
+    for size in SIZES:
+        args = operands(*size)
+        assert_same(executable(*args), module(*args))
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+@torch.no_grad()
+def test_recurrent_layers(kind):
+    model = kind(5, 7, num_layers=2, bidirectional=True, batch_first=True).eval()
+    free = [dict.fromkeys((0, 1), torch.export.Dim.AUTO)]
+    exported = torch.export.export(model, (torch.randn(2, 3, 5),), dynamic_shapes=free)
+    executable = anyshape.compile(anyshape.load(exported))
+    for batch in (1, 2, 9):
+        x = torch.randn(batch, 3, 5)
+        assert_same(executable(x), model(x))
+
+
+@pytest.mark.filterwarnings("ignore:anyshape does not support")
+def test_training_a_network_with_ops_left_to_eager():
+    def trained(prepare):
+        torch.manual_seed(0)
+        layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout()
+        model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3))
+        run, optimizer = prepare(model), torch.optim.SGD(model.parameters(), 0.5)
+        for batch in (2, 5, 3):
+            optimizer.zero_grad()
+            F.cross_entropy(run(torch.randn(batch, 3, 9, 12)), torch.arange(batch) % 3).backward()
+            optimizer.step()
+        return model.state_dict()
+
+    found = trained(lambda model: torch.compile(model, backend="anyshape", dynamic=True))
+    assert_same(found, trained(lambda model: model))

@@ -1,0 +1,84 @@
+"""`anyshape.load` takes what `torch.export` makes."""
+
+import re
+
+import anyshape
+import numpy as np
+import pytest
+from harness import check
+
+torch = pytest.importorskip("torch")
+nn, Dim = torch.nn, torch.export.Dim
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def export(model, example, **axes):
+    model = model if isinstance(model, nn.Module) else Function(model)
+    dims = {int(name[1:]): dim for name, dim in axes.items()}
+    return torch.export.export(model.eval(), (example,), dynamic_shapes=(dims,))
+
+
+def cases(model, *inputs):
+    results = [torch.utils._pytree.tree_leaves(model(x)) for x in inputs]
+    return [([x.numpy()], [y.numpy(force=True) for y in ys]) for x, ys in zip(inputs, results)]
+
+
+def test_a_saved_network_runs_at_every_size(tmp_path):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
+    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 5))
+    model[1].running_mean.normal_()
+    exported = export(model, torch.randn(2, 3, 9, 12), _0=Dim.DYNAMIC, _3=Dim.DYNAMIC)
+    torch.export.save(exported, path := tmp_path / "modèle 1.pt2")
+    program = anyshape.load(path)
+    assert [x.name for x in program.inputs] == ["input"]
+    check(program, cases(model, *(torch.randn(b, 3, 9, w) for b, w in [(1, 1), (3, 20), (0, 4)])))
+
+
+def test_control_flow():
+    def function(x):
+        y = torch.cond(x.sum() > 0, torch.exp, torch.abs, (x,))
+        return torch.while_loop(lambda y: y.sum() < 100, lambda y: (y * 2,), (y,))
+
+    program = anyshape.load(export(function, torch.ones(4), _0=Dim.DYNAMIC))
+    check(program, cases(function, torch.ones(3), -torch.ones(7), torch.full([1], 5.0)))
+
+
+def test_sizes_outside_the_exported_range_are_refused():
+    exported = export(lambda x: x + 1, torch.ones(5), _0=Dim("n", min=4, max=8))
+    executable = anyshape.compile(anyshape.load(exported))
+    assert executable(np.ones(8, np.float32))[0].tolist() == [2] * 8
+    for size, message in [(3, "from 4"), (9, "up to 8")]:
+        with pytest.raises(anyshape.ShapeError, match=f"exported for sizes {message}"):
+            executable(np.ones(size, np.float32))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x.lgamma().exp().digamma(), "aten.digamma.default, aten.lgamma.default"),
+        (lambda x: x.add_(1) * 2, "changes x in place"),
+        (lambda x: x.to(torch.complex64), "element type torch.complex64"),
+    ],
+)
+def test_what_is_not_supported_is_named(function, message):
+    with pytest.raises(anyshape.UnsupportedError, match=re.escape(message)):
+        anyshape.load(export(function, torch.ones(4)))
+
+
+def test_other_things_are_refused(tmp_path):
+    (tmp_path / "text.pt2").write_text("not a program")
+    torch.save({"weight": torch.ones(2)}, tmp_path / "weights.pt2")
+    for name in ("text.pt2", "weights.pt2", "missing.pt2"):
+        with pytest.raises(anyshape.ModelError, match=name):
+            anyshape.load(tmp_path / name)
+    with pytest.raises(anyshape.ModelError, match="not Linear"):
+        anyshape.load(nn.Linear(2, 2))
