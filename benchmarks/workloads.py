@@ -1,0 +1,226 @@
+"""What is raced: each workload is one graph with dynamic dims, and the sizes that it runs at.
+
+A workload gives PyTorch a module and the other engines an ONNX file of the same graph. PyTorch is
+imported only when a module is asked for, so that it is in no other engine's process.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
+import exports
+
+CLASSES = ("tiny", "cache", "large", "long")
+"""The sizes of a kernel: a few microseconds, within the caches, past them, and few long rows."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    group: str
+    rows: dict[str, tuple[int, ...]]
+    inputs: Callable
+    """From a generator and a row's sizes to the arrays."""
+    module: Callable
+    onnx: Callable
+    flops: Callable | None = None
+    """For a workload that arithmetic bounds. The others are held against memory bandwidth."""
+
+    def arrays(self, row):
+        return self.inputs(np.random.default_rng(0), *self.rows[row])
+
+
+def _module(build):
+    import torch
+
+    class Function(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weights = torch.nn.ParameterList()
+            self.function = build(torch, self.weight)
+
+        def weight(self, *shape):
+            scale = shape[-1] ** -0.5 if len(shape) > 1 else 1
+            self.weights.append(torch.randn(shape) * scale)
+            return self.weights[-1]
+
+        def forward(self, *xs):
+            return self.function(*xs)
+
+    torch.manual_seed(0)
+    return Function().eval()
+
+
+def kernel(shapes, rows, flops=None, group="kernel"):
+    """`shapes` spells the inputs, where each letter is a dynamic dim. A row lists their values."""
+    letters = list(dict.fromkeys(n for shape in shapes for n in shape if isinstance(n, str)))
+
+    def inputs(rng, *sizes):
+        known = dict(zip(letters, sizes, strict=True))
+        return [rng.standard_normal([known.get(n, n) for n in x], np.float32) for x in shapes]
+
+    def register(build):
+        def onnx():
+            if not (path := exports.folder() / "kernels" / f"{build.__name__}.onnx").exists():
+                import torch
+
+                path.parent.mkdir(parents=True, exist_ok=True)
+                examples = inputs(np.random.default_rng(0), *range(3, 3 + len(letters)))
+                axes = tuple({a: n for a, n in enumerate(x) if n in letters} for x in shapes)
+                args = _module(build), tuple(map(torch.from_numpy, examples)), path
+                torch.onnx.export(*args, dynamic_shapes=(axes,), opset_version=20, verbose=False)
+            return path
+
+        named = rows if isinstance(rows, dict) else dict(zip(CLASSES, rows))
+        found = Workload(build.__name__, group, named, inputs, lambda: _module(build), onnx, flops)
+        WORKLOADS[found.name] = found
+
+    return register
+
+
+WORKLOADS: dict[str, Workload] = {}
+MATRICES = [(4, 77), (257, 1000), (4099, 4097), (3, 1_000_003)]
+
+
+@kernel([("r", "c")], MATRICES)
+def softmax(torch, weight):
+    return lambda x: x.softmax(-1)
+
+
+@kernel([("r", "c")], MATRICES)
+def column_sum(torch, weight):
+    return lambda x: x.sum(0)
+
+
+@kernel([("r", "c"), ("c",)], MATRICES)
+def exp_subtract(torch, weight):
+    return lambda x, y: x.exp() - y
+
+
+@kernel([("r", "c"), ("r", "c")], MATRICES)
+def swiglu(torch, weight):
+    return lambda gate, up: torch.nn.functional.silu(gate) * up
+
+
+@kernel([("r", "c"), ("r", "c"), ("c",), ("c",)], MATRICES)
+def add_layer_norm(torch, weight):
+    return lambda x, y, scale, bias: torch.layer_norm(x + y, scale.shape, scale, bias)
+
+
+@kernel([("r", "c"), ("c",)], MATRICES)
+def rms_norm(torch, weight):
+    return lambda x, scale: x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * scale
+
+
+@kernel([("r", "c"), ("c",)], MATRICES)
+def bias_gelu(torch, weight):
+    return lambda x, bias: torch.nn.functional.gelu(x + bias)
+
+
+@kernel(
+    [("b", "h", "s", 64), ("s", 64), ("s", 64)],
+    [(1, 2, 3), (1, 12, 331), (8, 32, 1021), (1, 3, 16381)],
+)
+def rotary(torch, weight):
+    return lambda x, cos, sin: x * cos + torch.cat([-x[..., 32:], x[..., :32]], -1) * sin
+
+
+@kernel([("r", 384)], [(1,), (127,), (4099,)], lambda r: 2 * r * 384 * 1536)
+def linear_gelu(torch, weight):
+    matrix, bias = weight(1536, 384), weight(1536)
+    return lambda x: torch.nn.functional.gelu(torch.nn.functional.linear(x, matrix, bias))
+
+
+@kernel(
+    [("b", "h", "s", 64)] * 3,
+    [(1, 2, 7), (1, 12, 127), (4, 12, 509), (1, 3, 4099)],
+    lambda b, h, s: 4 * b * h * s * s * 64,
+)
+def attention(torch, weight):
+    return torch.nn.functional.scaled_dot_product_attention
+
+
+@kernel(
+    [("r", 768)],
+    {f"{n} rows": (n,) for n in (1, 16, 128, 1024)},
+    lambda r: 12 * 2 * r * 768 * 3072,
+    "linear",
+)
+def linear(torch, weight):
+    """Twelve layers, since one matrix would stay in the cache as a model's weights cannot."""
+    layers = [(weight(3072, 768), weight(3072)) for _ in range(12)]
+    return lambda x: tuple(torch.nn.functional.linear(x, *layer) for layer in layers)
+
+
+def model(name, rows, inputs, kind, source, forward):
+    def module():
+        import torch
+
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.model = exports.pretrained(kind, source)
+
+            def forward(self, *xs):
+                return forward(self.model, *xs)
+
+        return Model().eval()
+
+    named = {" x ".join(map(str, sizes)): sizes for sizes in rows}
+    WORKLOADS[name] = Workload(name, "model", named, inputs, module, exports.EXPORTS[name])
+
+
+def _tokens(rng, *shape):
+    return [rng.integers(1000, 20000, shape), np.ones(shape, np.int64)]
+
+
+def _cache(rng, batch, past):
+    layers = [rng.standard_normal((batch, 3, past, 64), np.float32) for _ in range(60)]
+    return [rng.integers(1000, 20000, (batch, 1)), *layers]
+
+
+def _decode(model, ids, *past):
+    from transformers import DynamicCache
+
+    cache = DynamicCache(config=model.config)
+    for layer, (keys, values) in enumerate(zip(past[::2], past[1::2])):
+        cache.update(keys, values, layer)
+    logits = model(input_ids=ids, past_key_values=cache).logits
+    return logits[:, -1], *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+
+TEXTS = [(1, 16), (1, 128), (8, 256)]
+model(
+    "minilm",
+    TEXTS,
+    lambda rng, *shape: [*_tokens(rng, *shape), np.zeros(shape, np.int64)],
+    "AutoModel",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    lambda model, *xs: model(*xs).last_hidden_state,
+)
+model(
+    "distilgpt2",
+    [(1, 16), (1, 128), (4, 256)],
+    _tokens,
+    "AutoModelForCausalLM",
+    exports.DISTILGPT2,
+    lambda model, ids, mask: model(input_ids=ids, attention_mask=mask, use_cache=False).logits,
+)
+model(
+    "resnet50",
+    [(1, 224), (4, 224), (1, 320), (4, 320)],
+    lambda rng, batch, side: [rng.standard_normal((batch, 3, side, side), np.float32)],
+    "AutoModelForImageClassification",
+    exports.RESNET50,
+    lambda model, pixels: model(pixels).logits,
+)
+model("smollm2", [(1, 32), (1, 512)], _cache, "AutoModelForCausalLM", exports.SMOLLM2, _decode)
+
+
+def bytes_in(arrays):
+    return sum(math.prod(x.shape) * x.itemsize for x in arrays)
