@@ -52,7 +52,10 @@ def read_program(path: Path) -> Program:
 
 
 def write_program(program: Program, path: Path) -> None:
+    path.write_text(str(program), "utf-8")
     if program.weights:
         dense = {name: np.require(x, requirements="C") for name, x in program.weights.items()}
-        safetensors.numpy.save_file(dense, path.with_suffix(".safetensors"))
-    path.write_text(str(program), "utf-8")
+        try:
+            safetensors.numpy.save_file(dense, path.with_suffix(".safetensors"))
+        except safetensors.SafetensorError as error:
+            raise OSError(f"cannot write the weights of {path}: {error}") from None

@@ -1,0 +1,73 @@
+"""The options that several commands share, and the calls that they stand for."""
+
+from __future__ import annotations
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..frontend.program import Program
+    from ..runtime.executable import Executable
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    return name.strip(), value
+
+
+def _shape(text: str) -> tuple[str, list[str]]:
+    name, sizes = assignment(text)
+    sizes = sizes.strip().removeprefix("[").removesuffix("]")
+    return name, re.split(r",(?![^(]*\))", sizes) if sizes else []
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or len(text) > 18:
+        raise ArgumentTypeError(f"expected a whole number of at most 18 digits, not {text!r}")
+    return int(text)
+
+
+def add_model(parser: ArgumentParser, more: str = "") -> None:
+    formats = "a Paddle export (or its folder), or an .onnx, .pt2 or .mlir file"
+    parser.add_argument("model", type=Path, metavar="MODEL", help=formats + more)
+    parser.add_argument(
+        "--shape",
+        type=_shape,
+        action="append",
+        default=[],
+        metavar="INPUT=SIZES",
+        help="name, tie, bound or fix an input's sizes: 'x=batch,seq<=512,768'",
+    )
+
+
+def add_target(parser: ArgumentParser) -> None:
+    parser.add_argument("--target", choices=["cpu", "cuda"], default="cpu", help="(default: cpu)")
+    parser.add_argument(
+        "--cpu",
+        default="host",
+        metavar="NAME",
+        help="the instruction set: avx512, avx2, sse2 or neon (default: the best one here)",
+    )
+    parser.add_argument(
+        "--threads", type=count, metavar="N", help="(default: as many as the process may use)"
+    )
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+
+
+def program_of(args: Namespace) -> Program:
+    from ..driver.loading import load
+
+    return load(args.model, dict(args.shape))
+
+
+def executable_of(args: Namespace, program: Program) -> Executable:
+    from ..driver.compiler import compile
+
+    return compile(program, args.target, threads=args.threads, cpu=args.cpu)

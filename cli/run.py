@@ -1,0 +1,44 @@
+"""Runs a model on arrays from files, or on random ones, and describes its outputs.
+
+examples:
+  anyshape run model.onnx --dim batch=8 --dim seq=128
+  anyshape run model.onnx --inputs in.npz -o out.npz
+"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..runtime.signature import TensorSpec
+from . import options
+from .arrays import Array, add_inputs, gather_inputs, write_arrays
+from .tables import print_tables, spec_row
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    add_inputs(parser)
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE.npz", help="save the outputs")
+    options.add_target(parser)
+    options.add_json(parser)
+
+
+def _describe(name: str, array: Array) -> dict[str, Any]:
+    row, wide = spec_row(TensorSpec(name, array.dtype, array.shape)), array.astype(np.float64)
+    for statistic in ("min", "mean", "max"):
+        with np.errstate(all="ignore"):
+            value = float(getattr(wide, statistic)()) if array.size else None
+        row[statistic] = value if value is None or np.isfinite(value) else str(value)
+    return row
+
+
+def run(args: Namespace) -> int | None:
+    program = options.program_of(args)
+    inputs = gather_inputs(args, program.inputs)
+    executable = options.executable_of(args, program)
+    outputs = dict(zip((x.name for x in executable.outputs), executable(**inputs)))
+    if args.output:
+        write_arrays(args.output, outputs)
+    print_tables({"outputs": [_describe(*x) for x in outputs.items()]}, args.json)
