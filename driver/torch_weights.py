@@ -18,6 +18,7 @@ from ..runtime.executable import Executable
 from . import compiler
 
 _SAMPLES = 16
+_COMPARED_BYTES = 16 << 10
 _version = operator.attrgetter("_version")
 _address = torch.Tensor.data_ptr
 
@@ -25,44 +26,61 @@ _address = torch.Tensor.data_ptr
 def choose_weights(nodes: Sequence[Node], tensors: Sequence[Any], facts: Any) -> set[Node]:
     """The placeholders worth holding as constants: parameters, and batch norm's statistics.
 
-    Other buffers are often state, which changes from call to call.
+    Other buffers are often state that changes from call to call, and a table is best read in place.
     """
-    norm = torch.ops.aten._native_batch_norm_legit_no_training.default
+
+    def gains(node: Node, x: Any) -> bool:
+        uses = {user.target for user in node.users}
+        if type(x) is torch.nn.Parameter:
+            return uses != {torch.ops.aten.embedding.default}
+        return torch.ops.aten._native_batch_norm_legit_no_training.default in uses
+
+    steady = set(facts.static_input_indices).difference(facts.mutated_inp_runtime_indices)
     return {
-        node
-        for position, (node, x) in enumerate(zip(nodes, tensors, strict=True))
-        if position in facts.static_input_indices
-        and position not in facts.mutated_inp_runtime_indices
-        and (type(x) is torch.nn.Parameter or any(user.target is norm for user in node.users))
-        and all(isinstance(size, int) for size in traced(node).shape)
+        nodes[n]
+        for n in steady
+        if gains(nodes[n], tensors[n]) and all(type(size) is int for size in traced(nodes[n]).shape)
     }
 
 
-class _Samples:
-    """A few elements of each array, read at once. PyTorch does not count writes through `.data`."""
+def _sampled_addresses(x: Array) -> Array:
+    """Those of the bytes of the first element, the last, and others that are spread between."""
+    spread = np.append(np.arange(_SAMPLES - 1) * (5**0.5 - 1) / 2 % 1, 1)
+    index = np.unravel_index((spread * (x.size - 1)).round().astype(np.intp), x.shape)
+    return (x.ctypes.data + np.dot(x.strides, index)[:, None] + np.arange(x.itemsize)).ravel()
+
+
+class _Contents:
+    """Notices writes through `.data` or NumPy, which PyTorch does not count.
+
+    Small arrays are compared whole, and large ones at a few elements, which one gather reads.
+    """
 
     def __init__(self, arrays: Sequence[Array]) -> None:
         self._arrays = arrays  # Keeps the addresses valid.
-        spread = np.append(np.arange(_SAMPLES - 1) * (5**0.5 - 1) / 2 % 1, 1)
-        places = []
-        for x in (np.atleast_1d(x) for x in arrays if x.size):
-            index = np.unravel_index((spread * (x.size - 1)).round().astype(np.intp), x.shape)
-            starts = x.ctypes.data + np.dot(x.strides, index)
-            places.append((starts[:, None] + np.arange(x.itemsize)).ravel())
-        addresses = np.concatenate(places or [np.zeros(0, np.intp)])
-        low, high = (int(addresses.min()), int(addresses.max())) if places else (1, 0)
-        span = (ctypes.c_uint8 * (high + 1 - low)).from_address(low)
+        self._whole, places = [], []
+        for x in arrays:
+            if x.nbytes <= _COMPARED_BYTES and x.flags.c_contiguous:
+                self._whole.append(x.reshape(-1).view(np.uint8).data)
+            else:
+                places.append(_sampled_addresses(x))
+        addresses = np.concatenate(places) if places else np.zeros(0, np.intp)
+        low, end = (int(addresses.min()), int(addresses.max()) + 1) if places else (1, 1)
+        span = (ctypes.c_uint8 * (end - low)).from_address(low)
         self._memory, self._offsets = np.frombuffer(span, np.uint8), addresses - low
-        self._seen = self._memory[self._offsets].tobytes()
+        self._seen = self._read()
+
+    def _read(self) -> bytes:
+        return b"".join([*self._whole, self._memory[self._offsets].data])
 
     def unchanged(self) -> bool:
-        return self._memory[self._offsets].tobytes() == self._seen
+        return self._read() == self._seen
 
 
 class _Bound(NamedTuple):
     executable: Executable
     stamp: list[int]
-    samples: _Samples
+    contents: _Contents
     watchers: list[Any]
 
 
@@ -88,7 +106,7 @@ class Executables:
         """The executable for these weights, as they are now."""
         found = self._bound.get(key := tuple(map(id, weights)))
         if found and (
-            not weights or (found.stamp == _stamp(weights) and found.samples.unchanged())
+            not weights or (found.stamp == _stamp(weights) and found.contents.unchanged())
         ):
             return found.executable
         with self._lock:
@@ -96,7 +114,7 @@ class Executables:
 
     def _bind(self, key: tuple[int, ...], weights: Sequence[torch.Tensor]) -> Executable:
         arrays, bound = list(map(as_array, weights)), self._bound
-        stamp, samples = _stamp(weights), _Samples(arrays)
+        stamp, contents = _stamp(weights), _Contents(arrays)
         named = self._program.weights | dict(zip(self._names, arrays, strict=True))
         if other := next(iter(list(bound.values())), None):
             executable = compiler.rebind(other.executable, named)
@@ -104,5 +122,5 @@ class Executables:
             program = Program(self._program.module, named)
             executable = compiler.compile(program, threads=self._threads)
         watchers = [weakref.ref(x, lambda _: bound.pop(key, None)) for x in weights]
-        bound[key] = _Bound(executable, stamp, samples, watchers)
+        bound[key] = _Bound(executable, stamp, contents, watchers)
         return executable

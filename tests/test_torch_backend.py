@@ -70,13 +70,14 @@ def test_changed_weights_are_honoured(monkeypatch):
 
     rebind, packs = compiler.rebind, []
     monkeypatch.setattr(compiler, "rebind", lambda *args: packs.append(1) or rebind(*args))
-    model, x = nn.Sequential(nn.Linear(40, 24), nn.BatchNorm1d(24)).eval(), torch.randn(3, 40)
-    fast = check(model, (x,), (torch.randn(5, 40),))
+    model, x = nn.Sequential(nn.Linear(200, 24), nn.BatchNorm1d(24)).eval(), torch.randn(3, 200)
+    fast = check(model, (x,), (torch.randn(5, 200),))
     assert not packs
     changes = [
         lambda w: w[7, 11].add_(1),
         lambda w: w.data.mul_(2),
-        lambda w: setattr(w, "data", torch.randn(24, 40)),
+        lambda w: setattr(w, "data", torch.randn(24, 200) / 10),
+        lambda w: model[0].bias.data[5].add_(1),
         lambda w: setattr(model[0], "weight", nn.Parameter(w + 1)),
         lambda w: model.load_state_dict({k: v + 1 for k, v in model.state_dict().items()}),
         lambda w: model[1].running_var.mul_(3),
@@ -90,7 +91,7 @@ def test_changed_weights_are_honoured(monkeypatch):
 
 @torch.no_grad()
 def test_unpacked_weights_see_every_write():
-    model, x = nn.Linear(40, 24), torch.randn(3, 40)
+    model, x = nn.Linear(200, 24), torch.randn(3, 200)
     fast = check(model, (x,), pack_weights=False)
     model.weight.detach().numpy()[7, 11] += 1
     assert_same(fast(x), model(x))
