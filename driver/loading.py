@@ -22,7 +22,7 @@ def load(path: "str | os.PathLike[str] | ExportedProgram", shapes: Shapes | None
     `shapes` gives sizes for inputs, by name: `{"x": ["batch", "seq <= 512", 768]}`. A number fixes
     a size, equal names tie sizes together, and `None` leaves a size as it is.
     """
-    program = _read(Path(path)) if isinstance(path, str | os.PathLike) else _adopt(path)
+    program = _read(Path(path), shapes) if isinstance(path, str | os.PathLike) else _adopt(path)
     return with_shapes(program, shapes) if shapes else program
 
 
@@ -36,7 +36,7 @@ def _adopt(model: Any) -> Program:
     return import_exported(model)
 
 
-def _read(path: Path) -> Program:
+def _read(path: Path, shapes: Shapes | None) -> Program:
     try:
         if path.suffix == ".pt2":
             if find_spec("torch") is None:
@@ -46,6 +46,10 @@ def _read(path: Path) -> Program:
             return read_exported(path)
         if path.suffix == ".mlir":
             return read_program(path)
+        if path.suffix.lower() == ".onnx":
+            from ..frontend.onnx import import_onnx
+
+            return import_onnx(path, shapes)
         from ..frontend.paddle import import_paddle
 
         return import_paddle(path)

@@ -78,6 +78,11 @@ class Builder:
         """The names of the sizes of the inputs so far."""
         return frozenset(map(str, self._graph.env.input_symbols))
 
+    @property
+    def symbols(self) -> frozenset[str]:
+        """The names of all sizes so far."""
+        return frozenset(self._graph.env.origins)
+
     def input(self, name: str, shape: Sequence[Dim | str | None], dtype: Any = "float32") -> Any:
         """A dim is a number, a name, an expression, or -1 or `None` for a size of its own."""
         if name in self._inputs:

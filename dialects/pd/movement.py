@@ -15,12 +15,12 @@ from .operands import Ints, axis_of, constants_of, dims_of, entries, number_in, 
 from .registry import op, register
 
 
-def _run_time_shape(g: Graph, x: Tensor, wanted: list[Tensor]) -> list[Dim]:
+def _run_time_shape(g: Graph, x: Tensor, wanted: list[Tensor], zeros: str) -> list[Dim]:
     """The meaning of `reshape`'s 0 and -1, for entries that the data decides."""
-    copies = g.fill([], x.size, DType.i64).ne(0)
+    copies = g.fill([], 1 if zeros == "copy" else x.size, DType.i64).ne(0)
     sizes = [
         g.where(n.eq(0) & (copies if n.data is None else n.eq(0)), x.shape[axis], n)
-        if axis < x.rank and (n.data is None or number_in(n) == 0)
+        if zeros != "keep" and axis < x.rank and (n.data is None or number_in(n) == 0)
         else n
         for axis, n in enumerate(wanted)
     ]
@@ -32,14 +32,17 @@ def _run_time_shape(g: Graph, x: Tensor, wanted: list[Tensor]) -> list[Dim]:
 
 
 @op
-def reshape(g: Graph, x: Tensor, shape: Ints) -> Tensor:
-    """A constant 0 copies the size at that position, and -1 is what is left over."""
+def reshape(g: Graph, x: Tensor, shape: Ints, *, zeros: str = "either") -> Tensor:
+    """-1 is what is left over. A constant 0 copies the size at that position, if that can fit.
+
+    `zeros` may say that a 0 is always to `copy`, or always to `keep` its meaning as a size.
+    """
     if any(piece.data is None for piece in (shape if isinstance(shape, list) else [shape])):
-        return x.reshape(_run_time_shape(g, x, entries(shape)))
+        return x.reshape(_run_time_shape(g, x, entries(shape), zeros))
     dims = dims_of(shape)
     copied = [x.shape[n] if dim == 0 and n < x.rank else dim for n, dim in enumerate(dims)]
     literal = x.size == 0 and -1 not in dims and dx.product(copied) != 0
-    return x.reshape(dims if literal else copied)
+    return x.reshape(dims if zeros == "keep" or (literal and zeros != "copy") else copied)
 
 
 @op

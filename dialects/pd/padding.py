@@ -8,7 +8,7 @@ from ...shape_infer.dim_expr import Dim
 from ..graph import Graph
 from ..tensor import Tensor
 from .convolution import is_channels_first
-from .operands import Ints, dims_of, number_in
+from .operands import Ints, dims_of, entries, number_in, size_of
 from .registry import op
 
 
@@ -77,3 +77,44 @@ def pad3d(
     sides = amounts[-2::-2], amounts[::-2]
     low, high = ([0, 0, *side] if first else [0, *side, 0] for side in sides)
     return padded(g, x, low, high, mode, pad_value)
+
+
+def _sources(g: Graph, size: Dim, low: Tensor, high: Tensor, mode: str) -> Tensor:
+    """Where each element of a padded axis comes from."""
+    at = g.iota([size_of(low + high + size)])
+    if mode == "constant":
+        return at - low
+    at, first = at - low.maximum(0), (-low).maximum(0)
+    kept = size - first + high.minimum(0)
+    g.check((kept > 0) | (low + high + size).eq(0), "an empty axis has nothing to pad with")
+    if mode == "reflect":
+        return first + kept - 1 - abs(at % (2 * kept - 2) - (kept - 1))
+    return first + (at % kept if mode == "circular" else at.clip(0, kept - 1))
+
+
+@op
+def pad_by(
+    g: Graph, x: Tensor, low: Ints, high: Ints, value: Tensor, *, mode: str = "constant"
+) -> Tensor:
+    """`pad`, by amounts that the data may decide. It crops before it pads."""
+    sides = list(zip(entries(low), entries(high), strict=True))
+    if mode not in ("constant", "reflect", "replicate", "circular"):
+        raise UnsupportedError(f"the padding mode {mode!r} is not supported")
+    amounts = [n.data if n.data is None else n.data.item() for pair in sides for n in pair]
+    if None not in amounts and mode == "constant":
+        return pad(g, x, value, paddings=tuple(amounts))
+    if None not in amounts and mode != "circular" and all(dx.bounds(n)[0] >= 0 for n in amounts):
+        return pad(g, x, paddings=tuple(amounts), mode=mode)
+    sources = {
+        axis: _sources(g, size, *pair, mode)
+        for axis, (size, pair) in enumerate(zip(x.shape, sides, strict=True))
+        if amounts[2 * axis : 2 * axis + 2] != [0, 0]
+    }
+    shape = [sources[axis].size if axis in sources else n for axis, n in enumerate(x.shape)]
+    places = {axis: at.broadcast(shape, [axis]) for axis, at in sources.items()}
+    spare = [int(n in places and dx.bounds(size)[0] < 1) for n, size in enumerate(x.shape)]
+    picks = [places.get(axis, axis) for axis in range(x.rank)]
+    y = g.gather(x.pad([0] * x.rank, spare), picks, proved=True) if places else x
+    for axis, at in places.items() if mode == "constant" else ():
+        y = g.where((at >= 0) & (at < x.shape[axis]), y, value.reshape([]).cast(x.dtype))
+    return y

@@ -73,7 +73,7 @@ def pool2d(
     data_format: str = "NCHW",
     paddle_rules: bool = False,
 ) -> Tensor:
-    """`max` or `avg` over one to three spatial axes. Strides default to the window.
+    """`max`, `avg` or `sum` over one to three spatial axes. Strides default to the window.
 
     If `adaptive`, `kernel_size` is the result's size, and -1 keeps one.
     `exclusive` leaves padding out of an average.
@@ -81,7 +81,7 @@ def pool2d(
     By `paddle_rules`, an input that is smaller than a strided window is padded to fill one, an
     average counts as much padding after as there is before, and the maximum of no elements is finite.
     """
-    if pooling_type not in ("max", "avg"):
+    if pooling_type not in ("max", "avg", "sum"):
         raise UnsupportedError(f"the pooling type {pooling_type!r} is not supported")
     first, kind = is_channels_first(data_format), "max" if pooling_type == "max" else "sum"
     y = (x.move_axis(1, -1) if first else x).cast(x.dtype if kind == "max" else x.dtype.working)
@@ -93,6 +93,8 @@ def pool2d(
     if len(window) != len(sizes) and not global_pooling:
         raise ShapeError(f"the window {window} does not fit the spatial axes of {x}")
     if global_pooling or adaptive:
+        if pooling_type == "sum":
+            raise UnsupportedError("a sum needs a window of a fixed size")
         y = _adaptive(g, y, [1] * len(sizes) if global_pooling else window, kind).cast(x.dtype)
         return y.move_axis(-1, 1) if first else y
     steps, gaps = (
@@ -109,7 +111,9 @@ def pool2d(
         after = one_window_at_least(sizes, spans, steps, low, after)
     y = y.pad([0, *low, 0], [0, *after, 0], y.dtype.lowest if kind == "max" else 0)
     y = y.window(axes, window, steps, gaps).reduce(kind, range(x.rank, x.rank + len(sizes)))
-    if kind == "sum":
+    if pooling_type == "sum":
+        y = y.cast(x.dtype)
+    elif kind == "sum":
         area = g.fill([], 1, y.dtype)
         for axis, size, n, step, gap, before, behind, last in zip(
             axes, sizes, window, steps, gaps, low, high, after

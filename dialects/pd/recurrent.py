@@ -1,7 +1,10 @@
 """Recurrent layers. Each direction of each layer is one product for all inputs, then a loop."""
 
+from collections.abc import Callable
+
 from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
+from ...shape_infer.dim_expr import Dim
 from ..graph import Graph
 from ..tensor import Tensor
 from .activation import sigmoid
@@ -28,6 +31,34 @@ def _cell(g: Graph, mode: str, fed: Tensor, fed_back: Tensor, state: list[Tensor
     return [(fed + fed_back).maximum(0) if mode == "RNN_RELU" else (fed + fed_back).apply("tanh")]
 
 
+def repeat_cell(
+    g: Graph,
+    cell: Callable[[Tensor, list[Tensor]], list[Tensor]],
+    fed: Tensor,
+    state: list[Tensor],
+    width: Dim,
+    lengths: Tensor | None,
+    backward: bool,
+) -> list[Tensor]:
+    """The outputs and the last state. `cell` maps a step of `fed` and a state to the next state."""
+    steps, batch, _ = fed.shape
+
+    def step(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        done, outputs, *old = carried
+        now = steps - 1 - done if backward else done
+        new = cell(fed.narrow(0, g.bind(now), 1, proved=True).squeeze(0), old)
+        shown = new[0]
+        if lengths is not None:
+            live = (now < lengths).unsqueeze(1)
+            shown, new = g.where(live, shown, 0), [g.where(live, *two) for two in zip(new, old)]
+        outputs = g.scatter(outputs, [now, 0, 1], shown, proved=True)
+        return done + 1 < steps, [done + 1, outputs, *new]
+
+    start, outputs = g.fill([], 0, DType.i64), g.fill([steps, batch, width], 0, fed.dtype)
+    state = [s.conform([batch, width], "the first state must fit the input") for s in state]
+    return g.loop(start < steps, [start, outputs, *state], step)[1:]
+
+
 def sweep(
     g: Graph,
     mode: str,
@@ -38,28 +69,15 @@ def sweep(
     backward: bool,
 ) -> list[Tensor]:
     """The outputs and the last state of one direction. `weights` is W_ih, W_hh[, b_ih, b_hh]."""
-    (steps, batch, _), width = x.shape, weights[1].shape[1]
     fed = x @ weights[0].move_axis(0, 1)
     fed = fed + weights[2] if weights[2:] else fed
     recurrent = weights[1].move_axis(0, 1)
 
-    def step(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        done, outputs, *old = carried
-        now = steps - 1 - done if backward else done
+    def cell(now: Tensor, old: list[Tensor]) -> list[Tensor]:
         fed_back = old[0] @ recurrent + weights[3] if weights[2:] else old[0] @ recurrent
-        new = _cell(g, mode, fed.narrow(0, g.bind(now), 1, proved=True).squeeze(0), fed_back, old)
-        shown = new[0]
-        if lengths is not None:
-            live = (now < lengths).unsqueeze(1)
-            shown, new = g.where(live, shown, 0), [g.where(live, *two) for two in zip(new, old)]
-        outputs = g.scatter(outputs, [now, 0, 1], shown, proved=True)
-        return done + 1 < steps, [done + 1, outputs, *new]
+        return _cell(g, mode, now, fed_back, old)
 
-    start = g.fill([], 0, DType.i64)
-    state = [s.conform([batch, width], "the first state must fit the input") for s in state]
-    return g.loop(start < steps, [start, g.fill([steps, batch, width], 0, x.dtype), *state], step)[
-        1:
-    ]
+    return repeat_cell(g, cell, fed, state, weights[1].shape[1], lengths, backward)
 
 
 @op

@@ -1,0 +1,200 @@
+"""The table of rules, and what a rule is given to translate one node with."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import onnx
+
+from ...errors import ShapeError, UnsupportedError
+from ...runtime.dtypes import DType
+from ...shape_infer.dim_expr import Dim
+from ...shape_infer.rules import normalize_axes
+from ..builder import Value
+
+if TYPE_CHECKING:
+    from .importer import Importer
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+Ints = tuple[int, ...]
+
+RULES: dict[str, Callable[..., Any]] = {}
+"""A rule takes a `Call`, the node's inputs (`None` if omitted), and its attributes by keyword.
+
+It gives one result or a tuple. An attribute that it does not name is refused.
+"""
+MAX_BRANCHES = 64
+"""Axes that only the run knows cost a branch for each set of axes that they may be."""
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def choice(what: str, value: Any, meanings: Mapping[Any, Any]) -> Any:
+    if value not in meanings:
+        raise UnsupportedError(f"the {what} {value!r} is not supported")
+    return meanings[value]
+
+
+def type_of(x: Value) -> DType:
+    return DType.of(x.dtype)
+
+
+def known(x: Value) -> list[Any] | None:
+    """The contents, if they are all numbers."""
+    data = x.data
+    return data if data is not None and all(isinstance(n, int | float) for n in data) else None
+
+
+def is_given(x: Value | None) -> bool:
+    """Old exporters write an omitted input as an empty tensor."""
+    return x is not None and 0 not in x.shape
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    proto: onnx.GraphProto
+    translate: Callable[..., list[Any]]
+    """Gives the outputs for these inputs."""
+
+
+@dataclass(frozen=True)
+class Call:
+    importer: Importer
+    opset: int
+    outputs: list[str]
+
+    def wants(self, position: int) -> bool:
+        return any(self.outputs[position : position + 1])
+
+    def op(self, kind: str, /, *operands: Any, **attrs: Any) -> Any:
+        return self.importer.op(kind, *operands, **attrs)
+
+    def cast(self, x: Any, dtype: DType) -> Value:
+        """A tensor, number or size as a tensor of `dtype`."""
+        if not isinstance(x, Value):
+            return self.op("constant", values=(x,), shape=(), dtype=dtype)
+        return x if x.dtype == dtype.numpy else self.op("cast", x, dtype=dtype)
+
+    def wide(self, x: Value) -> Value:
+        return self.cast(x, type_of(x).working)
+
+    def apply(self, kind: str, x: Value, /, *others: Any) -> Value:
+        """An op on `x` and on others, which take its type."""
+        return self.op(kind, x, *(self.cast(y, type_of(x)) for y in others))
+
+    def times(self, x: Value, factor: float) -> Value:
+        return x if factor == 1 else self.apply("multiply", x, factor)
+
+    def integer(self, x: Any) -> Value:
+        return self.cast(x, DType.i64)
+
+    def integers(self, values: Sequence[Dim]) -> Value:
+        return self.op("constant", values=tuple(values), shape=(len(values),), dtype=DType.i64)
+
+    def pieces(self, x: Value | Sequence[Dim]) -> Any:
+        """An operand that lists sizes, in which those that are known stay known."""
+        return self.importer.pieces.get(x, x) if isinstance(x, Value) else self.integers(x)
+
+    def entries(self, x: Value | Sequence[Dim]) -> list[Value]:
+        """Each element of a vector, as a scalar."""
+        if not isinstance(x, Value):
+            return list(map(self.integer, x))
+        if x.data is not None:
+            return [self.cast(n, type_of(x)) for n in x.data]
+        parts = self.importer.pieces.get(x, [x])
+        return [n for part in parts for n in self.op("unstack", self.op("flatten", part))]
+
+    def sizes(self, x: Value) -> list[Dim]:
+        """The elements, which must not be negative, as sizes."""
+        return list(self.full(self.pieces(x), False, DType.bool).shape)
+
+    def full(self, shape: Any, value: Any, dtype: DType) -> Value:
+        shape = self.integers(shape) if isinstance(shape, tuple) else shape
+        return self.op("full_with_tensor", self.cast(value, dtype), shape)
+
+    def iota(self, size: Dim) -> Value:
+        return self.op("arange", self.integer(0), self.integer(size))
+
+    def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
+        if x.shape == tuple(shape):
+            return x
+        return self.op("reshape", x, self.integers(shape), zeros="keep")
+
+    def along(self, x: Value, axis: int, rank: int) -> Value:
+        """`x`, whose first axis is to broadcast against `axis` of a tensor of `rank`."""
+        return self.reshape(x, [*x.shape, *[1] * (rank - axis - x.rank)])
+
+    def move(self, x: Value, source: int, target: int) -> Value:
+        order = list(range(x.rank))
+        source, target = (normalize_axes([n], x.rank)[0] for n in (source, target))
+        order.insert(target, order.pop(source))
+        return x if source == target else self.op("transpose", x, perm=order)
+
+    def check(self, holds: Value, message: str) -> None:
+        if known(holds) == [False]:
+            raise UnsupportedError(message)
+        self.op("check", holds, message=message)
+
+    def cond(self, condition: Value, *branches: Callable[[], Any]) -> list[Value]:
+        def enclosed(branch: Callable[[], Any]) -> Any:
+            with self.importer.region():
+                return branch()
+
+        then, otherwise = branches
+        return self.importer.b.cond(condition, lambda: enclosed(then), lambda: enclosed(otherwise))
+
+    def with_axes(
+        self,
+        axes: Value | Sequence[int],
+        rank: int,
+        translate: Callable[[Ints], Value],
+        among: Sequence[int] | None = None,
+    ) -> Value:
+        """`translate` for the rising `axes`, which may be any of `among` if the run decides."""
+        numbers = known(axes) if isinstance(axes, Value) else axes
+        if numbers is not None:
+            return translate(tuple(sorted(normalize_axes(numbers, rank))))
+        assert isinstance(axes, Value)
+        count, among = math.prod(axes.shape), range(rank) if among is None else among
+        if not isinstance(count, int) or math.comb(len(among), count) > MAX_BRANCHES:
+            raise UnsupportedError(f"the axes must be constant, or one of {MAX_BRANCHES} sets")
+        if not (sets := list(itertools.combinations(among, count))):
+            raise ShapeError(f"there are not {count} axes that the op can apply to")
+        # The axes are distinct if and only if the sum of their bits has `count` bits.
+        keys = [sum(1 << axis for axis in chosen) for chosen in sets]
+        bits = self.op("index_select", self.integers([1 << n for n in range(rank)]), axes)
+        key = self.op("sum", bits)
+        valid = self.op("any", self.op("equal", self.integers(keys), key))
+        self.check(valid, "the axes must be distinct ones that the op can apply to")
+        ordered = [chosen for _, chosen in sorted(zip(keys, sets))]
+        return self._search(key, sorted(keys), ordered, translate)
+
+    def _search(
+        self, key: Value, keys: list[int], sets: list[Ints], translate: Callable[[Ints], Value]
+    ) -> Value:
+        if not (half := len(keys) // 2):
+            return translate(sets[0])
+        return self.cond(
+            self.apply("less_than", key, keys[half]),
+            lambda: self._search(key, keys[:half], sets[:half], translate),
+            lambda: self._search(key, keys[half:], sets[half:], translate),
+        )[0]
+
+    def per_axis(self, values: Any, axes: Value | None, rank: int, default: int) -> Any:
+        """An entry for every axis, from scalar `values` for `axes` and `default` for the rest."""
+        numbers = range(len(values)) if axes is None else known(axes)
+        if numbers is not None:
+            given = dict(zip(normalize_axes(numbers, rank), values, strict=True))
+            return [given.get(axis) or self.integer(default) for axis in range(rank)]
+        listed = self.op("stack", list(map(self.integer, values)))
+        return self.op("put_along_axis", self.integers([default] * rank), axes, listed, axis=0)

@@ -1,0 +1,167 @@
+"""Ops that work element by element."""
+
+import functools
+from typing import Any
+
+from ...runtime.dtypes import DType
+from ..builder import Value
+from .call import Call, choice, known, rule, type_of
+from .files import dtype_of
+
+_SAME_NAME = """
+Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor HardSwish IsNaN Log
+Log1p Mish Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh Where
+"""
+_RENAMED = {
+    "Sub": "subtract", "Mul": "multiply", "Div": "divide_sizes", "Neg": "negative",
+    "Less": "less_than", "LessOrEqual": "less_equal", "Greater": "greater_than",
+    "GreaterOrEqual": "greater_equal", "PRelu": "prelu",
+    **{name: f"logical_{name.lower()}" for name in ("And", "Or", "Xor", "Not")},
+    **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor", "Not")},
+}  # fmt: skip
+
+
+def _function(name: str, kind: str) -> None:
+    rule(name)(lambda c, *xs: c.op(kind, *xs))
+
+
+def _variadic(name: str, kind: str) -> None:
+    rule(name)(lambda c, *xs: functools.reduce(functools.partial(c.op, kind), xs))
+
+
+for _name, _kind in ({name: name.lower() for name in _SAME_NAME.split()} | _RENAMED).items():
+    _function(_name, _kind)
+_variadic("Max", "maximum")
+_variadic("Min", "minimum")
+
+
+@rule("Identity", "OptionalGetElement")
+def identity(c: Call, x: Any) -> Any:
+    return x
+
+
+@rule("Sum")
+def sum_(c: Call, *xs: Value) -> Value:
+    return c.op("add_n", list(xs))
+
+
+@rule("Mean")
+def mean(c: Call, *xs: Value) -> Value:
+    return c.cast(c.apply("divide", sum_(c, *map(c.wide, xs)), len(xs)), type_of(xs[0]))
+
+
+@rule("Erf")
+def erf(c: Call, x: Value) -> Value:
+    return c.cast(c.op("erf", x), type_of(x))
+
+
+@rule("Pow")
+def pow_(c: Call, x: Value, y: Value) -> Value:
+    """The exponent may have any type."""
+    dtype = type_of(x)
+    if len(known(y) or ()) == 1:
+        return c.op("elementwise_pow", x, y)
+    common = dtype.working if dtype.is_float else DType.f64 if type_of(y).is_float else DType.i64
+    return c.cast(c.apply("elementwise_pow", c.cast(x, common), y), dtype)
+
+
+@rule("Mod")
+def mod(c: Call, x: Value, y: Value, *, fmod: int = 0) -> Value:
+    return c.op("fmod" if fmod else "remainder", x, y)
+
+
+@rule("BitShift")
+def bit_shift(c: Call, x: Value, y: Value, *, direction: str) -> Value:
+    side = choice("direction", direction, {"LEFT": "left", "RIGHT": "right"})
+    return c.op(f"bitwise_{side}_shift", x, y)
+
+
+@rule("Cast")
+def cast(c: Call, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    """`saturate` and `round_mode` concern 8-bit floats alone."""
+    return c.cast(x, dtype_of(to))
+
+
+@rule("CastLike")
+def cast_like(c: Call, x: Value, y: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return c.cast(x, type_of(y))
+
+
+@rule("BitCast")
+def bit_cast(c: Call, x: Value, *, to: int) -> Value:
+    dtype = dtype_of(to)
+    x = c.cast(x, DType.u8) if type_of(x) is DType.bool else x
+    return c.cast(c.op("view_dtype", x, dtype=DType.u8 if dtype is DType.bool else dtype), dtype)
+
+
+@rule("Clip")
+def clip(
+    c: Call, x: Value, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None
+) -> Value:
+    """Before opset 11, the bounds are attributes."""
+    bounds = (min if low is None else low), (max if high is None else high)
+    return c.op("clip", x, *(n if n is None else c.cast(n, type_of(x)) for n in bounds))
+
+
+@rule("IsInf")
+def is_inf(c: Call, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    x = x if detect_negative else c.apply("maximum", x, 0)
+    return c.op("isinf", x if detect_positive else c.apply("minimum", x, 0))
+
+
+@rule("LeakyRelu")
+def leaky_relu(c: Call, x: Value, *, alpha: float = 0.01) -> Value:
+    return c.op("leaky_relu", x, negative_slope=alpha)
+
+
+@rule("Elu")
+def elu(c: Call, x: Value, *, alpha: float = 1.0) -> Value:
+    return c.op("elu", x, alpha=alpha)
+
+
+@rule("Selu")
+def selu(c: Call, x: Value, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Value:
+    return c.op("selu", x, alpha=alpha, scale=gamma)
+
+
+@rule("HardSigmoid")
+def hard_sigmoid(c: Call, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return c.op("hardsigmoid", x, slope=alpha, offset=beta)
+
+
+@rule("Gelu")
+def gelu(c: Call, x: Value, *, approximate: str = "none") -> Value:
+    tanh = choice("approximation", approximate, {"none": False, "tanh": True})
+    return c.op("gelu", x, approximate=tanh)
+
+
+@rule("Dropout")
+def dropout(
+    c: Call, x: Value, share: Any = None, training: Any = None, *, seed: int = 0, ratio: float = 0.5
+) -> tuple[Value, ...]:
+    """The identity. Before opset 10, the mask has the type of `x`."""
+    if training is not None and known(training) != [False]:
+        drops = c.op("logical_and", training, share or c.cast(ratio, DType.f32))
+        c.check(c.op("logical_not", drops), "dropout in training mode is not supported")
+    if not c.wants(1):
+        return (x,)
+    return x, c.full(x.shape, 1, DType.bool if c.opset >= 10 else type_of(x))
+
+
+@rule("QuantizeLinear")
+def quantize(
+    c: Call, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1,
+    block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1,
+) -> Value:  # fmt: skip
+    dtype = type_of(zero) if zero else dtype_of(output_dtype) if output_dtype else DType.u8
+    scale = c.cast(scale, dtype_of(precision)) if precision else scale
+    return c.op("quantize_linear", x, scale, zero, axis=axis, block_size=block_size, dtype=dtype)
+
+
+@rule("DequantizeLinear")
+def dequantize(
+    c: Call, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1,
+    block_size: int = 0, output_dtype: int = 0,
+) -> Value:  # fmt: skip
+    y = c.op("dequantize_linear", x, c.wide(scale), zero, axis=axis, block_size=block_size)
+    return c.cast(y, dtype_of(output_dtype) if output_dtype else type_of(scale))

@@ -1,0 +1,112 @@
+"""Reads a model and its tensors, which may lie in other files of the model's folder."""
+
+import math
+import mmap
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from ...errors import ModelError, UnsupportedError
+from ...runtime.dtypes import DType
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Stored: TypeAlias = onnx.TensorProto | onnx.SparseTensorProto
+
+MAX_SPARSE = 1 << 28
+"""A sparse tensor is stored dense, and may have this many elements."""
+
+_NAMES = {
+    "BOOL": "bool", "FLOAT16": "f16", "BFLOAT16": "bf16", "FLOAT": "f32", "DOUBLE": "f64",
+    **{f"{u}INT{bits}": f"{u or 'I'}{bits}".lower() for u in ("", "U") for bits in (8, 16, 32, 64)},
+}  # fmt: skip
+_DTYPES = {getattr(onnx.TensorProto, name): DType[ours] for name, ours in _NAMES.items()}
+CODES = {dtype: code for code, dtype in _DTYPES.items()}
+
+
+def dtype_of(code: int) -> DType:
+    if code not in _DTYPES:
+        known = onnx.TensorProto.DataType
+        name = known.Name(code) if code in known.values() else code
+        raise UnsupportedError(f"the element type {name} is not supported")
+    return _DTYPES[code]
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    model = onnx.ModelProto()
+    with path.open("rb") as file:
+        if not os.fstat(file.fileno()).st_size:
+            raise ModelError(f"{path}: the file is empty")
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data, memoryview(data) as view:
+            if data[:23] == b"version https://git-lfs":
+                raise ModelError(f"{path}: this is a Git LFS pointer; run git lfs pull")
+            try:
+                model.ParseFromString(view)  # pyright: ignore[reportArgumentType]
+            except (DecodeError, UnicodeDecodeError):
+                model.Clear()
+    if not model.HasField("graph"):
+        raise ModelError(f"{path}: not an ONNX model, or cut short")
+    return model
+
+
+class Tensors:
+    """Turns the tensors of the model at `path` into arrays."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._files: dict[str, Path] = {}
+
+    def array(self, tensor: Stored) -> Array:
+        if isinstance(tensor, onnx.SparseTensorProto):
+            return self._dense(tensor)
+        dtype, shape = dtype_of(tensor.data_type), list(tensor.dims)
+        try:
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                return self._external(tensor, dtype, shape)
+            if min(shape, default=0) < 0:
+                raise ValueError
+            if tensor.HasField("raw_data"):
+                return np.frombuffer(tensor.raw_data, dtype.numpy).reshape(shape)
+            return numpy_helper.to_array(tensor).view(dtype.numpy)
+        except (ValueError, KeyError):
+            raise ModelError(f'the data of "{tensor.name}" does not fit {dtype}{shape}') from None
+
+    def _dense(self, tensor: onnx.SparseTensorProto) -> Array:
+        values, places = self.array(tensor.values), self.array(tensor.indices)
+        if math.prod(tensor.dims) > MAX_SPARSE:
+            raise UnsupportedError(f"a sparse tensor may have at most {MAX_SPARSE} elements")
+        array = np.zeros(tensor.dims, values.dtype)
+        (array.reshape(-1) if places.ndim == 1 else array)[tuple(np.atleast_2d(places.T))] = values
+        return array
+
+    def _external(self, tensor: onnx.TensorProto, dtype: DType, shape: list[int]) -> Array:
+        """Read straight into the array's own memory."""
+        fields = {entry.key: entry.value for entry in tensor.external_data}
+        path, size = self._file(fields["location"]), math.prod(shape) * dtype.size
+        if (offset := int(fields.get("offset", 0))) < 0 or int(fields.get("length", size)) != size:
+            raise ValueError
+        if offset + size > path.stat().st_size:
+            raise ModelError(f'{path} is cut short at the weight "{tensor.name}"')
+        array = np.empty(shape, dtype.numpy)
+        with path.open("rb") as file:
+            file.seek(offset)
+            file.readinto(array.reshape(-1).view(np.uint8).data)
+        return array
+
+    def _file(self, location: str) -> Path:
+        """Links may also lead to the folder that the model's file leads to, as in a hub's cache."""
+        if self._path is None:
+            raise ModelError("a model with external data must be loaded from its file")
+        if location not in self._files:
+            path = (self._path.parent / location).resolve()
+            homes = self._path.parent.resolve(), self._path.resolve().parent
+            if not any(map(path.is_relative_to, homes)):
+                raise ModelError(f'the external data "{location}" is outside the model\'s folder')
+            if not path.is_file():
+                raise ModelError(f'the external data "{location}" is not in {self._path.parent}')
+            self._files[location] = path
+        return self._files[location]

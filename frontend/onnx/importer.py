@@ -1,0 +1,205 @@
+"""Walks a model's graph, its subgraphs and its functions, and applies a rule to each node."""
+
+from __future__ import annotations
+
+import inspect
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from ...dialects.base import blaming
+from ...errors import ModelError, UnsupportedError
+from ..builder import Builder, Value
+from ..program import Program
+from . import control_flow, elementwise, indexing, layers, movement, reductions, sequences, windows
+from .call import RULES, Call, Subgraph
+from .files import Array, Stored, Tensors
+from .functions import Functions, Opsets, has_rule, opsets_of
+from .inputs import Stated, input_types
+
+_FAMILIES = control_flow, elementwise, indexing, layers, movement, reductions, sequences, windows
+_MALFORMED = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the nodes of one graph or function can refer to."""
+
+    opsets: Opsets
+    place: str
+    values: ChainMap[str, Any] = field(default_factory=ChainMap)
+    """By name: a value, a list of values for a sequence, or a tensor that may not be needed."""
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+
+
+@cache
+def _keywords(function: Callable[..., Any]) -> frozenset[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+
+
+def _initializers(graph: onnx.GraphProto) -> dict[str, Stored]:
+    sparse = {x.values.name: x for x in graph.sparse_initializer}
+    return {x.name: x for x in graph.initializer} | sparse
+
+
+def _resolved(node: onnx.NodeProto, scope: Scope) -> dict[str, onnx.AttributeProto]:
+    """The node's attributes. Inside a function, some stand for those of its call."""
+    return {
+        x.name: scope.attributes[x.ref_attr_name] if x.ref_attr_name else x
+        for x in node.attribute
+        if not x.ref_attr_name or x.ref_attr_name in scope.attributes
+    }
+
+
+class Importer:
+    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
+        self.b, self._model = Builder(), model
+        self._source = path.name if path else model.graph.name or "the model"
+        self._tensors, self._functions = Tensors(path), Functions(model)
+        self._arrays: dict[int, tuple[Stored, Array]] = {}
+        self._made: ChainMap[Any, Any] = ChainMap()
+        """What the open regions hold already. An export repeats its shape arithmetic per layer."""
+        self.pieces: dict[Value, list[Value]] = {}
+        """The parts of each joined vector of integers that is not wholly known."""
+        self.reshaped: dict[Value, Value] = {}
+        """What each reshape was made from."""
+
+    def program(self, stated: Stated) -> Program:
+        graph, opsets = self._model.graph, opsets_of(self._model.opset_import)
+        scope = Scope(opsets, self._source, ChainMap(_initializers(graph)))
+        with blaming(self._source):
+            try:
+                self._check(graph, opsets)
+                inputs = [x for x in graph.input if x.name not in scope.values]
+                for name, shape, dtype in input_types(inputs, stated, self._source):
+                    scope.values[name] = self.b.input(name, shape, dtype)
+                names = [x.name for x in graph.output]
+                outputs = self._walk(graph.node, names, scope)
+            except _MALFORMED as error:
+                raise ModelError(f"the model is malformed: {error}") from error
+            for name in (name for name, x in zip(names, outputs) if not isinstance(x, Value)):
+                raise UnsupportedError(f'the output "{name}" is not a tensor')
+        return self.b.build(outputs, names=names)
+
+    def _check(self, graph: onnx.GraphProto, opsets: Opsets) -> None:
+        if not graph.output or not opsets:
+            raise ModelError(f"the model has no {'opset' if graph.output else 'outputs'}")
+        if (opset := opsets.get("", 1)) > (newest := onnx.defs.onnx_opset_version()):
+            raise UnsupportedError(f"opset {opset} needs a newer onnx package; it knows {newest}")
+        self._functions.check(graph.node, opsets)
+
+    def op(self, kind: str, /, *operands: Any, **attrs: Any) -> Any:
+        """One `pd_op`, or an earlier one that gives the same."""
+        while operands and operands[-1] is None:
+            operands = operands[:-1]
+        key = (kind, repr(attrs), *(tuple(x) if isinstance(x, list) else x for x in operands))
+        if (found := self._made.get(key)) is None:
+            found = self._made[key] = self._shared(self.b.op(kind, *operands, **attrs))
+        return found
+
+    def _shared(self, x: Any) -> Any:
+        if isinstance(x, Value) and x.dtype.kind == "i" and (data := x.data) is not None:
+            return self._made.setdefault((x.dtype, x.shape, *data), x)
+        return x
+
+    def constant(self, array: Array, name: str | None = None) -> Value:
+        key = (array.dtype, array.shape, array.tobytes()) if array.size <= 8 else id(array)
+        if key not in self._made:
+            self._made[key] = self._shared(self.b.constant(array, name=name)), array
+        return self._made[key][0]
+
+    @contextmanager
+    def region(self) -> Iterator[None]:
+        """What is made inside is not at hand afterwards."""
+        outer, self._made = self._made, self._made.new_child()
+        try:
+            yield
+        finally:
+            self._made = outer
+
+    def _value(self, name: str, scope: Scope) -> Any:
+        if not name:
+            return None
+        if name not in scope.values:
+            raise ModelError(f'"{name}" is used before it is defined')
+        if not isinstance(found := scope.values[name], Stored):
+            return found
+        if id(found) not in self._arrays:
+            self._arrays[id(found)] = found, self._tensors.array(found)
+        return self.constant(self._arrays[id(found)][1], name)
+
+    def _walk(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: Scope) -> Any:
+        for node in nodes:
+            first = next(filter(None, node.output), "")
+            name = f'"{node.name}"' if node.name else f'for "{first}"'
+            with self.b.at(place := f"{scope.place}, {node.op_type} node {name}"):
+                try:
+                    results = self._node(node, scope, place)
+                except _MALFORMED as error:
+                    raise ModelError(f"the node is malformed: {error}") from error
+                for name in filter(None, node.output[len(results) :]):
+                    raise UnsupportedError(f'the output "{name}" is not supported')
+                scope.values.update(zip(node.output, results))
+        return [self._value(name, scope) for name in outputs]
+
+    def _node(self, node: onnx.NodeProto, scope: Scope, place: str) -> Sequence[Any]:
+        operands, given = [self._value(x, scope) for x in node.input], _resolved(node, scope)
+        if (function := self._functions.local(node)) is not None or not has_rule(node):
+            return self._expand(node, function, operands, given, replace(scope, place=place))
+        rule = RULES[node.op_type]
+        for name in given.keys() - _keywords(rule):
+            raise UnsupportedError(f"the attribute {name} is not supported")
+        attrs = {name: self._attribute(x, scope) for name, x in given.items()}
+        found = rule(Call(self, scope.opsets[""], list(node.output)), *operands, **attrs)
+        return found if isinstance(found, tuple) else (found,)
+
+    def _expand(
+        self,
+        node: onnx.NodeProto,
+        function: onnx.FunctionProto | None,
+        operands: list[Any],
+        given: dict[str, onnx.AttributeProto],
+        scope: Scope,
+    ) -> list[Any]:
+        if function is None:
+            call = onnx.helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
+            for name, attribute in given.items():
+                call.attribute.append(attribute)
+                call.attribute[-1].name = name
+            function = self._functions.standard(call, operands, scope.opsets)
+        values = dict.fromkeys(function.input) | dict(zip(function.input, operands))
+        attributes = {x.name: x for x in function.attribute_proto} | given
+        opsets = {**scope.opsets, **opsets_of(function.opset_import)}
+        wanted = [inner if outer else "" for inner, outer in zip(function.output, node.output)]
+        inner = Scope(opsets, scope.place, ChainMap(values), attributes)
+        return self._walk(function.node, wanted, inner)
+
+    def _attribute(self, attribute: onnx.AttributeProto, scope: Scope) -> Any:
+        match value := onnx.helper.get_attribute_value(attribute):
+            case bytes():
+                return value.decode()
+            case list():
+                return tuple(x.decode() if isinstance(x, bytes) else x for x in value)
+            case onnx.TensorProto() | onnx.SparseTensorProto():
+                return self._tensors.array(value)
+            case onnx.GraphProto():
+                return self._subgraph(value, scope)
+            case _:
+                return value
+
+    def _subgraph(self, graph: onnx.GraphProto, scope: Scope) -> Subgraph:
+        stored = _initializers(graph)
+
+        def translate(*operands: Any) -> list[Any]:
+            given = dict(zip((x.name for x in graph.input), operands, strict=True))
+            inner = replace(scope, values=scope.values.new_child(stored | given))
+            return self._walk(graph.node, [x.name for x in graph.output], inner)
+
+        return Subgraph(graph, translate)

@@ -1,0 +1,146 @@
+"""Matrix products, recurrent layers and Fourier transforms."""
+
+from typing import Any
+
+from ...errors import ShapeError
+from ...runtime.dtypes import DType
+from ..builder import Value
+from .call import Call, Ints, choice, rule, type_of
+
+_DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+_ACTIVATIONS = {
+    "relu": (), "tanh": (), "sigmoid": (), "softsign": (), "softplus": (), "affine": (1.0, 0.0),
+    "leakyrelu": (0.01,), "thresholdedrelu": (1.0,), "scaledtanh": (1.0, 1.0), "elu": (1.0,),
+    "hardsigmoid": (0.2, 0.5),
+}  # fmt: skip
+"""With the defaults of the alpha and the beta that each takes."""
+
+
+@rule("MatMul")
+def matmul(c: Call, x: Value, y: Value) -> Value:
+    return c.op("matmul", x, y)
+
+
+@rule("Gemm")
+def gemm(
+    c: Call, x: Value, y: Value, bias: Value | None = None, *, alpha: float = 1.0,
+    beta: float = 1.0, transA: int = 0, transB: int = 0,
+) -> Value:  # fmt: skip
+    """Rows that an exporter merged are left apart, so the product fuses with the ops around it."""
+    if (x.rank, y.rank) != (2, 2):
+        raise ShapeError(f"expected two matrices, found {x} and {y}")
+    dtype, source = type_of(x), c.importer.reshaped.get(x, x)
+    apart = source.rank > 2 and source.shape[-1] == x.shape[-1] and not (bias and bias.rank > 1)
+    rows = source if apart and not transA else x
+    result = c.op("matmul", rows, y, transpose_x=bool(transA), transpose_y=bool(transB))
+    shape = (x.shape[bool(transA)], result.shape[-1])
+    real = dtype.working if dtype.is_float or alpha % 1 == beta % 1 == 0 else DType.f64
+    result = c.times(c.cast(result, real), alpha)
+    if bias is not None and beta != 0:
+        result = c.op("add", result, c.op("expand_as", c.times(c.cast(bias, real), beta), result))
+    return c.reshape(c.cast(result, dtype), shape)
+
+
+@rule("Einsum")
+def einsum(c: Call, *xs: Value, equation: str) -> Value:
+    return c.op("einsum", list(xs), equation=equation)
+
+
+def centred(c: Call, x: Value, zero: Value | None, axis: int) -> Value:
+    """`x - zero` as i32. A vector of zero points lies along `axis`."""
+    x = c.cast(x, DType.i32)
+    return x if zero is None else c.apply("subtract", x, spread(c, zero, axis, x.rank))
+
+
+def spread(c: Call, x: Value, axis: int, rank: int) -> Value:
+    return c.along(x, axis % rank, rank) if x.rank == 1 else x
+
+
+def requantized(c: Call, total: Value, scales: list[Value], zero: Value) -> Value:
+    """An integer sum in the result's scale, from the scales of both factors and of the result."""
+    a, b, result = (c.cast(x, DType.f32) for x in scales)
+    y = c.op("multiply", c.cast(total, DType.f32), c.op("divide", c.op("multiply", a, b), result))
+    return c.op("quantize_linear", y, c.cast(1, DType.f32), zero, dtype=type_of(zero))
+
+
+@rule("MatMulInteger")
+def matmul_integer(c: Call, x: Value, y: Value, x_zero: Any = None, y_zero: Any = None) -> Value:
+    return c.op("matmul", centred(c, x, x_zero, -2), centred(c, y, y_zero, -1))
+
+
+@rule("QLinearMatMul")
+def quantized_matmul(
+    c: Call, x: Value, x_scale: Value, x_zero: Value, y: Value, y_scale: Value, y_zero: Value,
+    scale: Value, zero: Value,
+) -> Value:  # fmt: skip
+    total = matmul_integer(c, x, y, x_zero, y_zero)
+    return requantized(c, total, [spread(c, x_scale, -2, x.rank), y_scale, scale], zero)
+
+
+def _activations(names: Any, alphas: Any, betas: Any) -> list[tuple[Any, ...]]:
+    """Each function with its numbers. Only those that take one use up an alpha or a beta."""
+    numbers = iter(alphas), iter(betas)
+    return [
+        (name, *map(next, numbers, choice("activation", name, _ACTIVATIONS)))
+        for name in map(str.lower, names)
+    ]
+
+
+def _recurrent(name: str, usual: tuple[str, ...]) -> None:
+    @rule(name)
+    def translate(
+        c: Call, x: Value, w: Value, r: Value, bias: Any = None, lengths: Any = None,
+        hidden: Any = None, memory: Any = None, peepholes: Any = None, *, hidden_size: int = 0,
+        direction: str = "forward", layout: int = 0, clip: float | None = None,
+        activations: Any = (), activation_alpha: Any = (), activation_beta: Any = (),
+        linear_before_reset: int = 0, input_forget: int = 0,
+    ) -> tuple[Value, ...]:  # fmt: skip
+        directions = choice("direction", direction, _DIRECTIONS)
+        names = activations or usual * len(directions)
+        functions = _activations(names, activation_alpha, activation_beta)
+        x, hidden, memory = (z and c.move(z, layout, 0) for z in (x, hidden, memory))
+        stacked = [w, r, bias, hidden, memory, peepholes]
+        apart = [z and c.op("unstack", z, num=len(directions)) for z in stacked]
+        sweeps = [
+            c.op(
+                "recurrent_sweep", x, lengths, *(z and z[n] for z in apart), mode=name,
+                activations=functions[n * len(usual) : (n + 1) * len(usual)], backward=backward,
+                clip=clip, reset_first=not linear_before_reset, coupled=bool(input_forget),
+            )
+            for n, backward in enumerate(directions)
+        ]  # fmt: skip
+        outputs, *states = map(list, zip(*sweeps))
+        y = c.op("stack", outputs, axis=1)
+        return c.move(y, 2 * layout, 0), *(c.op("stack", z, axis=layout) for z in states)
+
+
+_recurrent("RNN", ("tanh",))
+_recurrent("GRU", ("sigmoid", "tanh"))
+_recurrent("LSTM", ("sigmoid", "tanh", "tanh"))
+
+
+@rule("DFT")
+def dft(
+    c: Call, x: Value, length: Any = None, along: Any = None, *, axis: int | None = None,
+    inverse: int = 0, onesided: int = 0,
+) -> Value:  # fmt: skip
+    """Before opset 20, the axis is an attribute."""
+
+    def transform(axes: Ints) -> Value:
+        attrs = {"inverse": bool(inverse), "onesided": bool(onesided)}
+        return c.op("fourier", x, length, axis=axes[0], **attrs)
+
+    usual = (1 if c.opset < 20 else -2) if axis is None else axis
+    return c.with_axes(along or [usual], x.rank, transform, range(x.rank - 1))
+
+
+@rule("STFT")
+def stft(
+    c: Call, x: Value, step: Value, window: Any = None, length: Any = None, *, onesided: int = 1
+) -> Value:
+    x = c.reshape(x, [*x.shape, 1]) if x.rank == 2 else x
+    (size,) = window.shape if window else c.sizes(length) if length else x.shape[1:2]
+    starts = c.op("arange", c.integer(0), c.integer(x.shape[1] - size + 1), c.integer(step))
+    frames = c.op("index_select", x, c.op("add", c.along(starts, 0, 2), c.iota(size)), axis=1)
+    frames = c.op("multiply", frames, c.along(window, 2, 4)) if window else frames
+    return c.op("fourier", frames, axis=2, onesided=bool(onesided))
