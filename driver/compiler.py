@@ -26,6 +26,7 @@ from ..runtime.executable import Executable, thread_count
 from ..runtime.image import Image
 from ..runtime.signature import TensorSpec
 from . import pipeline
+from .pass_names import named_passes
 from .weights import Array, Recipe
 
 TARGETS = ("cpu",)
@@ -53,7 +54,7 @@ def lower(
         )
     if target not in TARGETS:
         raise UnsupportedError(f"there is no target {target!r}: choose from {', '.join(TARGETS)}")
-    chosen = pipeline.cpu_optimisations(cpu) if passes is None else pipeline.named_passes(passes)
+    chosen = pipeline.cpu_optimisations(cpu) if passes is None else named_passes(passes)
     module = program.module.clone()
     for function in (functions := graph_functions(module)):
         if len(functions) > 1 and function is not entry_function(module):

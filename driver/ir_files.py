@@ -5,9 +5,6 @@ from pathlib import Path
 import numpy as np
 import safetensors
 import safetensors.numpy
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.parser import Parser
-from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from ..dialects.cinn.primitive import CHECKED
 from ..dialects.function import graph_functions
@@ -15,25 +12,17 @@ from ..errors import ModelError
 from ..frontend.program import Program
 from ..transforms.shapes import BindIOPass, infer_shapes
 from .context import new_context
-
-
-def parse_module(text: str, source: str = "<text>") -> ModuleOp:
-    try:
-        module = Parser(new_context(), text, source).parse_module()
-        module.verify()
-    except (ParseError, DiagnosticException) as error:
-        raise ModelError(str(error).strip()) from None
-    except RecursionError:
-        raise ModelError(f"{source}: the IR is nested too deeply") from None
-    return module
+from .ir_text import Source, verify
 
 
 def parse_program(text: str, source: str = "<text>") -> Program:
     """The program in `text`, at any stage of the pipeline, without its weights."""
-    BindIOPass().apply(new_context(), module := parse_module(text, source))
-    for function in graph_functions(module):
-        if CHECKED not in function.attributes:
-            infer_shapes(function)
+    with (found := Source(text, source)).quoting():
+        verify(module := found.parse())
+        BindIOPass().apply(new_context(), module)
+        for function in graph_functions(module):
+            if CHECKED not in function.attributes:
+                infer_shapes(function)
     return Program(module)
 
 

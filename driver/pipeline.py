@@ -6,12 +6,11 @@ A pass leaves alone what is past its stage, so the pipeline takes IR from any st
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass, PassPipeline
-from xdsl.utils.exceptions import ArgSpecParseError
+from xdsl.passes import ModulePass
 
 from ..errors import UnsupportedError
 from ..lowering.cpu.passes import HostToLoopsPass, KernelToLoopsPass
@@ -59,16 +58,6 @@ def cpu_lowering(cpu: str = "host") -> list[ModulePass]:
 def own_passes() -> dict[str, type[ModulePass]]:
     passes = [*to_primitives(), InferShapesPass(), *cpu_optimisations(), *cpu_lowering()]
     return {x.name: type(x) for x in passes}
-
-
-def named_passes(names: Sequence[str]) -> list[ModulePass]:
-    """The passes for texts such as `"cinn-pack-weights{bytes=64}"`."""
-    known = {name: lambda kind=kind: kind for name, kind in own_passes().items()}
-    names = [names] if isinstance(names, str) else names
-    try:
-        return [x for name in names for x in PassPipeline.parse_spec(known, name).passes]
-    except (ValueError, ArgSpecParseError) as error:
-        raise UnsupportedError(f"{error}\n  help: the passes are {', '.join(known)}") from None
 
 
 @contextmanager

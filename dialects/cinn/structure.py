@@ -6,7 +6,7 @@ loop, or in the results of `if` and `while`. `bind` names a size that is read fr
 
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.irdl import traits_def
-from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator, Pure
+from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
 
 from ...errors import ModelError
 from ...runtime.dtypes import DType
@@ -54,7 +54,7 @@ class Group(RegionOp):
 
     name = "cinn_op.group"
     region_count = 1
-    traits = traits_def(Pure())
+    traits = traits_def(RecursiveMemoryEffect())
 
 
 class If(RegionOp):

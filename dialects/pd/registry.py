@@ -10,13 +10,17 @@ parameters are the attributes. Running the function gives the op's shapes and it
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
+from xdsl.irdl import traits_def
+
 from ..base import Op, define_op
 from ..cinn.primitive import check_call
+from ..effects import PureUnlessBinding
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 
 class Composite(Op):
+    traits = traits_def(PureUnlessBinding())
     decompose: ClassVar[Callable[..., Any]]
     """`(graph, *operands, **attrs)`: a tensor, or a sequence of them."""
 

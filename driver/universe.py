@@ -1,0 +1,35 @@
+"""What anyshape offers to xDSL's own tools. Nothing heavy is imported until it is used."""
+
+from functools import partial
+
+from xdsl.passes import ModulePass
+from xdsl.universe import Universe
+
+from ..dialects import all_dialects
+
+_PASSES = (
+    "pd-bind-io",
+    "pd-infer-shapes",
+    "pd-decompose",
+    "cinn-canonicalize",
+    "cinn-fold-constants",
+    "cinn-pack-weights",
+    "cinn-op-fusion",
+    "cinn-fusion-merge",
+    "cinn-lower-groups",
+    "host-plan-memory",
+    "cpu-schedule",
+    "kernel-to-loops",
+    "host-to-loops",
+)
+
+
+def _load(name: str) -> type[ModulePass]:
+    from .pipeline import own_passes
+
+    return own_passes()[name]
+
+
+UNIVERSE = Universe(
+    all_dialects=all_dialects(), all_passes={name: partial(_load, name) for name in _PASSES}
+)
