@@ -7,7 +7,18 @@ from fractions import Fraction
 from ...dialects.scalar import Scalar, apply, const, select
 from ...runtime.dtypes import DType
 from .coefficients import INVERSE_PI_DIGITS
-from .floats import FORMATS, at_least, bits, copysign, fma, parts, polynomial, power_of_two, rare
+from .floats import (
+    FORMATS,
+    at_least,
+    at_most,
+    bits,
+    copysign,
+    fma,
+    parts,
+    polynomial,
+    power_of_two,
+    rare,
+)
 
 _DIGIT = 24
 """The bits in a digit of 1/pi: few enough that a product with half of an f64 is exact."""
@@ -87,7 +98,8 @@ def _flip(x: Scalar, word: Scalar) -> Scalar:
 
 
 def _sine(r: Scalar, n: Scalar) -> Scalar:
-    return (bits(_odd_series("sin", r)) ^ (n << (n.dtype.bits - 1))).bits_as(r.dtype)
+    wave = at_most(1, at_least(-1, _odd_series("sin", r)))  # Rounding can overshoot.
+    return (bits(wave) ^ (n << (n.dtype.bits - 1))).bits_as(r.dtype)
 
 
 def _tangent(r: Scalar, n: Scalar) -> Scalar:
