@@ -1,17 +1,32 @@
 """What the numerical tests share."""
 
+import ctypes
+import mmap
+import multiprocessing
+import traceback
+import warnings
 from functools import partial
 
 import anyshape
 import numpy as np
+from anyshape.lowering.cpu.target import NAMES, cpu_named
+
+CPUS = [name for name in NAMES if name != "host" and cpu_named(name).runs_here]
+"""The instruction sets that run here, the widest first."""
 
 
-def engines(program):
-    """Each way to run `program`, by name. Compiling happens once, here."""
-    return {
+def engines(program, narrower=False):
+    """Each way to run `program`, by name. Compiling happens once, here.
+
+    `narrower` adds the next narrower vectors than the host's, on an odd number of threads.
+    """
+    found = {
         "interpreted": partial(anyshape.interpret, program),
         "compiled": anyshape.compile(program),
     }
+    for cpu in CPUS[1:2] if narrower else ():
+        found[f"compiled for {cpu}"] = anyshape.compile(program, cpu=cpu, threads=3)
+    return found
 
 
 def assert_close(found, expected, rtol=1e-5, atol=1e-6, message=""):
@@ -25,11 +40,11 @@ def assert_close(found, expected, rtol=1e-5, atol=1e-6, message=""):
         np.testing.assert_array_equal(found, expected, err_msg=message)
 
 
-def check(program, cases, rtol=1e-5, atol=1e-6):
+def check(program, cases, rtol=1e-5, atol=1e-6, narrower=False):
     """Runs `program` on every engine, for each pair of (inputs, expected outputs)."""
     cases = list(cases)
     assert cases
-    for name, run in engines(program).items():
+    for name, run in engines(program, narrower).items():
         for inputs, outputs in cases:
             message = f"{name}, on inputs of {[np.shape(x) for x in inputs]}"
             for found, expected in zip(run(*inputs), outputs, strict=True):
@@ -52,3 +67,37 @@ def check_shapes(program, cases, open_outputs=()):
             assert all(closed) != (n in open_outputs), spec
             for dim, size, known in zip(spec.shape, output.shape, closed, strict=True):
                 assert not known or size == (dim if isinstance(dim, int) else dim.evaluate(sizes))
+
+
+def fenced(x, before=False):
+    """A read-only copy of `x` that ends, or begins, at a page which may not be touched."""
+    page, protect = mmap.PAGESIZE, ctypes.CDLL(None).mprotect
+    size = -(-x.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    start = page if before else page + size - x.nbytes
+    copy = memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
+    copy[...], copy.flags.writeable = x, False
+    for offset, count, rights in [(0, len(memory), 0), (page, size, mmap.PROT_READ)]:
+        address = ctypes.c_void_p(memory.ctypes.data + offset)
+        assert protect(address, ctypes.c_size_t(count), rights) == 0
+    return copy
+
+
+def in_child(function, *args, patience=300):
+    """Calls `function` after a `fork`, so that a crash or a hang is a failure like any other."""
+    reader, writer = multiprocessing.Pipe(duplex=False)
+
+    def work():
+        try:
+            function(*args)
+        except Exception:
+            writer.send(traceback.format_exc()[-4000:])
+
+    child = multiprocessing.get_context("fork").Process(target=work)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        child.start()
+    child.join(patience)
+    status = child.exitcode
+    child.kill()
+    assert not reader.poll(), reader.recv()
+    assert status == 0, "it never ended" if status is None else f"it ended with status {status}"

@@ -11,37 +11,13 @@ from dataclasses import dataclass
 import anyshape
 import ml_dtypes
 import numpy as np
-from anyshape.dialects import cinn
-from numpy.lib.stride_tricks import sliding_window_view
 
-SIZES = [0, 1, 1, 2, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17, 31, 32, 33, 63, 65, 131]
-DTYPES = [
-    np.dtype(x)
-    for x in [
-        "f4",
-        "f4",
-        "f4",
-        "f4",
-        "f4",
-        "f4",
-        "f8",
-        "f2",
-        "i8",
-        "i4",
-        "i4",
-        "i2",
-        "i1",
-        "u1",
-        "u2",
-        "u4",
-        "u8",
-        "?",
-    ]
-]
-DTYPES.append(np.dtype(ml_dtypes.bfloat16))
-MOST_ELEMENTS = 150_000
-RUNS = 4
-STEPS = []
+SIZES = [1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 15, 16, 17, 31, 32, 33, 63, 64, 65, 131]
+FLOATS = [np.dtype(x) for x in [*["f4"] * 7, "f8", "f2", ml_dtypes.bfloat16]]
+DTYPES = FLOATS + [np.dtype(x) for x in ["i8", "i4", "i2", "i1", "u1", "u2", "u4", "u8", "?"]]
+MOST_ELEMENTS = 300_000
+RUNS = 5
+STEPS, SCENES = [], []
 
 
 class Unfit(Exception):
@@ -54,7 +30,7 @@ class Twin:
     arrays: list
     exact: bool = True
     peak: float = 1.0
-    """The largest magnitude on the way here, which rounding errors are in proportion to."""
+    """The largest magnitude since the last exact value. Rounding errors are in proportion to it."""
 
     def __getattr__(self, name):
         return getattr(self.value, name)
@@ -73,35 +49,71 @@ def need(condition):
         raise Unfit
 
 
+def step(weight=1, kinds=STEPS):
+    """Registers `function(graph, rng, x)`, which gives a new value."""
+
+    def register(function):
+        kinds.extend([function] * weight)
+        return function
+
+    return register
+
+
+def scene(weight=1):
+    """Registers `function(rng)`: the first input's dims and type, and the steps that suit it."""
+    return step(weight, SCENES)
+
+
+@scene(7)
+def anything(rng):
+    rank = rng.choice([1, 2, 2, 2, 3, 3, 4])
+    return [rng.choice([*"abcabc", 1, 2, 3, 8, 16, 17]) for _ in range(rank)], DTYPES, []
+
+
+def _sizes(rng, dims, run):
+    """The first run is tiny. The last two are large enough for threads, along one dim or all."""
+    at = {name: rng.choice(SIZES if run else [0, 1, 1, 1, 2, 3]) for name in "abc"}
+    names, most = sorted(at.keys() & set(dims)), rng.randint(30_000, 100_000)
+
+    def count():
+        return math.prod(at.get(dim, dim) for dim in dims)
+
+    growing = [] if run < RUNS - 2 or not names else names if run % 2 else [rng.choice(names)]
+    while growing and count() < most / 2:
+        name = rng.choice(growing)
+        at[name] += rng.randint(1, at[name])
+    while count() > most and any(at[name] > 1 for name in names):
+        at[max(names, key=at.get)] //= 2
+    return at
+
+
 class Graph:
+    """Each of `steps` seeds one step, so that a failing graph shrinks by losing some."""
+
     def __init__(self, seed, steps):
         self.b, self.pool, self.used, self.inputs = anyshape.NetBuilder(), [], set(), []
         self.rng = rng = random.Random(seed)
-        self.sizes = [{k: rng.choice(SIZES[2 * (run > 0) :]) for k in "abc"} for run in range(RUNS)]
-        self.sizes[-1][rng.choice("abc")] = rng.choice([1, 257, 1031])
-        dims = [
-            rng.choice([*"abcabc", 1, 2, 3, 8, 16, 17])
-            for _ in range(rng.choice([1, 2, 2, 3, 3, 4]))
-        ]
-        while max(math.prod(at.get(d, d) for d in dims) for at in self.sizes) > MOST_ELEMENTS:
-            dims.pop(0)
-        self.pool.append(self.input(dims, rng.choice(DTYPES)))
-        for step in steps:
-            self.rng = random.Random(step)
+        dims, dtypes, suited = rng.choice(SCENES)(rng)
+        self.sizes = [_sizes(rng, dims, run) for run in range(RUNS)]
+        self.pool.append(self.input(dims, rng.choice(dtypes)))
+        for number, key in enumerate(steps):
+            self.rng = random.Random(f"{seed} {key}")
             for _ in range(20):
+                likely = suited and self.rng.random() < (0.3 if number else 0.8)
+                function = self.rng.choice(suited if likely else STEPS)
                 try:
-                    self.pool.append(self.rng.choice(STEPS)(self, self.rng, self.pick()))
+                    self.pool.append(function(self, self.rng, self.pick()))
                     break
                 except Unfit:
                     pass
         self.outputs = [x for x in self.pool if id(x) not in self.used or rng.random() < 0.1]
+        self.outputs += [self.pool[-1]] * all(x is not self.pool[-1] for x in self.outputs)
         self.program = self.b.build([x.value for x in self.outputs])
 
-    def numbers(self, shape, dtype):
-        low, high = (0, 2) if dtype == np.bool_ else (0, 7) if dtype.kind == "u" else (-4, 5)
-        return (
-            np.random.default_rng(self.rng.getrandbits(32)).integers(low, high, shape).astype(dtype)
-        )
+    def numbers(self, shape, dtype, low=-4):
+        low, high = (0, 2) if dtype == np.bool_ else (0, 7) if dtype.kind == "u" else (low, 5)
+        rng = np.random.default_rng(self.rng.getrandbits(32))
+        return rng.integers(low, high, shape, np.int8).astype(dtype)
 
     def input(self, dims, dtype):
         """A dim is a name, a number, or a list with its size in each run."""
@@ -112,14 +124,22 @@ class Graph:
         need(max(map(math.prod, shapes)) <= MOST_ELEMENTS)
         declared = [None if isinstance(d, list) else d for d in dims]
         self.inputs.append([self.numbers(shape, dtype) for shape in shapes])
-        return Twin(self.b.input(f"x{len(self.inputs)}", declared, dtype), self.inputs[-1])
+        return Twin(self.b.input(f"x{len(self.inputs)}", declared, dtype), self.inputs[-1], peak=6)
 
-    def constant(self, shape, dtype):
-        array = self.numbers(shape, dtype)
-        return Twin(self.b.constant(array), [array] * RUNS)
+    def constant(self, shape, dtype, low=-4):
+        need(math.prod(shape) <= 4 * MOST_ELEMENTS)
+        array = self.numbers(shape, dtype, low)
+        return Twin(self.b.constant(array), [array] * RUNS, peak=6)
+
+    def operand(self, dims, dtype):
+        """A weight or an input."""
+        fixed = all(isinstance(dim, int) for dim in dims) and self.rng.random() < 0.7
+        return self.constant(dims, dtype) if fixed else self.input(dims, dtype)
 
     def pick(self):
-        return self.pool[-1] if self.rng.random() < 0.6 else self.rng.choice(self.pool)
+        """Most often the latest value. A half that has been rounded goes no further."""
+        pool = [x for x in self.pool if x.exact or x.dtype.itemsize > 2]
+        return pool[-1] if self.rng.random() < 0.6 else self.rng.choice(pool)
 
     def dim(self, x, axis):
         """An axis of `x` as a dim of a new input: by its name or number, or as an unnamed size."""
@@ -128,21 +148,22 @@ class Graph:
             return dim if isinstance(dim, int) else str(dim)
         return [array.shape[axis] for array in x.arrays]
 
+    def free_dim(self, most, least=0):
+        """An unnamed size, which is up to `most`: a number, or one for each run."""
+        limits = most if isinstance(most, list) else [most] * RUNS
+        choices = [[least, 1, 2], *[[*SIZES, 200, 257]] * (RUNS - 1)]
+        return [max(min(self.rng.choice(x), n), least) for x, n in zip(choices, limits)]
+
     def partner(self, x):
         """A value of the same type that is likely to broadcast with `x`."""
         rng = self.rng
         if rng.random() < 0.5:
-            return rng.choice([y for y in self.pool if y.dtype == x.dtype] or [x])
-        dims = [
-            self.dim(x, n) if rng.random() < 0.8 else 1
-            for n in range(rng.randint(0, x.rank), x.rank)
-        ]
-        if all(isinstance(dim, int) for dim in dims) and rng.random() < 0.6:
-            return self.constant(dims, x.dtype)
-        return self.input(
-            [[rng.choice([n, n, 1]) for n in d] if isinstance(d, list) else d for d in dims],
-            x.dtype,
-        )
+            known = [y for y in self.pool if y.exact or y.dtype.itemsize > 2]
+            return rng.choice([y for y in known if y.dtype == x.dtype] or [x])
+        axes = range(rng.randint(0, x.rank), x.rank)
+        dims = [self.dim(x, n) if rng.random() < 0.8 else 1 for n in axes]
+        dims = [[rng.choice([n, n, 1]) for n in d] if isinstance(d, list) else d for d in dims]
+        return self.operand(dims, x.dtype)
 
     def axis(self, x):
         need(x.rank)
@@ -152,387 +173,31 @@ class Graph:
         """Both forms of one step, unless NumPy refuses it or its result is too large."""
         dtype, exact = np.dtype(dtype or xs[0].dtype), all(x.exact for x in xs)
         need(exact or not jumps)
-        need((exact and not rounds) or dtype in (np.float32, np.float64))
+        need(exact or dtype in (np.float32, np.float64))
         try:
             with np.errstate(all="ignore"):
-                found = [
-                    np.asarray(compute(*map(wide, run))) for run in zip(*(x.arrays for x in xs))
-                ]
+                runs = zip(*(x.arrays for x in xs))
+                found = [np.asarray(compute(*map(wide, run))) for run in runs]
         except (ValueError, IndexError, MemoryError):
             raise Unfit from None
         need(all(y.size <= MOST_ELEMENTS and y.ndim <= 5 for y in found))
-        peak = max(float(np.max(abs(y.astype(np.float64)), initial=1)) for y in found)
-        finite = all(np.isfinite(y).all() for y in found)
-        need(dtype.kind in "iub" or (finite and peak <= (256 if dtype.itemsize == 2 else 2**16)))
+        peaks = [np.max(abs(y.astype(np.float64, copy=False)), initial=1) for y in found]
+        need(dtype.kind in "iub" or all(peak <= 2**15 for peak in peaks))
         value = build(*(x.value for x in xs))
         self.used.update(map(id, xs))
-        peak = max(peak, *(x.peak for x in xs))
+        peak = max(*peaks, *(x.peak for x in xs if not x.exact))
         return Twin(value, [y.astype(dtype) for y in found], exact and not rounds, peak)
 
-    def check(self, run, engine):
-        for n in range(RUNS):
-            inputs = [arrays[n] for arrays in self.inputs]
+    def check(self, run, place=lambda x: x, runs=RUNS):
+        """`place` puts an input where `run` is to find it."""
+        for n in range(runs):
+            inputs = [place(arrays[n]) for arrays in self.inputs]
             for k, (found, x) in enumerate(zip(run(*inputs), self.outputs, strict=True)):
-                where = f"{engine}, output {k}, inputs {[y.shape for y in inputs]}:\n{self.program}"
-                assert (found.shape, found.dtype) == (x.arrays[n].shape, x.dtype), where
-                if x.exact:
-                    np.testing.assert_array_equal(wide(found), wide(x.arrays[n]), where)
-                else:
-                    np.testing.assert_allclose(
-                        found, x.arrays[n], 1e-4, 1e-4 * x.peak, err_msg=where
-                    )
-
-
-def step(weight=1):
-    def register(function):
-        STEPS.extend([function] * weight)
-
-    return register
-
-
-def pairwise(function):
-    """`function`, refused before it makes a huge result by broadcasting."""
-
-    def guarded(*xs):
-        need(math.prod(np.broadcast_shapes(*(x.shape for x in xs))) <= MOST_ELEMENTS)
-        return function(*xs)
-
-    return guarded
-
-
-@step(8)
-def arithmetic(g, rng, x):
-    name = rng.choice(["add", "add", "subtract", "multiply", "maximum", "minimum"])
-    need(name != "subtract" or x.dtype != np.bool_)
-    return g.add(getattr(g.b, name), pairwise(getattr(np, name)), *rng.sample([x, g.partner(x)], 2))
-
-
-@step()
-def division(g, rng, x):
-    name = rng.choice(["floor_divide", "remainder"])
-    need(x.dtype != np.bool_)
-    return g.add(getattr(g.b, name), pairwise(getattr(np, name)), x, g.partner(x), jumps=True)
-
-
-@step(2)
-def choice(g, rng, x):
-    name, compare = rng.choice(
-        [("less_than", np.less), ("equal", np.equal), ("greater_equal", np.greater_equal)]
-    )
-    mask = g.add(getattr(g.b, name), pairwise(compare), x, g.partner(x), dtype=bool, jumps=True)
-    if rng.random() < 0.3:
-        return mask
-    return g.add(g.b.where, pairwise(np.where), mask, x, g.partner(x), dtype=x.dtype)
-
-
-@step(2)
-def unary(g, rng, x):
-    need(x.dtype != np.bool_)
-    name, compute = rng.choice(
-        [
-            ("abs", abs),
-            ("negative", np.negative),
-            ("square", np.square),
-            ("relu", lambda y: np.maximum(y, 0)),
-        ]
-    )
-    return g.add(getattr(g.b, name), compute, x)
-
-
-@step(2)
-def function(g, rng, x):
-    need(x.peak < 30)
-    build, compute = rng.choice(
-        [
-            (g.b.exp, np.exp),
-            (g.b.tanh, np.tanh),
-            (g.b.sin, np.sin),
-            (g.b.sigmoid, lambda y: 1 / (1 + np.exp(-y))),
-            (lambda y: g.b.rsqrt(y * y + 1), lambda y: (y * y + 1) ** -0.5),
-            (lambda y: y / 3, lambda y: y / 3),
-        ]
-    )
-    need(is_float(x))
-    return g.add(build, compute, x, rounds=True)
-
-
-@step(2)
-def cast(g, rng, x):
-    dtype = rng.choice(DTYPES)
-    need(x.peak < 128 and (dtype.kind != "u" or not is_float(x)))
-    return g.add(
-        lambda y: g.b.cast(y, dtype=dtype),
-        lambda y: y.astype(dtype),
-        x,
-        dtype=dtype,
-        jumps=dtype.kind != "f",
-    )
-
-
-@step(5)
-def reduction(g, rng, x):
-    axes, keep = (
-        tuple({g.axis(x), g.axis(x)} if rng.random() < 0.4 else [g.axis(x)]),
-        rng.random() < 0.6,
-    )
-    if x.dtype == np.bool_ or rng.random() < 0.4:
-        name = rng.choice(["max", "min"])
-        limit = np.inf if is_float(x) else None
-        ends = (
-            (-limit, limit)
-            if limit
-            else (False, True)
-            if x.dtype == np.bool_
-            else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-        )
-        compute = lambda y: getattr(np, name)(y, axes, keepdims=keep, initial=ends[name == "min"])  # noqa: E731
-        result = g.add(lambda y: getattr(g.b, name)(y, axes, keepdim=keep), compute, x)
-    else:
-        need(x.exact or x.peak < 30)
-        need(not is_float(x) or max(abs(wide(y)).sum() for y in x.arrays) < 2**24)
-        result = g.add(
-            lambda y: g.b.sum(y, axes, keepdim=keep, dtype=x.dtype),
-            lambda y: y.sum(axes, y.dtype, keepdims=keep),
-            x,
-        )
-    if keep and x.dtype != np.bool_ and rng.random() < 0.6:
-        return g.add(g.b.subtract, np.subtract, x, result)
-    return result
-
-
-@step()
-def softmax(g, rng, x):
-    axis = g.axis(x)
-    need(is_float(x) and (x.exact or x.peak < 30))
-
-    def compute(y):
-        powers = np.exp(y - y.max(axis, keepdims=True, initial=-np.inf))
-        return powers / powers.sum(axis, keepdims=True)
-
-    return g.add(lambda y: g.b.softmax(y, axis), compute, x, rounds=True)
-
-
-@step()
-def order(g, rng, x):
-    axis = g.axis(x)
-    need(x.dtype != np.bool_ and x.peak < 128)
-    build, compute, dtype = rng.choice(
-        [
-            (lambda y: g.b.argmax(y, axis), lambda y: y.argmax(axis), np.int64),
-            (lambda y: g.b.argsort(y, axis)[1], lambda y: y.argsort(axis, stable=True), np.int64),
-            (
-                lambda y: g.b.topk(y, 2, axis, False)[0],
-                lambda y: np.sort(y, axis).take([0, 1], axis),
-                None,
-            ),
-            (lambda y: g.b.cumsum(y, axis), lambda y: y.cumsum(axis, y.dtype), None),
-        ]
-    )
-    need(all(y.shape[axis] >= 2 for y in x.arrays) or dtype)
-    return g.add(build, compute, x, dtype=dtype, jumps=True)
-
-
-@step(3)
-def transpose(g, rng, x):
-    perm = rng.sample(range(x.rank), x.rank)
-    return g.add(lambda y: g.b.transpose(y, perm), lambda y: y.transpose(perm), x)
-
-
-@step(4)
-def reshape(g, rng, x):
-    axis, part = g.axis(x), rng.choice([1, 2, 4])
-
-    def shape(y, form=rng.randrange(4)):  # noqa: B008
-        before, (size, *after) = list(y.shape[:axis]), y.shape[axis:]
-        merged = [*before, size * math.prod(after[:1]), *after[1:]]
-        return [merged, merged, [*before, size // part, part, *after], y.shape[::-1]][form]
-
-    return g.add(
-        lambda y: g.b.op(cinn.Reshape, y, shape=shape(y)), lambda y: y.reshape(shape(y)), x
-    )
-
-
-@step(3)
-def part(g, rng, x):
-    axis, stride = g.axis(x), rng.choice([1, 1, 1, 2, 3, -1, -2])
-    start, end = (rng.choice([0, 1, 2, 5, -1, -3, 2**40, -(2**40)]) for _ in range(2))
-    if rng.random() < 0.7:
-        start, end = rng.choice([(0, -1), (1, 2**40), (-3, 2**40), (0, 9)])[
-            :: 1 if stride > 0 else -1
-        ]
-    where = (*[slice(None)] * axis, slice(start, end, stride))
-
-    def written(y):
-        y = y.copy()
-        y[where] = 1
-        return y
-
-    if rng.random() < 0.2:
-        return g.add(
-            lambda y: g.b.set_value(y, [start], [end], [stride], [axis], [1], []), written, x
-        )
-    return g.add(
-        lambda y: g.b.strided_slice(y, [start], [end], [stride], [axis]), lambda y: y[where], x
-    )
-
-
-@step(2)
-def join(g, rng, x):
-    axis = g.axis(x)
-    dims = [rng.choice([*"abc", 1, 3]) if n == axis else g.dim(x, n) for n in range(x.rank)]
-    other = g.input(dims, x.dtype) if rng.random() < 0.5 else g.partner(x)
-    xs = rng.sample([x, other, x], rng.randint(2, 3))
-    return g.add(lambda *ys: g.b.concat(ys, axis), lambda *ys: np.concatenate(ys, axis), *xs)
-
-
-@step(2)
-def rearrange(g, rng, x):
-    axis, count = g.axis(x), rng.randint(1, 3)
-    widths = [[rng.choice([0, 0, 1, 2]) for _ in range(2)] for _ in range(x.rank)]
-    build, compute = rng.choice(
-        [
-            (
-                lambda y: g.b.pad(y, count, np.ravel(widths)),
-                lambda y: np.pad(y, widths, constant_values=count),
-            ),
-            (
-                lambda y: g.b.pad(y, None, np.ravel(widths), "replicate"),
-                lambda y: np.pad(y, widths, "edge"),
-            ),
-            (lambda y: g.b.roll(y, [count], [axis]), lambda y: np.roll(y, count, axis)),
-            (lambda y: g.b.tile(y, [count, 1]), lambda y: np.tile(y, [count, 1])),
-            (lambda y: g.b.repeat_interleave(y, count, axis), lambda y: y.repeat(count, axis)),
-            (lambda y: g.b.unsqueeze(y, [axis]), lambda y: np.expand_dims(y, axis)),
-            (lambda y: g.b.tril(y, count - 2), lambda y: need(y.ndim > 1) or np.tril(y, count - 2)),
-        ]
-    )
-    return g.add(build, compute, x)
-
-
-@step(3)
-def product(g, rng, x):
-    need(x.rank and x.dtype != np.bool_ and x.peak < 60)
-    columns = rng.choice([*"abc", 1, 3, 16, 17, 40])
-    if isinstance(x.shape[-1], int) and isinstance(columns, int) and rng.random() < 0.7:
-        y = g.constant([x.shape[-1], columns], x.dtype)
-    else:
-        lead = [g.dim(x, n) for n in range(x.rank - 2)] * rng.randrange(2)
-        y = g.input([*lead, g.dim(x, -1), columns], x.dtype)
-    need(
-        all(
-            math.prod(a.shape[:-1]) * b.shape[-1] <= MOST_ELEMENTS
-            for a, b in zip(x.arrays, y.arrays)
-        )
-    )
-    return g.add(g.b.matmul, np.matmul, x, y)
-
-
-@step(2)
-def window(g, rng, x):
-    need(x.rank == 3 and is_float(x) and x.peak < 60)
-    size, stride, last = rng.randint(1, 3), rng.randint(1, 2), rng.random() < 0.5
-    layout = {"strides": [stride], "paddings": [size // 2], "data_format": "NLC" if last else "NCL"}
-
-    def windows(y, fill):
-        y = np.pad(
-            y if last else y.swapaxes(1, 2),
-            [(0, 0), (size // 2,) * 2, (0, 0)],
-            constant_values=fill,
-        )
-        return sliding_window_view(y, size, 1)[:, ::stride]
-
-    def laid_out(y):
-        return y if last else y.swapaxes(1, 2)
-
-    if not isinstance(channels := x.shape[2 if last else 1], int):
-        return g.add(
-            lambda y: g.b.pool2d(y, [size], **layout),
-            lambda y: laid_out(windows(y, -np.inf).max(3)),
-            x,
-        )
-    filters = g.constant([rng.choice([1, 5, 16]), channels, size], x.dtype)
-    return g.add(
-        lambda *ys: g.b.conv2d(*ys, **layout),
-        lambda y, w: laid_out(np.einsum("nlck,fck->nlf", windows(y, 0), w)),
-        x,
-        filters,
-    )
-
-
-@step(2)
-def index(g, rng, x):
-    axis = g.axis(x)
-    need(all(y.shape[axis] for y in x.arrays))
-    raw = g.input([rng.choice([*"abc", 3])], np.dtype(np.int64))
-    need(
-        all(
-            y.size // y.shape[axis] * at.size <= MOST_ELEMENTS
-            for y, at in zip(x.arrays, raw.arrays)
-        )
-    )
-    return g.add(
-        lambda y, at: g.b.index_select(y, at % y.shape[axis], axis),
-        lambda y, at: y.take(at, axis, mode="wrap"),
-        x,
-        raw,
-    )
-
-
-@step()
-def from_sizes(g, rng, x):
-    axis = g.axis(x)
-    return g.add(
-        lambda y: g.b.arange(1, y.shape[axis] + 1) * (y.shape[0] // 2),
-        lambda y: np.arange(1, y.shape[axis] + 1) * (y.shape[0] // 2),
-        x,
-        dtype=np.int64,
-        jumps=True,
-    )
-
-
-@step()
-def selection(g, rng, x):
-    need(x.rank)
-    if rng.random() < 0.3:
-        return g.add(g.b.nonzero, np.argwhere, x, dtype=np.int64, jumps=True)
-    return g.add(
-        lambda y: g.b.masked_select(y, g.b.cast(y, dtype="bool")),
-        lambda y: y[y != 0],
-        x,
-        jumps=True,
-    )
-
-
-@step()
-def branch(g, rng, x):
-    axis, b = g.axis(x), g.b
-
-    def build(y):
-        return b.cond(b.constant(y.shape[axis]) > 7, lambda: y * y, lambda: b.concat([y, y], axis))[
-            0
-        ]
-
-    need(not isinstance(x.shape[axis], int))
-    return g.add(build, lambda y: y * y if y.shape[axis] > 7 else np.concatenate([y, y], axis), x)
-
-
-@step()
-def loop(g, rng, x):
-    axis, grows, b = g.axis(x), rng.random() < 0.5, g.b
-
-    def build(y):
-        def body(left, z):
-            z = b.concat([y, z + z], axis) if grows else b.flip(z, [axis]) + y
-            return [left > 1, left - 1, z]
-
-        count = b.constant(y.shape[axis] % 4, "int64")
-        return b.while_loop(count > 0, [count, y], body)[1]
-
-    def compute(y):
-        z = y
-        for _ in range(y.shape[axis] % 4):
-            z = np.concatenate([y, z + z], axis) if grows else np.flip(z, axis) + y
-        return z
-
-    need(x.peak < 30)
-    return g.add(build, compute, x)
+                where, expected = f"output {k}, inputs {[y.shape for y in inputs]}", x.arrays[n]
+                assert (found.shape, found.dtype) == (expected.shape, x.dtype), where
+                if not x.exact:
+                    slack = max(1e-4, 2 * float(ml_dtypes.finfo(x.dtype).eps))
+                    pair = wide(found), wide(expected)
+                    np.testing.assert_allclose(*pair, 0, slack * x.peak, err_msg=where)
+                elif not np.array_equal(found, expected):
+                    np.testing.assert_array_equal(wide(found), wide(expected), where)

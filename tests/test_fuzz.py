@@ -1,0 +1,36 @@
+"""Random graphs give NumPy's results: interpreted, optimised, unoptimised, printed and parsed."""
+
+import pytest
+from anyshape.lowering.code import Code
+from differential import check_graph
+from fuzzing import budget
+from harness import in_child
+from hypothesis import given
+from hypothesis import strategies as st
+
+QUICK = 30
+graphs = given(st.integers(0, 2**32), st.lists(st.integers(0, 999), min_size=2, max_size=7))
+
+
+@budget(QUICK)
+@graphs
+def test_random_graphs(seed, steps):
+    check_graph(seed, steps)
+
+
+def test_a_planted_fault_in_a_tail_mask_is_caught(monkeypatch, tmp_path):
+    """The mask loses its last lane. The faulty code stays in a process and a cache of its own."""
+    right = Code.mask
+
+    def wrong(code, count, lanes):
+        return right(code, code.op("subi", count, code.constant(1)), lanes)
+
+    @budget(QUICK, shrink=False)
+    @graphs
+    def run(seed, steps):
+        check_graph(seed, steps)
+
+    monkeypatch.setattr(Code, "mask", wrong)
+    monkeypatch.setenv("ANYSHAPE_CACHE_DIR", str(tmp_path))
+    with pytest.raises(AssertionError, match=r"output \d+, inputs"):
+        in_child(run)
