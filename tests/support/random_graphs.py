@@ -186,6 +186,8 @@ class Graph:
         value = build(*(x.value for x in xs))
         self.used.update(map(id, xs))
         peak = max(*peaks, *(x.peak for x in xs if not x.exact))
+        # A kernel need not round a half that it never stores.
+        rounds = rounds or (dtype in FLOATS and dtype.itemsize == 2 and peak > 256)
         return Twin(value, [y.astype(dtype) for y in found], exact and not rounds, peak)
 
     def check(self, run, place=lambda x: x, runs=RUNS):
