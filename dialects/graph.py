@@ -64,6 +64,10 @@ class Graph(Tracer):
                 self.env.holes[hole] = other
                 return other
         listed = " and ".join(str(list(shape)) for shape in shapes)
+        # Sizes that are 1 together, as `n` and `min(n, 512)` are, can only be equal.
+        if dx.symbols(a) & dx.symbols(b) and dx.minimum(a, 2) == dx.minimum(b, 2):
+            self.require(a, "==", b, f"the shapes {listed} must broadcast")
+            return _plainest([a, b])
         self.require(a, "broadcasts with", b, f"the shapes {listed} must broadcast")
         if self.env.resolve(a) == self.env.resolve(b) or self.env.prover.equal(a, b):
             return b if isinstance(b, int) else a

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from ...errors import UnsupportedError
 from ...shape_infer.dim_expr import Dim
 from ..graph import Graph
-from ..tensor import Tensor
+from ..tensor import AxisList, Tensor
 from .convolution import is_channels_first
+from .operands import Ints, constants_of
 from .registry import op
 
 
@@ -23,11 +24,23 @@ def softmax(g: Graph, x: Tensor, *, axis: int = -1) -> Tensor:
     )
 
 
+def _log_total(g: Graph, shifted: Tensor, axes: AxisList) -> Tensor:
+    """The terms that are 1 are counted apart, so that the others are not lost beside them."""
+    top = shifted.eq(0)
+    rest = g.where(top, 0, shifted.apply("exp")).reduce("sum", axes, keepdim=True)
+    return (rest + (top.cast(rest.dtype).reduce("sum", axes, keepdim=True) - 1)).apply("log1p")
+
+
+@op
+def log_sum_of_shifted(g: Graph, x: Tensor, axes: Ints) -> Tensor:
+    """`log(sum(exp(x)))` where the maximum over `axes`, which stay, is 0. No axes means all."""
+    return _log_total(g, x.widened(), constants_of(axes, "the axes") or None).cast(x.dtype)
+
+
 @op
 def log_softmax(g: Graph, x: Tensor, *, axis: int = -1) -> Tensor:
     shifted = _shifted(x, axis)
-    total = shifted.apply("exp").reduce("sum", axis if x.rank else None, keepdim=True)
-    return (shifted - total.apply("log")).cast(x.dtype)
+    return (shifted - _log_total(g, shifted, axis if x.rank else None)).cast(x.dtype)
 
 
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:

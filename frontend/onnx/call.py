@@ -101,18 +101,35 @@ class Call:
     def integers(self, values: Sequence[Dim]) -> Value:
         return self.op("constant", values=tuple(values), shape=(len(values),), dtype=DType.i64)
 
-    def pieces(self, x: Value | Sequence[Dim]) -> Any:
-        """An operand that lists sizes, in which those that are known stay known."""
-        return self.importer.pieces.get(x, x) if isinstance(x, Value) else self.integers(x)
+    def source(self, x: Value | None, *kinds: str) -> Any:
+        """The first operand of the op that gives `x`, and so on back, if those are `kinds`."""
+        for kind in kinds:
+            maker, operands = self.importer.makers.get(x, ("", ())) if x else ("", ())
+            x = operands[0] if maker == kind else None
+        return x
+
+    def unshaped(self, x: Value) -> Value:
+        """What `x` is a reshape of, or `x` itself."""
+        while source := self.source(x, "reshape"):
+            x = source
+        return x
+
+    def pieces(self, x: Value | Sequence[Dim]) -> list[Value]:
+        """A list of sizes, as the parts that it was joined from. The known ones stay known."""
+        if not isinstance(x, Value):
+            return [self.integers(x)]
+        parts = self.source(x, "concat") if x.data is None and x.rank == 1 else None
+        return [piece for part in parts for piece in self.pieces(part)] if parts else [x]
 
     def entries(self, x: Value | Sequence[Dim]) -> list[Value]:
         """Each element of a vector, as a scalar."""
-        if not isinstance(x, Value):
-            return list(map(self.integer, x))
-        if x.data is not None:
-            return [self.cast(n, type_of(x)) for n in x.data]
-        parts = self.importer.pieces.get(x, [x])
-        return [n for part in parts for n in self.op("unstack", self.op("flatten", part))]
+        found = []
+        for part in self.pieces(x):
+            if part.data is None:
+                found += self.op("unstack", self.op("flatten", part))
+            else:
+                found += [self.cast(n, type_of(part)) for n in part.data]
+        return found
 
     def sizes(self, x: Value) -> list[Dim]:
         """The elements, which must not be negative, as sizes."""

@@ -17,10 +17,18 @@ def if_(c: Call, condition: Value, *, then_branch: Subgraph, else_branch: Subgra
     if (answer := known(condition)) is not None:
         return tuple((then_branch if answer[0] else else_branch).translate())
 
+    ranks: set[tuple[int, ...]] = set()
+
     def tensors(branch: Subgraph) -> list[Value]:
         results = branch.translate()
         if not all(isinstance(x, Value) for x in results):
             raise UnsupportedError("a branch that the run chooses must give tensors")
+        ranks.add(tuple(x.rank for x in results))
+        if len(ranks) > 1:
+            raise UnsupportedError(
+                f"the branches give ranks {' and '.join(str(list(x)) for x in sorted(ranks))}, but "
+                "a rank must be fixed\n  help: if an input's size decides, fix it when loading"
+            )
         return results
 
     return tuple(c.cond(condition, lambda: tensors(then_branch), lambda: tensors(else_branch)))

@@ -9,7 +9,7 @@ from .call import Call, choice, known, rule, type_of
 from .files import dtype_of
 
 _SAME_NAME = """
-Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor HardSwish IsNaN Log
+Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor HardSwish IsNaN
 Log1p Mish Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh Where
 """
 _RENAMED = {
@@ -48,6 +48,17 @@ def sum_(c: Call, *xs: Value) -> Value:
 @rule("Mean")
 def mean(c: Call, *xs: Value) -> Value:
     return c.cast(c.apply("divide", sum_(c, *map(c.wide, xs)), len(xs)), type_of(xs[0]))
+
+
+@rule("Log")
+def log(c: Call, x: Value) -> Value:
+    """A log-softmax in pieces is as exact as one op: small terms are not lost beside the 1."""
+    shifted = c.source(x, "sum", "exp")
+    if shifted and (kept := c.source(shifted, "subtract")):
+        top, axes = c.importer.makers[shifted][1][1], c.importer.makers[x][1][1]
+        if c.importer.makers.get(top) == ("max", (kept, axes)) and x.rank == top.rank == kept.rank:
+            return c.op("log_sum_of_shifted", shifted, axes)
+    return c.op("log", x)
 
 
 @rule("Erf")

@@ -36,18 +36,21 @@ def dtype_of(code: int) -> DType:
     return _DTYPES[code]
 
 
-def read_model(path: Path) -> onnx.ModelProto:
-    model = onnx.ModelProto()
+def _mapped(path: Path) -> mmap.mmap | bytes:
     with path.open("rb") as file:
         if not os.fstat(file.fileno()).st_size:
-            raise ModelError(f"{path}: the file is empty")
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data, memoryview(data) as view:
-            if data[:23] == b"version https://git-lfs":
-                raise ModelError(f"{path}: this is a Git LFS pointer; run git lfs pull")
-            try:
-                model.ParseFromString(view)  # pyright: ignore[reportArgumentType]
-            except (DecodeError, UnicodeDecodeError):
-                model.Clear()
+            return file.read()
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    model, data = onnx.ModelProto(), _mapped(path)
+    if data[:23] == b"version https://git-lfs":
+        raise ModelError(f"{path}: this is a Git LFS pointer; run git lfs pull")
+    try:
+        model.ParseFromString(memoryview(data))  # pyright: ignore[reportArgumentType]
+    except (DecodeError, UnicodeDecodeError):
+        model.Clear()
     if not model.HasField("graph"):
         raise ModelError(f"{path}: not an ONNX model, or cut short")
     return model
@@ -58,17 +61,17 @@ class Tensors:
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._files: dict[str, Path] = {}
+        self._files: dict[str, mmap.mmap | bytes] = {}
 
     def array(self, tensor: Stored) -> Array:
         if isinstance(tensor, onnx.SparseTensorProto):
             return self._dense(tensor)
         dtype, shape = dtype_of(tensor.data_type), list(tensor.dims)
         try:
-            if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                return self._external(tensor, dtype, shape)
             if min(shape, default=0) < 0:
                 raise ValueError
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                return self._external(tensor, dtype, shape)
             if tensor.HasField("raw_data"):
                 return np.frombuffer(tensor.raw_data, dtype.numpy).reshape(shape)
             return numpy_helper.to_array(tensor).view(dtype.numpy)
@@ -84,20 +87,16 @@ class Tensors:
         return array
 
     def _external(self, tensor: onnx.TensorProto, dtype: DType, shape: list[int]) -> Array:
-        """Read straight into the array's own memory."""
+        """A view of the mapped file, so nothing is read until the weight is packed."""
         fields = {entry.key: entry.value for entry in tensor.external_data}
-        path, size = self._file(fields["location"]), math.prod(shape) * dtype.size
+        data, size = self._file(fields["location"]), math.prod(shape) * dtype.size
         if (offset := int(fields.get("offset", 0))) < 0 or int(fields.get("length", size)) != size:
             raise ValueError
-        if offset + size > path.stat().st_size:
-            raise ModelError(f'{path} is cut short at the weight "{tensor.name}"')
-        array = np.empty(shape, dtype.numpy)
-        with path.open("rb") as file:
-            file.seek(offset)
-            file.readinto(array.reshape(-1).view(np.uint8).data)
-        return array
+        if offset + size > len(data):
+            raise ModelError(f'"{fields["location"]}" is cut short at the weight "{tensor.name}"')
+        return np.ndarray(shape, dtype.numpy, data, offset)
 
-    def _file(self, location: str) -> Path:
+    def _file(self, location: str) -> mmap.mmap | bytes:
         """Links may also lead to the folder that the model's file leads to, as in a hub's cache."""
         if self._path is None:
             raise ModelError("a model with external data must be loaded from its file")
@@ -108,5 +107,5 @@ class Tensors:
                 raise ModelError(f'the external data "{location}" is outside the model\'s folder')
             if not path.is_file():
                 raise ModelError(f'the external data "{location}" is not in {self._path.parent}')
-            self._files[location] = path
+            self._files[location] = _mapped(path)
         return self._files[location]

@@ -66,10 +66,8 @@ class Importer:
         self._arrays: dict[int, tuple[Stored, Array]] = {}
         self._made: ChainMap[Any, Any] = ChainMap()
         """What the open regions hold already. An export repeats its shape arithmetic per layer."""
-        self.pieces: dict[Value, list[Value]] = {}
-        """The parts of each joined vector of integers that is not wholly known."""
-        self.reshaped: dict[Value, Value] = {}
-        """What each reshape was made from."""
+        self.makers: dict[Value, tuple[str, tuple[Any, ...]]] = {}
+        """The op that gives each value, and its operands."""
 
     def program(self, stated: Stated) -> Program:
         graph, opsets = self._model.graph, opsets_of(self._model.opset_import)
@@ -101,7 +99,9 @@ class Importer:
             operands = operands[:-1]
         key = (kind, repr(attrs), *(tuple(x) if isinstance(x, list) else x for x in operands))
         if (found := self._made.get(key)) is None:
-            found = self._made[key] = self._shared(self.b.op(kind, *operands, **attrs))
+            if isinstance(found := self.b.op(kind, *operands, **attrs), Value):
+                self.makers[found] = kind, operands
+            found = self._made[key] = self._shared(found)
         return found
 
     def _shared(self, x: Any) -> Any:

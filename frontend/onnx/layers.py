@@ -27,13 +27,14 @@ def gemm(
     beta: float = 1.0, transA: int = 0, transB: int = 0,
 ) -> Value:  # fmt: skip
     """Rows that an exporter merged are left apart, so the product fuses with the ops around it."""
-    if (x.rank, y.rank) != (2, 2):
-        raise ShapeError(f"expected two matrices, found {x} and {y}")
-    dtype, source = type_of(x), c.importer.reshaped.get(x, x)
-    apart = source.rank > 2 and source.shape[-1] == x.shape[-1] and not (bias and bias.rank > 1)
-    rows = source if apart and not transA else x
-    result = c.op("matmul", rows, y, transpose_x=bool(transA), transpose_y=bool(transB))
-    shape = (x.shape[bool(transA)], result.shape[-1])
+    if y.rank != 2:
+        raise ShapeError(f"expected a matrix, found {y}")
+    dtype, source = type_of(x), c.unshaped(x)
+    apart = source.rank > x.rank and source.shape[-1:] == x.shape[-1:]
+    apart = apart and not transA and (bias is None or bias.rank < 2)
+    attrs = {"transpose_x": bool(transA), "transpose_y": bool(transB)}
+    result = c.op("matmul", source if apart else x, y, **attrs)
+    shape = (*x.shape[:-1], result.shape[-1]) if apart else result.shape
     real = dtype.working if dtype.is_float or alpha % 1 == beta % 1 == 0 else DType.f64
     result = c.times(c.cast(result, real), alpha)
     if bias is not None and beta != 0:
@@ -131,7 +132,9 @@ def dft(
         return c.op("fourier", x, length, axis=axes[0], **attrs)
 
     usual = (1 if c.opset < 20 else -2) if axis is None else axis
-    return c.with_axes(along or [usual], x.rank, transform, range(x.rank - 1))
+    halves = inverse and onesided and length is None
+    among = [n for n, size in enumerate(x.shape[:-1]) if size != (1 if halves else 0)]
+    return c.with_axes(along or [usual], x.rank, transform, among)
 
 
 @rule("STFT")

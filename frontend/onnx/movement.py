@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ...errors import ModelError, ShapeError, UnsupportedError
-from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.rules import normalize_axis
 from ..builder import Value
@@ -66,23 +65,15 @@ def size(c: Call, x: Value) -> Value:
     return c.op("numel", x)
 
 
-def _remember(c: Call, y: Value, x: Value) -> Value:
-    if y is not x:
-        c.importer.reshaped[y] = c.importer.reshaped.get(x, x)
-    return y
-
-
 @rule("Reshape")
 def reshape(c: Call, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    return _remember(
-        c, c.op("reshape", x, c.pieces(shape), zeros="keep" if allowzero else "copy"), x
-    )
+    return c.op("reshape", x, c.pieces(shape), zeros="keep" if allowzero else "copy")
 
 
 @rule("Flatten")
 def flatten(c: Call, x: Value, *, axis: int = 1) -> Value:
     axis = axis if axis == x.rank else normalize_axis(axis, x.rank)
-    return _remember(c, c.reshape(x, [dx.product(x.shape[:axis]), dx.product(x.shape[axis:])]), x)
+    return c.reshape(x, [dx.product(x.shape[:axis]), dx.product(x.shape[axis:])])
 
 
 @rule("Squeeze")
@@ -106,7 +97,7 @@ def unsqueeze(c: Call, x: Value, listed: Value | None = None, *, axes: Ints = ()
 @rule("Transpose")
 def transpose(c: Call, x: Value, *, perm: Ints | None = None) -> Value:
     """Exporters merge the leading axes of keys to swap the last two; that merge is undone."""
-    perm, source = perm or tuple(reversed(range(x.rank))), c.importer.reshaped.get(x, x)
+    perm, source = perm or tuple(reversed(range(x.rank))), c.unshaped(x)
     if perm == (0, 2, 1) and source.rank > x.rank == 3 and source.shape[-2:] == x.shape[-2:]:
         return c.reshape(c.move(source, -1, -2), [x.shape[axis] for axis in perm])
     return c.op("transpose", x, perm=perm)
@@ -125,10 +116,7 @@ def tile(c: Call, x: Value, repeats: Value) -> Value:
 
 @rule("Concat")
 def concat(c: Call, *xs: Value, axis: int) -> Value:
-    y = c.op("concat", list(xs), c.integer(axis))
-    if y.rank == 1 and y.data is None and type_of(y) is DType.i64:
-        c.importer.pieces[y] = [part for x in xs for part in c.importer.pieces.get(x, [x])]
-    return y
+    return c.op("concat", list(xs), c.integer(axis))
 
 
 @rule("Split")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...dialects.pd.convolution import window_padding
-from ...errors import ShapeError
+from ...errors import ShapeError, UnsupportedError
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ...shape_infer.rules import normalize_axes
@@ -127,7 +127,14 @@ def average_pool(
     count_include_pad: int = 0, dilations: Ints = (), pads: Ints = (), strides: Ints = (),
 ) -> Value:  # fmt: skip
     attrs = _geometry(x, auto_pad, pads, strides, dilations) | {"exclusive": not count_include_pad}
-    return _pool(c, x, kernel_shape, ceil_mode, pooling_type="avg", **attrs)
+    y = _pool(c, x, kernel_shape, ceil_mode, pooling_type="avg", **attrs)
+    disputed = ceil_mode and count_include_pad and max(dilations, default=1) > 1
+    if disputed and y.shape != _pool(c, x, kernel_shape, 0, **attrs).shape:
+        raise UnsupportedError(
+            "count_include_pad is not supported for a dilated window past the padding, where the "
+            "standard's tests and ONNX Runtime disagree"
+        )
+    return y
 
 
 @rule("MaxPool")
@@ -235,7 +242,7 @@ def roi_align(
 ) -> Value:  # fmt: skip
     shifts = {"half_pixel": c.opset >= 16, "output_half_pixel": False}
     return c.op(
-        "sample_boxes", x, boxes, images, size=(output_height, output_width), samples=sampling_ratio,
-        scale=spatial_scale, maximum=choice("mode", mode, {"avg": False, "max": True}),
+        "sample_boxes", x, boxes, images, size=(output_height, output_width), scale=spatial_scale,
+        samples=sampling_ratio, maximum=choice("mode", mode, {"avg": False, "max": True}),
         aligned=choice("coordinate mode", coordinate_transformation_mode, shifts),
     )  # fmt: skip
