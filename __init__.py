@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import Error, ExecutionError, InputError, ModelError, ShapeError, UnsupportedError
 
 if TYPE_CHECKING:
+    from .driver.artifacts import load_executable
     from .driver.compiler import compile
     from .driver.loading import load
     from .driver.reference import interpret
@@ -28,6 +29,7 @@ __all__ = [
     "compile",
     "interpret",
     "load",
+    "load_executable",
 ]
 
 # Imported on first use, so that running a saved executable needs neither xDSL nor sympy.
@@ -38,6 +40,7 @@ _HOMES = {
     "compile": ".driver.compiler",
     "interpret": ".driver.reference",
     "load": ".driver.loading",
+    "load_executable": ".driver.artifacts",
 }
 
 

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import gc
+import logging
+import marshal
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 from ..dialects import cinn
 from ..dialects.function import (
@@ -19,17 +24,32 @@ from ..dialects.function import (
 )
 from ..dialects.sym import literal
 from ..errors import InputError, UnsupportedError
-from ..frontend.program import Program
+from ..frontend.program import Program, print_module
 from ..lowering.cpu import objects
-from ..lowering.cpu.target import cpu_named
+from ..lowering.cpu.target import Cpu, cpu_named
+from ..runtime import artifact, cache
 from ..runtime.executable import Executable, thread_count
 from ..runtime.image import Image
 from ..runtime.signature import TensorSpec
-from . import pipeline
+from . import artifacts, pipeline, portable  # noqa: F401  (`artifacts` lets executables pickle.)
+from .fingerprint import fingerprint
+from .ir_files import parse_program
+from .ir_text import Source
 from .pass_names import named_passes
 from .weights import Array, Recipe
 
 TARGETS = ("cpu",)
+
+
+class Build(NamedTuple):
+    image: Image
+    recipe: Recipe
+    weights: list[Array]
+
+    def executable(self, threads: int | None) -> Executable:
+        result = Executable(self.image, self.weights, threads)
+        result._recipe = self.recipe
+        return result
 
 
 @contextmanager
@@ -44,23 +64,35 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def lower(
-    program: Program, target: str = "cpu", passes: Sequence[str] | None = None, cpu: str = "host"
-) -> ModuleOp:
-    """A copy of the program's module, taken down to the loop dialects."""
+def primitives_of(program: Program) -> ModuleOp:
+    """A copy of the program's module, with its entry function alone, decomposed."""
     if not isinstance(program, Program):
         raise InputError(
             f"expected a program, such as `load` gives, not a {type(program).__name__}"
         )
-    if target not in TARGETS:
-        raise UnsupportedError(f"there is no target {target!r}: choose from {', '.join(TARGETS)}")
-    chosen = pipeline.cpu_optimisations(cpu) if passes is None else named_passes(passes)
     module = program.module.clone()
     for function in (functions := graph_functions(module)):
         if len(functions) > 1 and function is not entry_function(module):
             module.body.block.erase_op(function)
-    steps = [*pipeline.to_primitives(), *chosen, *pipeline.cpu_lowering(cpu)]
-    return pipeline.run_passes(steps, module)
+    return pipeline.run_passes(pipeline.to_primitives(), module)
+
+
+def steps_for(
+    target: str, passes: Sequence[str] | None = None, cpu: str = "host"
+) -> tuple[list[ModulePass], list[ModulePass]]:
+    """The passes that optimise a graph of primitives, and those that then lower it."""
+    if target not in TARGETS:
+        raise UnsupportedError(f"there is no target {target!r}: choose from {', '.join(TARGETS)}")
+    chosen = pipeline.cpu_optimisations(cpu) if passes is None else named_passes(passes)
+    return chosen, pipeline.cpu_lowering(cpu)
+
+
+def lower(
+    program: Program, target: str = "cpu", passes: Sequence[str] | None = None, cpu: str = "host"
+) -> ModuleOp:
+    """A copy of the program's module, taken down to the loop dialects."""
+    optimisations, lowering = steps_for(target, passes, cpu)
+    return pipeline.run_passes([*optimisations, *lowering], primitives_of(program))
 
 
 def emit(program: Program, form: str, target: str = "cpu", cpu: str = "host") -> str:
@@ -76,6 +108,75 @@ def _portable(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
     )
 
 
+def _object_code(text: str, machine: Cpu) -> bytes:
+    key = cache.key_of(text, machine.model, machine.flags, fingerprint())
+    return cache.fetch(key, lambda: objects.object_code(text, machine))
+
+
+@contextmanager
+def _generating(texts: Sequence[str], machine: Cpu) -> Iterator[list[Future[bytes]]]:
+    """Has LLVM work on every core, while the caller does something else."""
+    logging.getLogger("anyshape").info("generating code for %d functions", len(texts))
+    pool = ThreadPoolExecutor(thread_count(None))
+    try:
+        yield [pool.submit(_object_code, x, machine) for x in sorted(texts, key=len, reverse=True)]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def finish(
+    module: ModuleOp, graph: ModuleOp, given: Mapping[str, Array], target: str, machine: Cpu
+) -> Build:
+    """Makes code of a lowered `module`. `graph` is the snapshot that was taken on its way down."""
+    texts, messages = objects.llvm_units(module, machine)
+    with _generating(texts, machine) as jobs:
+        inputs, outputs = map(_portable, signature(module))
+        entry = lowered_entry(module)
+        assert entry is not None
+        specs = lowered_specs(literal(entry.attributes, "host.weights", ()))
+        specs = tuple(dict.fromkeys([*specs, *portable.weights_of(graph)]))
+        derived = [x.clone() for x in module.ops if isinstance(x, cinn.Derive)]
+        recipe = Recipe(specs, ModuleOp(derived))
+        weights, text = recipe.prepare(given), portable.text_of(graph)
+        code = tuple(job.result() for job in jobs)
+    about = machine.triple, machine.flags, inputs, outputs, specs, messages
+    return Build(Image(code, *about, program=text, target=target), recipe, weights)
+
+
+def _recall(key: str, given: Mapping[str, Array]) -> Build | None:
+    if (data := cache.get(key)) is None:
+        return None
+    members, derived = marshal.loads(data)
+    image, _ = artifact.image_from(members.get)
+    recipe = Recipe(image.weights, Source(derived).parse())
+    return Build(image, recipe, recipe.prepare(given))
+
+
+def build(
+    program: Program, target: str = "cpu", passes: Sequence[str] | None = None, cpu: str = "host"
+) -> Build:
+    """Code and weights, for any machine. They come from the cache if they can."""
+    (optimisations, lowering), machine = steps_for(target, passes, cpu), cpu_named(cpu)
+    with _without_collection():
+        # The key is taken after decomposition, and only for the usual passes, because the ops and
+        # passes of plug-ins are no part of the fingerprint.
+        module, key = primitives_of(program), None
+        if passes is None and cache.limit():
+            about = [sorted(x) if isinstance(x, frozenset) else x for x in vars(machine).values()]
+            text = print_module(module, locations=True)
+            key = cache.key_of(text, target, optimisations, lowering, about, fingerprint())
+        if key and (found := _recall(key, program.weights)):
+            return found
+        graph = portable.snapshot(pipeline.run_passes(optimisations, module))
+        found = finish(
+            pipeline.run_passes(lowering, module), graph, program.weights, target, machine
+        )
+        if key:
+            derived = print_module(found.recipe.derived, locations=True)
+            cache.put(key, marshal.dumps((artifact.members_of(found.image), derived)))
+    return found
+
+
 def compile(
     program: Program,
     target: str = "cpu",
@@ -89,27 +190,20 @@ def compile(
     `threads` defaults to as many as the process may use. `passes` names optimisation passes to run
     in place of the usual ones. `cpu` holds the code to `"avx512"`, `"avx2"`, `"sse2"` or `"neon"`.
     """
-    threads, machine = thread_count(threads), cpu_named(cpu)
-    if not machine.runs_here:
+    thread_count(threads)
+    if not cpu_named(cpu).runs_here:
         raise UnsupportedError(f"this machine cannot run code for {cpu}")
-    with _without_collection():
-        module = lower(program, target, passes, cpu)
-        inputs, outputs = map(_portable, signature(module))
-        text, messages = objects.llvm_text(module, machine)
-        entry = lowered_entry(module)
-        assert entry is not None
-        specs = tuple(lowered_specs(literal(entry.attributes, "host.weights", ())))
-        derived = [x for x in module.ops if isinstance(x, cinn.Derive)]
-        recipe = Recipe(specs, {x.attrs["name"]: x.clone() for x in derived})
-        code = objects.object_code(text, machine)
-        image = Image(code, machine.triple, machine.flags, inputs, outputs, specs, messages)
-        executable = Executable(image, recipe.prepare(program.weights), threads)
-    executable._recipe = recipe
-    return executable
+    return build(program, target, passes, cpu).executable(threads)
 
 
 def rebind(executable: Executable, weights: Mapping[str, Array]) -> Executable:
     """The same code on other weights, which have the names and types of the program's."""
-    result = Executable(executable._image, executable._recipe.prepare(weights), executable.threads)
-    result._recipe = executable._recipe
-    return result
+    recipe = executable._recipe
+    return Build(executable._image, recipe, recipe.prepare(weights)).executable(executable.threads)
+
+
+def rebuild(image: Image, weights: Sequence[Array], name: str, threads: int | None) -> Executable:
+    """Compiles the IR of an image, which was read from `name`, for this machine."""
+    program = parse_program(image.program, f"{name}/program.mlir")
+    program.weights = {spec.name: x for spec, x in zip(image.weights, weights)}
+    return compile(program, image.target, threads=threads)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import cinn
 from ..errors import ExecutionError, ModelError
@@ -38,11 +39,12 @@ class Recipe:
     """The weights that some code reads, and the `cinn_op.derive` ops that make them."""
 
     specs: Sequence[TensorSpec]
-    derived: Mapping[str, cinn.Derive]
+    derived: ModuleOp
 
     def prepare(self, given: Mapping[str, Array]) -> list[Array]:
         """Aligned copies, so that a later change to `given` does not reach an executable."""
-        weights = _Weights(given, self.derived)
+        recipes = {x.attrs["name"]: x for x in self.derived.ops if isinstance(x, cinn.Derive)}
+        weights = _Weights(given, recipes)
         try:
             arrays = lay_out([(spec.shape, spec.dtype) for spec in self.specs])
             for spec, array in zip(self.specs, arrays):

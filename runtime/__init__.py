@@ -1,1 +1,5 @@
 """Runs compiled code. Nothing here imports xDSL or sympy."""
+
+import time
+
+IMPORTED_AT = time.time()

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, ShapeError
-from . import frame, linking
+from . import artifact, frame, linking
+from .files import replacing
 from .image import Image
 from .signature import TensorSpec, as_input, order_arguments
 
@@ -31,11 +32,12 @@ def thread_count(threads: int | None) -> int:
 class Executable:
     """Call it with arrays, by position or by name. It returns a tuple of new arrays.
 
-    It may be called from many threads at once, and after `fork`.
+    It may be called from many threads at once and after `fork`, and it pickles.
     """
 
     def __init__(self, image: Image, weights: Sequence[Array], threads: int | None = None) -> None:
         self._image, self._weights, self._threads = image, list(weights), thread_count(threads)
+        self._artifact = artifact.Artifact(image, self._weights, threads and self._threads)
         self._recipe: Any = None
         """What the compiler needs to give this code other weights."""
         self._library = linking.link(image.code, [frame.ENTRY])
@@ -57,6 +59,11 @@ class Executable:
     @property
     def threads(self) -> int:
         return self._threads
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the code and the weights to one file, which `load_executable` opens."""
+        with replacing(path) as file:
+            artifact.write(file, self._artifact)
 
     def __call__(self, /, *args: Any, **named: Any) -> tuple[Array, ...]:
         try:

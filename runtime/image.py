@@ -1,17 +1,17 @@
 """A compiled program without its weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .. import errors
-from . import frame
+from . import frame, linking
 from .signature import TensorSpec
 
 
 @dataclass(frozen=True)
 class Image:
-    """`code` is an object file for `triple`, and uses the instruction sets in `features`."""
+    """`code` is object files for `triple`, which use the instruction sets in `features`."""
 
-    code: bytes
+    code: tuple[bytes, ...]
     triple: str
     features: str
     inputs: tuple[TensorSpec, ...]
@@ -19,6 +19,17 @@ class Image:
     weights: tuple[TensorSpec, ...]
     messages: tuple[tuple[str, str], ...]
     """For each way in which the program can fail, the error's class and its template."""
+    program: str = field(default="", repr=False)
+    """IR over `weights`, from which the code can be made again."""
+    target: str = "cpu"
+    runtime: str = field(default_factory=linking.runtime_version)
+
+    def obstacle(self) -> str | None:
+        """Why the code cannot run in this process, if it cannot."""
+        if self.runtime != linking.runtime_version():
+            return "was made for another release of anyshape"
+        lacking = linking.lacking(self.triple, self.features)
+        return f"needs {lacking}, which this machine lacks" if lacking else None
 
     def error(self, status: int, first: int, second: int) -> errors.Error:
         if status == frame.OUT_OF_MEMORY:

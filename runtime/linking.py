@@ -11,14 +11,16 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 from numpy._core import _multiarray_umath  # pyright: ignore[reportAttributeAccessIssue]
 
+from ..errors import ModelError
 from . import frame
+from .cache import fetch, key_of
 
 SERVICES = ("anyshape_alloc", "anyshape_free", "anyshape_parallel", "anyshape_poll")
 """What compiled code may call."""
@@ -30,8 +32,8 @@ _lock = threading.RLock()
 _names = (f"anyshape_{n}" for n in itertools.count())
 
 
-@cache
 def target_machine(triple: str, cpu: str = "", features: str = "", opt: int = 2) -> Any:
+    """A new one, since only one thread at a time may use it."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
@@ -39,9 +41,26 @@ def target_machine(triple: str, cpu: str = "", features: str = "", opt: int = 2)
     return target.create_target_machine(cpu, features, opt, reloc="pic", codemodel="small")
 
 
+def lacking(triple: str, features: str) -> str:
+    """What this machine lacks to run code for `triple` with LLVM's `features`, if anything."""
+    if triple != llvm.get_process_triple():
+        return triple
+    present = llvm.get_host_cpu_features()
+    names = [flag[1:] for flag in features.split(",") if flag.startswith("+")]
+    return ", ".join(name for name in names if not present.get(name, name == "neon"))
+
+
+@cache
+def runtime_version() -> str:
+    """A digest of all that compiled code may rely on: the text of this package."""
+    home = Path(__file__).parent
+    files = sorted([*home.glob("*.py"), *home.glob("*/*.py"), *home.glob("*/*.ll")])
+    return key_of(*(x.read_text("utf-8") for x in files))
+
+
 def runtime_source() -> str:
     """The allocator, the thread pool and the call entry, as LLVM IR for this process."""
-    folder = resources.files(__package__) / "native"
+    folder = Path(__file__).parent / "native"
     text = "".join((folder / f"{name}.ll").read_text() for name in ("pool", "memory", "entry"))
     return string.Template(text).substitute(
         vars(frame),
@@ -70,8 +89,9 @@ class _Runtime:
     def __init__(self) -> None:
         source, machine = runtime_source(), target_machine(llvm.get_process_triple())
         self.jit = llvm.create_lljit_compiler(machine)
+        key = key_of(source, machine.triple, llvm.llvm_version_info)
         self.library = self.link(
-            machine.emit_object(llvm.parse_assembly(source)),
+            [fetch(key, lambda: machine.emit_object(llvm.parse_assembly(source)))],
             re.findall(r"^define \w+ @(anyshape_\w+)", source, re.MULTILINE),
             _python_symbols(source),
         )
@@ -82,13 +102,20 @@ class _Runtime:
         self.method = (ctypes.c_size_t * 4)(*words)
         os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(self.library["anyshape_forked"]))
 
-    def link(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Any:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    def link(
+        self, code: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]
+    ) -> Any:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for data in code:
+            builder.add_object_img(data)
         for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        return builder.link(self.jit, next(_names))
+        try:
+            return builder.link(self.jit, next(_names))
+        except RuntimeError as error:
+            raise ModelError(f"the compiled code does not link: {error}") from None
 
 
 _runtime = cache(_Runtime)
@@ -99,7 +126,9 @@ def runtime_address(name: str) -> int:
         return _runtime().library[name]
 
 
-def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> Any:
+def link(
+    code: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int] | None = None
+) -> Any:
     """A library that maps each of `exports` to an address, which is valid while it lives."""
     with _lock:
         services = {name: runtime_address(name) for name in SERVICES}

@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 
 from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
+from ...runtime.linking import lacking
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Cpu:
 
     @property
     def runs_here(self) -> bool:
-        return self.triple == llvm.get_process_triple() and _has(self.flags)
+        return not lacking(self.triple, self.flags)
 
 
 _AVX2 = "+avx,+avx2,+bmi,+bmi2,+f16c,+fma"
@@ -43,11 +44,6 @@ _FAMILIES = {
     "neon": ("aarch64", "+neon", 16, 32, ("f16",)),
 }
 NAMES = ("host", *_FAMILIES)
-
-
-def _has(flags: str) -> bool:
-    present = llvm.get_host_cpu_features()
-    return all(present.get(flag[1:], flag == "+neon") for flag in flags.split(","))
 
 
 @cache

@@ -1,0 +1,52 @@
+"""Opens saved and pickled executables, and rebuilds those that cannot run here as they are.
+
+Only a rebuild imports the compiler.
+"""
+
+import copyreg
+import io
+import os
+import warnings
+from typing import Any, BinaryIO
+
+from ..errors import InputError, ModelError
+from ..runtime import artifact
+from ..runtime.executable import Executable
+
+
+def load_executable(path: str | os.PathLike[str], *, threads: int | None = None) -> Executable:
+    """Opens what `Executable.save` wrote. That is native code, so it must be from a trusted source.
+
+    Code for another CPU or another release is compiled again from its IR, with a warning.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"expected a path, not a {type(path).__name__}")
+    try:
+        with open(path, "rb") as file:
+            return _open(file, os.fspath(path), threads)
+    except OSError as error:
+        raise ModelError(f"{os.fspath(path)}: {error.strerror or error}") from None
+
+
+def _open(file: BinaryIO, name: str, threads: int | None = None) -> Executable:
+    image, weights, saved_threads = artifact.read(file, name)
+    threads = saved_threads if threads is None else threads
+    if not (obstacle := image.obstacle()):
+        return Executable(image, weights, threads)
+    warnings.warn(f"{name} {obstacle}, so it is being compiled again", stacklevel=3)
+    from .compiler import rebuild
+
+    return rebuild(image, weights, name, threads)
+
+
+def _unpickle(data: bytes) -> Executable:
+    return _open(io.BytesIO(data), "a pickled executable")
+
+
+def _pickle(executable: Executable) -> Any:
+    artifact.write(file := io.BytesIO(), executable._artifact)
+    return _unpickle, (file.getvalue(),)
+
+
+# This is no `__reduce__`, since the runtime does not know of the compiler that may be needed.
+copyreg.pickle(Executable, _pickle)

@@ -1,0 +1,129 @@
+"""The file of a saved executable: a ZIP archive, whose members docs/deploying.md describes."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import json
+import math
+import zipfile
+from collections.abc import Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from ..errors import ExecutionError, ModelError, UnsupportedError
+from .dtypes import DType
+from .image import Image
+from .signature import TensorSpec
+from .weights import lay_out
+
+Array = np.ndarray[Any, Any]
+
+FORMAT, VERSION = "anyshape", 1
+
+_MANIFEST, _PROGRAM = "anyshape.json", "program.mlir"
+_SPECS = ("inputs", "outputs", "weights")
+_CHUNK = 1 << 18
+"""Small enough that a chunk is still in the CPU's cache when it is checksummed and copied."""
+_DAMAGE = (
+    zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError, LookupError, TypeError,
+    AttributeError, OverflowError,
+)  # fmt: skip
+
+
+class Artifact(NamedTuple):
+    image: Image
+    weights: Sequence[Array]
+    threads: int | None = None
+
+
+def members_of(image: Image, **more: Any) -> dict[str, bytes]:
+    """The members that describe `image`, the manifest first."""
+    manifest = {"format": FORMAT, "version": VERSION, **more, **vars(image)}
+    manifest["code"] = names = [f"code/{n}.o" for n in range(len(image.code))]
+    for side in _SPECS:
+        manifest[side] = [
+            {"name": x.name, "dtype": DType.of(x.dtype).value, "shape": x.shape}
+            for x in manifest[side]
+        ]
+    program = manifest.pop("program").encode(errors="surrogatepass")
+    return {_MANIFEST: json.dumps(manifest).encode(), _PROGRAM: program} | dict(
+        zip(names, image.code)
+    )
+
+
+def _spec(name: Any, dtype: Any, shape: Any) -> TensorSpec:
+    if not all(type(dim) is str or (type(dim) is int and dim >= 0) for dim in shape):
+        raise ValueError(f"{name} has a malformed shape")
+    return TensorSpec(str(name), DType(dtype).numpy, tuple(shape))
+
+
+def image_from(read: Any) -> tuple[Image, dict[str, Any]]:
+    """The image whose members `read` gives by name, and its manifest."""
+    manifest = json.loads(read(_MANIFEST))
+    if manifest["format"] != FORMAT:
+        raise ValueError(f"its format is {manifest['format']!r}")
+    if manifest["version"] != VERSION:
+        raise UnsupportedError(
+            f"format version {manifest['version']} needs a later anyshape; this one reads {VERSION}"
+        )
+    fields = {x.name: manifest[x.name] for x in dataclasses.fields(Image) if x.name in manifest}
+    fields |= {side: tuple(_spec(**x) for x in manifest[side]) for side in _SPECS}
+    fields |= {
+        "code": tuple(map(read, dict.fromkeys(manifest["code"]))),
+        "messages": tuple((kind, text) for kind, text in manifest["messages"]),
+        "program": read(_PROGRAM).decode(errors="surrogatepass"),
+        **{name: str(manifest[name]) for name in ("triple", "features", "runtime")},
+    }
+    return Image(**fields), manifest
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def write(file: BinaryIO, artifact: Artifact) -> None:
+    """Members carry no date, so equal executables give equal files."""
+    members: dict[str, Any] = members_of(artifact.image, threads=artifact.threads)
+    members |= {f"weights/{n}": _bytes_of(x) for n, x in enumerate(artifact.weights)}
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data)
+
+
+def _read_weights(archive: zipfile.ZipFile, specs: Sequence[TensorSpec]) -> list[Array]:
+    members = [archive.getinfo(f"weights/{n}") for n in range(len(specs))]
+    for spec, member in zip(specs, members):
+        if math.prod(map(int, spec.shape)) * spec.dtype.itemsize != member.file_size:
+            raise ValueError(f"the weight {spec} has {member.file_size} bytes")
+    try:
+        arrays = lay_out([(spec.shape, spec.dtype) for spec in specs])
+    except OSError:
+        raise MemoryError from None
+    for array, member in zip(arrays, members):
+        with archive.open(member) as source:
+            memory = _bytes_of(array)
+            for start in range(0, len(memory), _CHUNK):
+                memory[start : start + _CHUNK] = source.read(_CHUNK)
+    return arrays
+
+
+def read(file: BinaryIO, name: str) -> Artifact:
+    """Every member is checked against its CRC-32, and no size is believed that the file lacks."""
+    size = file.seek(0, io.SEEK_END)
+    try:
+        with zipfile.ZipFile(file) as archive:
+            members = archive.infolist()
+            if any(x.compress_type != zipfile.ZIP_STORED for x in members):
+                raise ValueError("its members must be stored without compression")
+            if sum(max(x.file_size, x.compress_size) for x in members) > size:
+                raise ValueError("its members are larger than the file")
+            image, manifest = image_from(archive.read)
+            return Artifact(image, _read_weights(archive, image.weights), manifest["threads"])
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{name}: {error}") from None
+    except MemoryError:
+        raise ExecutionError(f"{name}: out of memory for the weights") from None
+    except _DAMAGE as error:
+        raise ModelError(f"{name}: not a saved executable, or a damaged one: {error}") from None
