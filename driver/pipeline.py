@@ -5,6 +5,7 @@ A pass leaves alone what is past its stage, so the pipeline takes IR from any st
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from ..transforms.constants import FoldConstantsPass
 from ..transforms.fusion import FusionMergePass, OpFusionPass
 from ..transforms.memory import PlanMemoryPass
 from ..transforms.pack_weights import PackWeightsPass
+from ..transforms.row_fusion import FuseRowsPass
 from ..transforms.shapes import BindIOPass, DecomposePass, InferShapesPass
 from .context import new_context
 
@@ -41,6 +43,7 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
         FoldConstantsPass(),
         PackWeightsPass(bytes=found.vector_bytes * found.tile_vectors),
         OpFusionPass(),
+        FuseRowsPass(),
         FusionMergePass(),
     ]
 
@@ -73,5 +76,6 @@ def run_passes(passes: Iterable[ModulePass], module: ModuleOp) -> ModuleOp:
     context = new_context()
     with deep_recursion():
         for step in passes:
+            logging.getLogger("anyshape").info("running %s", step.name)
             step.apply(context, module)
     return module

@@ -7,6 +7,7 @@ those indices repeats no real work, and otherwise starts a kernel of its own.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -52,6 +53,8 @@ class Access:
     guarded: bool = False
     summed: Shape | None = None
     """The axes of a contraction that reads the value. It needs constant strides along them."""
+    share: float = field(default=1.0, compare=False)
+    """For about what part of the loops' iterations the guards let the value be read."""
 
 
 @lru_cache(maxsize=1024)
@@ -107,9 +110,12 @@ def _reads(op: cinn.Primitive, access: Access) -> list[tuple[int, Access]]:
         summed = tuple(dict(inner)) if op.role is Role.CONTRACTION else None
         access = replace(access, loops=outer + inner, summed=summed)
     simplify = prover_in(access.loops).simplify
-    guarded = access.guarded or op.role is Role.GUARDED
+    shares = [access.share] * len(probes)
+    if op.role is Role.GUARDED:
+        access, whole = replace(access, guarded=True), max(dx.hint(op.type.size), 1)
+        shares = [access.share * dx.hint(type_of(x).size) / whole for x in op.operands]
     return [
-        (n, replace(access, index=tuple(map(simplify, index)), guarded=guarded))
+        (n, replace(access, index=tuple(map(simplify, index)), share=shares[n]))
         for n, x in enumerate(probes)
         for index in x.indices
     ]
@@ -224,7 +230,7 @@ class Planner:
             free = scalar.axes_in(access.index)
             names = [str(name) for name, _ in access.loops]
             count = dx.product(n for name, n in access.loops if str(name) in free)
-            if dx.hint(count) > 1.5 * dx.hint(op.type.size):
+            if dx.hint(count) * access.share > 1.5 * dx.hint(op.type.size):
                 return "each element is read many times"
             leading = free == set(names[: len(free)])
             spatial = all(name[1] == "i" for name in free)
@@ -235,7 +241,7 @@ class Planner:
             if spatial and len(free) < len(names):
                 levels.add(free)
         chain = sorted(levels, key=len)
-        if not all(a <= b for a, b in zip(chain, chain[1:])):
+        if not all(a <= b for a, b in itertools.pairwise(chain)):
             return "its users' kernel reduces along other axes"
         cluster.levels = levels
         return None
@@ -255,6 +261,13 @@ def _loop_refusal(op: cinn.Primitive, accesses: list[Access]) -> str | None:
     elif any(name[1] != "i" for name in scalar.axes_in(access.index)):
         return "it would be nested in another reduction"
     return None
+
+
+def accesses_to(x: SSAValue, ops: Sequence[Operation], results: Sequence[SSAValue]) -> list[Shape]:
+    """The indices at which the kernel of `ops` reads the outer value `x`."""
+    planner = Planner(ops, ())
+    planner.start([y.owner for y in results if isinstance(y.owner, cinn.Primitive)])
+    return [access.index for access in planner.run()._accesses.get(x, ())]
 
 
 def fits_one_kernel(ops: Sequence[Operation], results: Sequence[SSAValue]) -> bool:

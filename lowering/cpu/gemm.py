@@ -8,6 +8,7 @@ The left operand is read where it lies, through one pointer for each row.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...dialects import scalar
 from ...dialects.kernel import THREADS
@@ -38,6 +39,14 @@ class Panels:
     buffer: Buffer
     axis: DimExpr
     offset: Dim
+
+
+class Target(NamedTuple):
+    """Where a tile's sums go."""
+
+    buffer: Buffer
+    offset: Dim
+    stride: Dim
 
 
 @dataclass(frozen=True)
@@ -119,8 +128,10 @@ def unless_few_rows(plan: Plan, product: Contraction, packing: Packing, body: Bo
     return direct if dx.bounds(surplus)[1] < 0 else (When(surplus, body, direct),)
 
 
-def multiply(plan: Plan, product: Contraction, panels: Panels) -> Body:
-    return _Tiles(plan, product, panels).build()
+def multiply(plan: Plan, product: Contraction, panels: Panels, one_block: bool = False) -> Body:
+    """With `one_block`, the rows are known to be few enough to need no blocks or threads."""
+    tiles = _Tiles(plan, product, panels)
+    return tiles.one_block() if one_block else tiles.build()
 
 
 class _Tiles:
@@ -137,6 +148,25 @@ class _Tiles:
             plan.axis, ("tile", "first", "stop", "lead", "height")
         )
         self.sums = plan.buffer("sums", product.dot.dtype)
+
+    def _in_place(self) -> Target | None:
+        """The output itself, if there is no epilogue and a tile's vectors fit its rows."""
+        product, (store, *others) = self.product, self.product.nest.stores
+        fits = product.columns % self.lanes == 0 or store.buffer in self.plan.padded
+        if others or store.value is not product.dot or store.dynamic or not fits:
+            return None
+        rows, dropped = merge_axes(product.rows, [store.offset])
+        offset = dx.substitute(store.offset, dropped)
+        stride = dx.stride_along(offset, rows[0][0]) if rows else 0
+        if len(rows) > 1 or stride is None or dx.stride_along(offset, product.column) != 1:
+            return None
+        corner = unflatten(rows, self.tile * TILE_ROWS) | {product.column: self.panel * self.width}
+        return Target(store.buffer, dx.substitute(offset, corner), stride)
+
+    def one_block(self) -> Body:
+        values = {self.lead: 0, self.first: 0, self.stop: dx.ceildiv(self.rows, TILE_ROWS)}
+        axes = (*self.product.batch, (self.panel, self.panels))
+        return define(values, scalar.nest(axes, *self._task(), kind="serial"))
 
     def build(self) -> Body:
         product, tiles = self.product, dx.ceildiv(self.rows, TILE_ROWS)
@@ -173,22 +203,24 @@ class _Tiles:
         cut = block(axis, extent, step)
         outer, inner = outer + cut.axes, ((axis, cut.length), *inner[1:])
         starts = dict.fromkeys(dict(inner), 0) | {axis: cut.start}
+        target, place = self._in_place(), (self.tile - self.first) * size if outer else 0
+        finish = () if target else (self._epilogue(place),)
+        target = target or Target(self.sums, place, self.width)
         if not outer:
-            call = self._call(0, inner, starts, 0)
-            return (Scratch(self.sums, size, (self._each_tile(*call, self._epilogue(0)),)),)
+            loop = self._each_tile(*self._call(target, inner, starts, 0), *finish)
+            return (Scratch(self.sums, size, (loop,)) if finish else loop,)
         # With no depth at all, one pass must still run to give zeros.
         passes = self.plan.axis("pass")
         count = dx.product(dict(outer).values())
         inner = (*inner[:-1], (inner[-1][0], inner[-1][1] * dx.minimum(count, 1)))
-        place = (self.tile - self.first) * size
-        finish = When(passes + 1 - count, (self._epilogue(place),))
-        tiles = self._each_tile(*self._call(place, inner, starts, passes), finish)
+        finish = finish and (When(passes + 1 - count, finish),)
+        tiles = self._each_tile(*self._call(target, inner, starts, passes), *finish)
         loop = Loop(
             passes, dx.maximum(count, 1), define(unflatten(outer, passes), (tiles,)), "serial"
         )
-        return (Scratch(self.sums, BLOCK_TILES * size, (loop,)),)
+        return (Scratch(self.sums, BLOCK_TILES * size, (loop,)) if finish else loop,)
 
-    def _call(self, place: Dim, depth: Axes, starts: dict[DimExpr, Dim], more: Dim) -> Body:
+    def _call(self, target: Target, depth: Axes, starts: dict[DimExpr, Dim], more: Dim) -> Body:
         counts = [1, *dict(depth).values()][-2:]
         steps = [
             [0, *(dx.stride_along(x, k) or 0 for k, _ in depth)][-2:] for x in (self.a, self.b)
@@ -205,8 +237,8 @@ class _Tiles:
             ahead, skip = b + length * (self.width + turn * each), each
         else:
             ahead, skip = b + self.width + turn * each, steps[1][1]
-        pointers = ((self.sums, place), *lefts, (self.right, b), (self.right, ahead))
-        sizes = (self.height, more, self.width, *counts, *steps[0], *steps[1], skip)
+        pointers = (target[:2], *lefts, (self.right, b), (self.right, ahead))
+        sizes = (self.height, more, target.stride, *counts, *steps[0], *steps[1], skip)
         left, body = self.product.columns - self.panel * self.width, ()
         for width in self._widths():
             tile = Tile(self.left.dtype, self.right.dtype, self.sums.dtype, width)

@@ -26,6 +26,8 @@ class Plan:
     cpu: Cpu
     routines: dict[str, Kernel]
     threaded: bool = True
+    padded: frozenset[Buffer] = frozenset()
+    """Buffers whose rows may be written up to the end of their last vector."""
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     @property

@@ -17,6 +17,7 @@ from ..schedule import Nest
 from .gemm import find_product, schedule_product
 from .plan import Plan
 from .pointwise import schedule_pointwise
+from .rows import schedule_rows
 from .target import cpu_named
 
 
@@ -74,8 +75,12 @@ def _nest(plan: Plan, nest: Nest) -> Body:
         return schedule_product(plan, product) if product else schedule_pointwise(plan, nest)
     if any(isinstance(s, Loop) and s.kind == "parallel" for s in scalar.statements(nest.body)):
         return scalar.nest(nest.axes, *schedule_body(plan, nest.body), kind="serial")
-    body = schedule_body(plan.serial if nest.axes else plan, nest.body)
-    return plan.tasks(nest.axes, body, costs.nest_work(nest))
+
+    def one_by_one() -> Body:
+        body = schedule_body(plan.serial if nest.axes else plan, nest.body)
+        return plan.tasks(nest.axes, body, costs.nest_work(nest))
+
+    return schedule_rows(plan, nest, one_by_one) or one_by_one()
 
 
 @dataclass(frozen=True)
