@@ -1,0 +1,112 @@
+"""One executable serves many threads and forked processes, and its idle pool sleeps."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import anyshape
+import numpy as np
+import pytest
+from harness import assert_close, in_child, normal
+
+
+@pytest.fixture(scope="module")
+def program():
+    b = anyshape.NetBuilder()
+    x, ids = b.input("x", ["m", "n"]), b.input("ids", ["k"], "int64")
+    return b.build(b.transpose(x, [1, 0]) @ x, b.sum(x, [0]), b.sum(x), b.gather(x, ids))
+
+
+@pytest.fixture(scope="module")
+def run(program):
+    return anyshape.compile(program, threads=4)
+
+
+def inputs(rows):
+    return normal(rows, 67), np.array([rows - 1, 0])
+
+
+def bits(outputs):
+    return [x.tobytes() for x in outputs]
+
+
+def test_the_same_inputs_give_the_same_bits(run):
+    x, ids = inputs(9001)
+    first, wide = run(x, ids), x.astype(np.float64)
+    for found, expected in zip(first, [wide.T @ wide, wide.sum(0), wide.sum(), x[ids]]):
+        assert_close(found, expected.astype(np.float32), atol=2e-3)
+    for offset in range(1, 17):
+        moved = np.empty(x.size + offset, x.dtype)[offset:].reshape(x.shape)
+        moved[...] = x
+        assert bits(run(moved, ids)) == bits(first)
+
+
+def test_many_threads_call_at_once_and_a_failure_stays_with_its_caller(run):
+    cases = [inputs(rows) for rows in (1, 17, 700, 3001, 5003)]
+    expected = [bits(run(*xs)) for xs in cases]
+
+    def call(number):
+        x, ids = cases[number % len(cases)]
+        if number % 7 == 0:
+            with pytest.raises(anyshape.ExecutionError, match="gather"):
+                run(x, ids + 1)
+        assert bits(run(x, ids)) == expected[number % len(cases)]
+
+    with ThreadPoolExecutor(6) as callers:
+        list(callers.map(call, range(300)))
+
+
+def test_threads_compile_at_once():
+    def work(factor):
+        b = anyshape.NetBuilder()
+        run = anyshape.compile(b.build(b.sum(b.input("x", ["m", "n"]) * factor, [1])))
+        assert_close(*run(np.ones((3, 5), np.float32)), np.full(3, 5 * factor, np.float32))
+
+    with ThreadPoolExecutor(4) as compilers:
+        list(compilers.map(work, range(2, 6)))
+
+
+def test_a_child_runs_though_it_was_forked_in_the_middle_of_a_call(run):
+    xs, stop = inputs(3001), threading.Event()
+    expected = bits(run(*xs))
+
+    def keep_calling():
+        while not stop.is_set():
+            run(*xs)
+
+    def child(generations):
+        assert bits(run(*xs)) == expected
+        if generations:
+            in_child(child, generations - 1)
+
+    (caller := threading.Thread(target=keep_calling)).start()
+    try:
+        for generations in (0, 0, 0, 0, 1):
+            in_child(child, generations)
+    finally:
+        stop.set()
+        caller.join()
+    assert bits(run(*xs)) == expected
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="it asks Linux about threads")
+def test_an_idle_pool_sleeps(run):
+    def others():
+        """Each other thread's state, and how often it has been given a processor."""
+        own, keys = str(threading.get_native_id()), ("State", "voluntary", "nonvoluntary")
+        tasks = [x for x in Path("/proc/self/task").iterdir() if x.name != own]
+        lines = [(x / "status").read_text().splitlines() for x in tasks]
+        return [[line for line in status if line.startswith(keys)] for status in lines]
+
+    def child():
+        run(*inputs(9001))
+        assert len(others()) == 3
+        while not all("sleeping" in state for state, *_ in others()):
+            time.sleep(0.01)
+        time.sleep(0.02)
+        before = others()
+        time.sleep(0.2)
+        assert others() == before
+
+    in_child(child, patience=60)
