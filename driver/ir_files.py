@@ -1,5 +1,6 @@
 """Programs as IR text. The weights of `m.mlir` lie beside it, in `m.safetensors`."""
 
+import importlib
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,8 @@ def read_program(path: Path) -> Program:
         raise ModelError(f"{path}: not UTF-8 text: {error}") from None
     program = parse_program(text, str(path))
     if (weights := path.with_suffix(".safetensors")).exists():
+        if "bf16" in text:
+            importlib.import_module("ml_dtypes")  # safetensors asks NumPy for the type by name.
         try:
             program.weights = safetensors.numpy.load_file(weights)
         except (safetensors.SafetensorError, TypeError, ValueError) as error:

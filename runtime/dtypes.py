@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import enum
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..errors import UnsupportedError
@@ -29,10 +29,7 @@ class DType(enum.Enum):
     f64 = "float64"
 
     def __init__(self, long_name: str) -> None:
-        self.numpy: np.dtype[Any] = np.dtype(
-            ml_dtypes.bfloat16 if long_name == "bfloat16" else long_name
-        )
-        self.size = self.numpy.itemsize
+        self.size = 2 if long_name == "bfloat16" else np.dtype(long_name).itemsize
         self.bits = 8 * self.size
         self.is_float = "float" in long_name
         self.is_integer = "int" in long_name
@@ -56,6 +53,14 @@ class DType(enum.Enum):
             return DType(spec if isinstance(spec, str) else np.dtype(spec).name)
         except (TypeError, ValueError):
             raise UnsupportedError(f"element type {spec} is not supported") from None
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is not DType.bf16:
+            return np.dtype(self.value)
+        import ml_dtypes  # It takes longer to import than NumPy and sympy together.
+
+        return np.dtype(ml_dtypes.bfloat16)
 
     @property
     def working(self) -> DType:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-import ml_dtypes
+import numpy as np
 
 from ...errors import ShapeError, UnsupportedError
 from ...shape_infer import dim_expr as dx
@@ -132,7 +132,8 @@ def pool2d(
         ):
             if more and dx.bounds(behind + more - span)[1] >= 0:
                 inside = _on_axis(g.iota([y.shape[axis]]) * step < before + size, axis, x.rank)
-                y = g.where(inside, y, float(ml_dtypes.finfo(y.dtype.numpy).min))
+                least = np.nextafter(*np.array([-np.inf, 0], y.dtype.numpy))
+                y = g.where(inside, y, float(least))
     return y.move_axis(-1, 1) if first else y
 
 
