@@ -70,10 +70,10 @@ class Graph(Tracer):
             return _plainest([a, b])
         for whole, cut in ((a, b), (b, a)):
             # Position tables are cut so. One size is 1 only if the other is, so neither stretches.
-            if isinstance(cut, DimExpr) and cut.kind == "min" and whole in cut.args:
-                if all(x == whole or dx.bounds(x)[0] > 1 for x in cut.args):
-                    self.require(whole, "==", cut, f"the shapes {listed} must broadcast")
-                    return whole
+            limits = cut.args if isinstance(cut, DimExpr) and cut.kind == "min" else ()
+            if whole in limits and all(x == whole or dx.bounds(x)[0] > 1 for x in limits):
+                self.require(whole, "==", cut, f"the shapes {listed} must broadcast")
+                return whole
         self.require(a, "broadcasts with", b, f"the shapes {listed} must broadcast")
         if self.env.resolve(a) == self.env.resolve(b) or self.env.prover.equal(a, b):
             return b if isinstance(b, int) else a

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...dialects import scalar
 from ...dialects.kernel import Kernel
-from ...dialects.scalar import Body, Buffer, Loop, Scalar, Store, When
+from ...dialects.scalar import Body, Buffer, Let, Loop, Scalar, Store, When
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import DimExpr
@@ -37,18 +37,19 @@ def gemm_tile(tile: Tile) -> Kernel:
     j, outer, inner = map(scalar.axis, ("j", "r0", "r1"))
     right = scalar.load(b, outer * b1 + inner * b2 + j).to(tile.result)
 
-    def store(i: int) -> Store:
+    def total(i: int) -> Scalar:
         left = scalar.load(lefts[i], outer * a1 + inner * a2).to(tile.result)
         if i == 0:
             left = Scalar.make("prefetch", left.dtype, [left], ahead, (outer * k2 + inner) * skip)
-        total = scalar.reduce("dot", ((outer, k1), (inner, k2)), left * right)
-        so_far = scalar.load(c, i * stride + j)
-        before = scalar.choose(more - 1, so_far, scalar.const(-0.0, tile.result))
-        return Store(c, i * stride + j, total + before)
+        return scalar.reduce("dot", ((outer, k1), (inner, k2)), left * right)
 
     body: Body = ()
     for count in range(1, TILE_ROWS + 1):
-        loop = Loop(j, tile.width, tuple(map(store, range(count))), "vector", tile.width)
+        totals = {i * stride + j: total(i) for i in range(count)}
+        fresh = tuple(Store(c, at, x) for at, x in totals.items())
+        added = tuple(Store(c, at, x + scalar.load(c, at)) for at, x in totals.items())
+        steps = (*map(Let, totals.values()), When(more - 1, added, fresh))
+        loop = Loop(j, tile.width, steps, "vector", tile.width)
         body = (When(rows - count, (loop,), body),) if body else (loop,)
     name = f"tile_{tile.a}_{tile.b}_{tile.result}_{tile.width}"
     return Kernel(name, (c, *lefts, b, ahead), sizes, body, "routine")
