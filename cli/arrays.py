@@ -15,12 +15,13 @@ import numpy as np
 
 from ..errors import InputError
 from ..runtime.dtypes import DType
+from ..runtime.files import replacing
 from ..runtime.signature import TensorSpec
 from . import options
 
 Array = np.ndarray[Any, Any]
 
-DEFAULT_SIZE = 2
+DEFAULT_SIZE = 8
 
 
 def _size(text: str) -> tuple[str, int]:
@@ -111,7 +112,7 @@ def gather_inputs(args: Namespace, specs: Sequence[TensorSpec]) -> dict[str, Arr
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Unlike `np.savez`, this takes any names and leaves the path as it is."""
-    with zipfile.ZipFile(path, "w") as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)

@@ -1,6 +1,7 @@
-"""Compiles a model for every size of its dynamic dims.
+"""Compiles a model for every size of its dynamic dims, and saves it as one file.
 
-example:
+examples:
+  anyshape compile model.onnx -o model.anyshape
   anyshape compile model.onnx --emit asm --cpu avx2
 """
 
@@ -8,24 +9,47 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from ..runtime.files import replacing
 from . import options
+from .progress import progress
 
 
 def configure(parser: ArgumentParser) -> None:
     options.add_model(parser)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="where to write")
     parser.add_argument(
-        "--emit", choices=["llvm", "asm", "ptx"], required=True, help="give the code as text"
+        "--emit", choices=["llvm", "asm", "ptx"], help="give the generated code as text instead"
     )
     options.add_target(parser)
 
 
-def run(args: Namespace) -> None:
+def _save(args: Namespace) -> None:
+    """Nothing is linked, so the code may be for another machine."""
+    from ..driver.compiler import build
+    from ..runtime import artifact
+    from ..runtime.executable import thread_count
+
+    thread_count(args.threads)
+    program = options.program_of(args)
+    with replacing(args.output) as file, progress("compiling"):
+        found = build(program, args.target, cpu=args.cpu)
+        artifact.write(file, artifact.Artifact(found.image, found.weights, args.threads))
+
+
+def _emit(args: Namespace) -> None:
     from ..driver.compiler import emit
 
-    target = "cuda" if args.emit == "ptx" else args.target
-    text = emit(options.program_of(args), args.emit, target, args.cpu)
+    program = options.program_of(args)
+    with progress("compiling"):
+        text = emit(program, args.emit, "cuda" if args.emit == "ptx" else args.target, args.cpu)
     if args.output:
-        args.output.write_text(text, "utf-8")
+        with replacing(args.output) as file:
+            file.write(text.encode())
     else:
         sys.stdout.write(text)
+
+
+def run(args: Namespace) -> None:
+    if not (args.output or args.emit):
+        args.usage_error("say where to save it with -o FILE, or print code with --emit")
+    (_emit if args.emit else _save)(args)

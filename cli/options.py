@@ -7,6 +7,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .progress import progress
+
 if TYPE_CHECKING:
     from ..frontend.program import Program
     from ..runtime.executable import Executable
@@ -31,9 +33,9 @@ def count(text: str) -> int:
     return int(text)
 
 
-def add_model(parser: ArgumentParser, more: str = "") -> None:
-    formats = "a Paddle export (or its folder), or an .onnx, .pt2 or .mlir file"
-    parser.add_argument("model", type=Path, metavar="MODEL", help=formats + more)
+def add_model(parser: ArgumentParser, saved: bool = False) -> None:
+    formats = "a saved executable, " * saved + "a Paddle export, or an .onnx, .pt2 or .mlir file"
+    parser.add_argument("model", type=Path, metavar="MODEL", help=formats)
     parser.add_argument(
         "--shape",
         type=_shape,
@@ -62,12 +64,27 @@ def add_json(parser: ArgumentParser) -> None:
 
 
 def program_of(args: Namespace) -> Program:
-    from ..driver.loading import load
+    with progress("reading the model"):
+        from ..driver.loading import load
 
-    return load(args.model, dict(args.shape))
+        return load(args.model, dict(args.shape))
+
+
+def saved_executable(args: Namespace) -> Executable | None:
+    """The executable that `args.model` names, if it names one instead of a model."""
+    from ..runtime.artifact import is_artifact
+
+    if not is_artifact(args.model):
+        return None
+    if args.shape:
+        args.usage_error("--shape applies to a model, not to a saved executable")
+    from ..driver.artifacts import load_executable
+
+    return load_executable(args.model, threads=args.threads)
 
 
 def executable_of(args: Namespace, program: Program) -> Executable:
-    from ..driver.compiler import compile
+    with progress("compiling"):
+        from ..driver.compiler import compile
 
-    return compile(program, args.target, threads=args.threads, cpu=args.cpu)
+        return compile(program, args.target, threads=args.threads, cpu=args.cpu)

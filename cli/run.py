@@ -1,8 +1,8 @@
-"""Runs a model on arrays from files, or on random ones, and describes its outputs.
+"""Runs a model or a saved executable on arrays from files, or on random ones.
 
 examples:
   anyshape run model.onnx --dim batch=8 --dim seq=128
-  anyshape run model.onnx --inputs in.npz -o out.npz
+  anyshape run model.anyshape --inputs in.npz -o out.npz
 """
 
 from argparse import ArgumentParser, Namespace
@@ -18,7 +18,7 @@ from .tables import print_tables, spec_row
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_model(parser)
+    options.add_model(parser, saved=True)
     add_inputs(parser)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE.npz", help="save the outputs")
     options.add_target(parser)
@@ -35,9 +35,12 @@ def _describe(name: str, array: Array) -> dict[str, Any]:
 
 
 def run(args: Namespace) -> int | None:
-    program = options.program_of(args)
-    inputs = gather_inputs(args, program.inputs)
-    executable = options.executable_of(args, program)
+    if executable := options.saved_executable(args):
+        inputs = gather_inputs(args, executable.inputs)
+    else:
+        program = options.program_of(args)
+        inputs = gather_inputs(args, program.inputs)
+        executable = options.executable_of(args, program)
     outputs = dict(zip((x.name for x in executable.outputs), executable(**inputs)))
     if args.output:
         write_arrays(args.output, outputs)

@@ -11,15 +11,21 @@ from .tables import print_tables, spec_row
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_model(parser)
+    options.add_model(parser, saved=True)
     parser.add_argument("--all", action="store_true", help="print the shape of every value")
     options.add_json(parser)
 
 
 def run(args: Namespace) -> None:
+    from ..driver.portable import program_of
     from ..driver.shape_facts import constraints, values
+    from ..runtime import artifact
 
-    program = options.program_of(args)
+    if artifact.is_artifact(args.model) and not args.shape:
+        with args.model.open("rb") as file:
+            program = program_of(artifact.read(file, str(args.model)), str(args.model))
+    else:
+        program = options.program_of(args)
     tables = {
         "inputs": list(map(spec_row, program.inputs)),
         "outputs": list(map(spec_row, program.outputs)),

@@ -29,14 +29,15 @@ def load_executable(path: str | os.PathLike[str], *, threads: int | None = None)
 
 
 def _open(file: BinaryIO, name: str, threads: int | None = None) -> Executable:
-    image, weights, saved_threads = artifact.read(file, name)
+    image, weights, saved_threads = found = artifact.read(file, name)
     threads = saved_threads if threads is None else threads
     if not (obstacle := image.obstacle()):
         return Executable(image, weights, threads)
     warnings.warn(f"{name} {obstacle}, so it is being compiled again", stacklevel=3)
-    from .compiler import rebuild
+    from .compiler import compile
+    from .portable import program_of
 
-    return rebuild(image, weights, name, threads)
+    return compile(program_of(found, name), image.target, threads=threads)
 
 
 def _unpickle(data: bytes) -> Executable:

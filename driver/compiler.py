@@ -33,7 +33,6 @@ from ..runtime.image import Image
 from ..runtime.signature import TensorSpec
 from . import artifacts, pipeline, portable  # noqa: F401  (`artifacts` lets executables pickle.)
 from .fingerprint import fingerprint
-from .ir_files import parse_program
 from .ir_text import Source
 from .pass_names import named_passes
 from .weights import Array, Recipe
@@ -200,10 +199,3 @@ def rebind(executable: Executable, weights: Mapping[str, Array]) -> Executable:
     """The same code on other weights, which have the names and types of the program's."""
     recipe = executable._recipe
     return Build(executable._image, recipe, recipe.prepare(weights)).executable(executable.threads)
-
-
-def rebuild(image: Image, weights: Sequence[Array], name: str, threads: int | None) -> Executable:
-    """Compiles the IR of an image, which was read from `name`, for this machine."""
-    program = parse_program(image.program, f"{name}/program.mlir")
-    program.weights = {spec.name: x for spec, x in zip(image.weights, weights)}
-    return compile(program, image.target, threads=threads)

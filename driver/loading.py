@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import ModelError, UnsupportedError
 from ..frontend.program import Program
+from ..runtime.artifact import is_artifact
 from .input_shapes import Shapes, with_shapes
 from .ir_files import read_program
 
@@ -38,6 +39,8 @@ def _adopt(model: Any) -> Program:
 
 def _read(path: Path, shapes: Shapes | None) -> Program:
     try:
+        if is_artifact(path):
+            raise ModelError(f"{path}: this is a saved executable, not a model; it can only be run")
         if path.suffix == ".pt2":
             if find_spec("torch") is None:
                 raise UnsupportedError(f"{path}: this needs PyTorch: pip install 'anyshape[torch]'")

@@ -7,9 +7,11 @@ folded as they are, so an artifact needs no second copy of them.
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import cinn
-from ..frontend.program import print_module
+from ..frontend.program import Program, print_module
+from ..runtime.artifact import Artifact
 from ..runtime.signature import TensorSpec
 from ..transforms.fusion import dissolve
+from .ir_files import parse_program
 
 
 def snapshot(module: ModuleOp) -> ModuleOp:
@@ -30,3 +32,10 @@ def text_of(graph: ModuleOp) -> str:
     for group in [x for x in graph.walk() if isinstance(x, cinn.Group)]:
         dissolve(group)
     return print_module(graph, locations=True)
+
+
+def program_of(artifact: Artifact, name: str) -> Program:
+    """The program of an artifact that was read from `name`."""
+    program = parse_program(artifact.image.program, f"{name}/program.mlir")
+    program.weights = {x.name: array for x, array in zip(artifact.image.weights, artifact.weights)}
+    return program

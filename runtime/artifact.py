@@ -8,6 +8,7 @@ import json
 import math
 import zipfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -36,6 +37,14 @@ class Artifact(NamedTuple):
     image: Image
     weights: Sequence[Array]
     threads: int | None = None
+
+
+def is_artifact(path: Path) -> bool:
+    """By its name, or else by the name of its first member."""
+    if path.suffix == f".{FORMAT}" or not path.is_file():
+        return path.suffix == f".{FORMAT}"
+    with path.open("rb") as file:
+        return file.read(64)[30:].startswith(_MANIFEST.encode())
 
 
 def members_of(image: Image, **more: Any) -> dict[str, bytes]:

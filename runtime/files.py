@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
+from ..errors import Error
+
 PARTIAL = ".partial"
+
+
+class WriteError(Error, OSError):
+    """A file could not be written."""
 
 
 @contextmanager
@@ -30,7 +36,7 @@ def replacing(
                 os.fsync(file.fileno())
         os.replace(partial, final)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise WriteError(f"{os.fspath(path)}: {error.strerror or error}") from None
     finally:
         with suppress(OSError):
             os.unlink(partial)

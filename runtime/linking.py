@@ -22,7 +22,7 @@ from ..errors import ModelError
 from . import frame
 from .cache import fetch, key_of
 
-SERVICES = ("anyshape_alloc", "anyshape_free", "anyshape_parallel", "anyshape_poll")
+SERVICES = [f"anyshape_{x}" for x in ("alloc", "free", "nanoseconds", "parallel", "poll")]
 """What compiled code may call."""
 _FASTCALL = 0x80
 _NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
