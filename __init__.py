@@ -8,6 +8,7 @@ from .errors import Error, ExecutionError, InputError, ModelError, ShapeError, U
 if TYPE_CHECKING:
     from .driver.artifacts import load_executable
     from .driver.compiler import compile
+    from .driver.libraries import link
     from .driver.loading import load
     from .driver.reference import interpret
     from .frontend.net_builder import NetBuilder
@@ -28,6 +29,7 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "interpret",
+    "link",
     "load",
     "load_executable",
 ]
@@ -39,6 +41,7 @@ _HOMES = {
     "Program": ".frontend.program",
     "compile": ".driver.compiler",
     "interpret": ".driver.reference",
+    "link": ".driver.libraries",
     "load": ".driver.loading",
     "load_executable": ".driver.artifacts",
 }

@@ -347,7 +347,7 @@ class Loop:
 
     In an unscheduled kernel the kind is `free` (any order) or `serial`. A schedule replaces
     `free` by `serial`, `parallel` (on the thread pool, in chunks of at least `width` iterations),
-    `vector` (`width` lanes at a time, with a masked tail) or `unroll`.
+    `vector` (`width` lanes at a time, with a masked tail; 0 leaves it to the target) or `unroll`.
     """
 
     axis: DimExpr

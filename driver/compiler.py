@@ -23,7 +23,8 @@ from ..dialects.function import (
     signature,
 )
 from ..dialects.sym import literal
-from ..errors import InputError, UnsupportedError
+from ..errors import UnsupportedError
+from ..frontend.functions import as_program
 from ..frontend.program import Program, print_module
 from ..lowering.cpu import objects
 from ..lowering.cpu.target import Cpu, cpu_named
@@ -31,6 +32,7 @@ from ..runtime import artifact, cache
 from ..runtime.executable import Executable, thread_count
 from ..runtime.image import Image
 from ..runtime.signature import TensorSpec
+from ..te import Function
 from . import artifacts, pipeline, portable  # noqa: F401  (`artifacts` lets executables pickle.)
 from .fingerprint import fingerprint
 from .ir_text import Source
@@ -65,11 +67,7 @@ def _without_collection() -> Iterator[None]:
 
 def primitives_of(program: Program) -> ModuleOp:
     """A copy of the program's module, with its entry function alone, decomposed."""
-    if not isinstance(program, Program):
-        raise InputError(
-            f"expected a program, such as `load` gives, not a {type(program).__name__}"
-        )
-    module = program.module.clone()
+    module = as_program(program).module.clone()
     for function in (functions := graph_functions(module)):
         if len(functions) > 1 and function is not entry_function(module):
             module.body.block.erase_op(function)
@@ -157,10 +155,11 @@ def build(
     """Code and weights, for any machine. They come from the cache if they can."""
     (optimisations, lowering), machine = steps_for(target, passes, cpu), cpu_named(cpu)
     with _without_collection():
-        # The key is taken after decomposition, and only for the usual passes, because the ops and
-        # passes of plug-ins are no part of the fingerprint.
+        # The key is taken after decomposition, and only for our own primitives and the usual
+        # passes, because the ops and passes of plug-ins are no part of the fingerprint.
         module, key = primitives_of(program), None
-        if passes is None and cache.limit():
+        own = {x.dialect_name() for x in module.walk()} <= {"builtin", "func", "cinn_op", "te"}
+        if own and passes is None and cache.limit():
             about = [sorted(x) if isinstance(x, frozenset) else x for x in vars(machine).values()]
             text = print_module(module, locations=True)
             key = cache.key_of(text, target, optimisations, lowering, about, fingerprint())
@@ -177,7 +176,7 @@ def build(
 
 
 def compile(
-    program: Program,
+    program: Program | Function,
     target: str = "cpu",
     *,
     threads: int | None = None,
@@ -190,6 +189,7 @@ def compile(
     in place of the usual ones. `cpu` holds the code to `"avx512"`, `"avx2"`, `"sse2"` or `"neon"`.
     """
     thread_count(threads)
+    program = as_program(program)
     if not cpu_named(cpu).runs_here:
         raise UnsupportedError(f"this machine cannot run code for {cpu}")
     return build(program, target, passes, cpu).executable(threads)

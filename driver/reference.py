@@ -6,14 +6,19 @@ import numpy as np
 from xdsl.context import Context
 
 from ..dialects.function import entry_function
+from ..frontend.functions import as_program
 from ..frontend.program import Program
 from ..reference import run_function
 from ..runtime.signature import as_input, order_arguments
+from ..te import Function
 from ..transforms.shapes import DecomposePass
 
 
-def interpret(program: Program, /, *args: Any, **named: Any) -> tuple[np.ndarray[Any, Any], ...]:
+def interpret(
+    program: Program | Function, /, *args: Any, **named: Any
+) -> tuple[np.ndarray[Any, Any], ...]:
     """The outputs of `program`, from NumPy. Each op works in f64 and rounds its result once."""
+    program = as_program(program)
     inputs = program.inputs
     arrays = list(map(as_input, inputs, order_arguments(inputs, args, named)))
     DecomposePass().apply(Context(), module := program.module.clone())

@@ -5,7 +5,7 @@ from functools import partial
 from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 
-from ..dialects import all_dialects
+from .context import own_dialects
 
 _PASSES = (
     "pd-bind-io",
@@ -31,5 +31,5 @@ def _load(name: str) -> type[ModulePass]:
 
 
 UNIVERSE = Universe(
-    all_dialects=all_dialects(), all_passes={name: partial(_load, name) for name in _PASSES}
+    all_dialects=own_dialects(), all_passes={name: partial(_load, name) for name in _PASSES}
 )

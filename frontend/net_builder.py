@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import te
 from ..dialects import cinn, pd
+from ..errors import ModelError
 from ..runtime.dtypes import DType
 from ..shape_infer.dim_expr import Dim
 from ..shape_infer.rules import normalize_axes
@@ -115,6 +117,21 @@ class NetBuilder(Builder):
         if fractional and not (like and DType.of(like).is_float):
             like = "float32"
         return self.constant(x, like or ("bool" if isinstance(x, bool) else "int64"))
+
+    def call(self, function: te.Function | Callable[..., Any], *arguments: Any) -> Any:
+        """A custom op: a function from `te.lower`, or a Python function over `te` tensors.
+
+        Gives a value, or a list if there are several results.
+        """
+        values = [self._operand(x, None) for x in arguments]
+        for x in values:
+            self._unwrap(x)
+        if not isinstance(function, te.Function):
+            if not callable(function):
+                raise ModelError(f"expected a function to call, not {function!r}")
+            function = te.Function.traced(function, values)
+        results = function.emit(self, values)
+        return results[0] if len(results) == 1 else results
 
     def fill_constant(
         self, shape: Sequence[Dim], value: Dim | float, dtype: Any = "float32"

@@ -105,8 +105,11 @@ class Interpreter:
         if 0 in shape:
             return np.zeros(shape, result.dtype.numpy)
         attrs = {name: self._evaluate(value) for name, value in op.attrs.items()}
+        rule = getattr(type(op), "reference", None) or RULES.get(op.name.removeprefix("cinn_op."))
+        if rule is None:
+            raise UnsupportedError(f"{label_of(op)}: {op.name} has no `reference` to interpret")
         with np.errstate(all="ignore"):
-            found = np.asarray(RULES[op.name.partition(".")[2]](*xs, **attrs))
+            found = np.asarray(rule(*xs, **attrs))
             return found.astype(result.dtype.numpy, copy=False)
 
 

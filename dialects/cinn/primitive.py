@@ -46,6 +46,8 @@ class Primitive(Op):
     """`(*arrays, **attrs)`: the result's contents, from object arrays of numbers and sizes."""
     requirements: ClassVar[Callable[..., Iterable[Requirement]] | None] = None
     """`(*types, **attrs)`: what must hold of the sizes, beyond what `infer` checks."""
+    reference: ClassVar[Callable[..., Any] | None] = None
+    """`(*arrays, **attrs)`: the result in NumPy, for a primitive outside `cinn_op`."""
 
     @property
     def type(self) -> TensorType:

@@ -52,6 +52,8 @@ def wide_type(node: Scalar) -> DType:
 def schedule_reduction(cpu: Cpu, node: Scalar, vector: DimExpr | None) -> Scalar:
     """Gives `node` lanes, unless it lies across those of `vector`, and blocks a long float sum."""
     (kind, axes, lanes), body = node.info, node.args[0]
+    if lanes > 1:  # Chosen by hand.
+        return node
     if vector is None or not vector.symbols <= node.axes:
         last = dense_reduce_axis(node) or axes[-1]
         if not any(scalar.axes_in([extent]) & last[0].symbols for _, extent in axes):

@@ -17,13 +17,14 @@ from ..schedule import Nest
 from .gemm import find_product, schedule_product
 from .plan import Plan
 from .pointwise import schedule_pointwise
+from .reductions import vector_width
 from .rows import schedule_rows
 from .target import cpu_named
 
 
 def schedule_body(plan: Plan, body: Body) -> Body:
     """Schedules the `free` loops of `body`, and keeps the choices that its author made."""
-    if all(isinstance(s, Store) for s in body):
+    if all(isinstance(s, Store) for s in body) and not scalar.written_in(body) & _read_in(body[1:]):
         return _nest(plan, Nest((), body)) if body else ()
     return tuple(x for s in body for x in _statement(plan, s))
 
@@ -31,7 +32,8 @@ def schedule_body(plan: Plan, body: Body) -> Body:
 def _statement(plan: Plan, s: Statement) -> Body:
     match s:
         case Loop(kind="vector"):
-            return (replace(s, body=_in_order(s.body)),)
+            width = s.width or vector_width(plan.cpu, scalar.values_in(s.body), s.axis, s.extent)
+            return (replace(s, width=width, body=_in_order(s.body)),)
         case Loop() if not (nest := Nest.of((s,))).axes:
             inner = plan.serial if s.kind == "parallel" else plan
             kind = "serial" if s.kind == "free" else s.kind
