@@ -24,6 +24,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 RANDOM = re.compile(r"bernoulli|training_dropout(?!_zero_ratio)")
+_EXECUTABLES = {}
 
 
 def _in_scope(case):
@@ -49,6 +50,14 @@ def _arrays(values):
     ]
 
 
+def _compiled(program):
+    """Many cases differ in their data alone, or are the same once their function is expanded."""
+    key = str(program), *(x.tobytes() for x in program.weights.values())
+    if key not in _EXECUTABLES:
+        _EXECUTABLES[key] = anyshape.compile(program, threads=1)
+    return _EXECUTABLES[key]
+
+
 def outcome(name, interpreted=False):
     """`passed`, `refused` or `wrong`, and the message."""
     case = cases()[name]
@@ -59,11 +68,7 @@ def outcome(name, interpreted=False):
                 program = anyshape.load(path)
             except anyshape.UnsupportedError as error:
                 return "refused", str(error)
-        run = (
-            partial(anyshape.interpret, program)
-            if interpreted
-            else anyshape.compile(program, threads=1)
-        )
+        run = partial(anyshape.interpret, program) if interpreted else _compiled(program)
         for inputs, outputs in case.data_sets:
             found = run(*_arrays(inputs))
             Runner.assert_similar_outputs(_arrays(outputs), found, case.rtol, case.atol)

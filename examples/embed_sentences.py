@@ -1,0 +1,37 @@
+"""Ranks sentences by their likeness to the first: `python embed_sentences.py [SENTENCE...]`.
+
+Needs `pip install 'anyshape[onnx]' huggingface_hub tokenizers`.
+"""
+
+import sys
+
+import anyshape
+import numpy as np
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+MODEL = "Xenova/all-MiniLM-L6-v2"
+
+tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+tokenizer.enable_padding()
+encoder = anyshape.compile(anyshape.load(hf_hub_download(MODEL, "onnx/model.onnx")))
+
+
+def embed(sentences):
+    """A unit vector for each sentence. Any number and any length run on the same code."""
+    batch = tokenizer.encode_batch(sentences)
+    ids, mask = np.array([x.ids for x in batch]), np.array([x.attention_mask for x in batch])
+    (tokens,) = encoder(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
+    total = (tokens * mask[..., None]).sum(1)
+    return total / np.linalg.norm(total, axis=1, keepdims=True)
+
+
+sentences = sys.argv[1:] or [
+    "How do I bake bread?",
+    "The train to Lyon leaves at noon.",
+    "Knead the dough, let it rise, and put it in a hot oven.",
+    "Sourdough needs a lively starter.",
+]
+vectors = embed(sentences)
+for likeness, sentence in sorted(zip(vectors @ vectors[0], sentences), reverse=True):
+    print(f"{likeness:5.2f}  {sentence}")
