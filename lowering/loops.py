@@ -13,6 +13,7 @@ from ..dialects.kernel import THREADS, Kernel
 from ..dialects.scalar import Body, Buffer, Call, Let, Loop, Scratch, Statement, Store, When
 from ..runtime import frame
 from ..shape_infer import dim_expr as dx
+from ..shape_infer.spans import span
 from .code import INDEX, WORDS, memory_type
 from .schedule import unrolled
 from .values import ValueCode
@@ -26,6 +27,17 @@ def _is_on_stack(s: Scratch) -> bool:
 
 def _heap_scratches(body: Body) -> list[Scratch]:
     return [s for s in scalar.statements(body) if isinstance(s, Scratch) and not _is_on_stack(s)]
+
+
+def _share(scratch: Scratch, loop: Loop) -> dx.Dim:
+    """How many elements each thread needs for `scratch`, in any iteration of `loop`."""
+    loops = [x for x in scalar.statements((loop,)) if isinstance(x, Loop)]
+    ends: dict[dx.DimExpr, dx.Dim] = {}
+    for x in loops if scalar.axes_in([scratch.size]) else ():
+        if any(s is scratch for s in scalar.statements(x.body)):
+            ends[x.axis] = x.start + x.extent
+    found = span(scratch.size, ends)
+    return dx.ceildiv(dx.maximum(found[1], 0) if found else scratch.size, 64) * 64
 
 
 class KernelCode(ValueCode):
@@ -124,7 +136,7 @@ class KernelCode(ValueCode):
         )
 
     def _parallel(self, s: Loop) -> None:
-        shares = {x.buffer: (x, dx.ceildiv(x.size, 64) * 64) for x in _heap_scratches(s.body)}
+        shares = {x.buffer: (x, _share(x, s)) for x in _heap_scratches(s.body)}
         writes = scalar.written_in(s.body)
 
         def task(position: SSAValue, _: object) -> list[SSAValue]:

@@ -141,6 +141,17 @@ def split_divisions(nest: Nest) -> Nest:
     return nest
 
 
+def unroll_cases(nest: Nest, keep: DimExpr | None) -> Nest:
+    """Writes out short axes that only pick between cases, so that the cases share their loads."""
+    guards = {x.info[0] for x in nest.nodes if x.kind == "choose"}
+    for axis, extent in nest.axes:
+        picks = axis is not keep and any(dx.symbols(x) == axis.symbols for x in guards)
+        if picks and isinstance(extent, int) and extent <= 4 and extent * len(nest.body) <= 16:
+            body = unrolled(Loop(axis, extent, nest.body))
+            nest = Nest(tuple(pair for pair in nest.axes if pair[0] is not axis), body)
+    return nest
+
+
 def merge_axes(axes: Axes, dims: Sequence[Dim]) -> tuple[Axes, dict[DimExpr, Dim]]:
     """Joins neighbouring axes that `dims` only use as one. Gives the axes left, and those to zero."""
     merged, dropped = list(axes[-1:]), {}
@@ -160,6 +171,8 @@ def merge_loops(nest: Nest) -> Nest:
 
     def merge(node: Scalar) -> Scalar:
         if node.kind != "reduce" or len(node.info[1]) == 1:
+            return node
+        if scalar.axes_in(node.dims) & scalar.axes_in(dict(node.info[1])):
             return node
         inside = [
             x for x in scalar.walk(node.args[0]) if x.axes & scalar.axes_in(dict(node.info[1]))

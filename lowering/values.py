@@ -143,6 +143,7 @@ class ValueCode(ScopedCode):
                 repeated
                 and lanes
                 and not lanes.guarded
+                and dx.bounds(stride)[0] >= 0
                 and dx.bounds(stride)[1] <= 1
                 and not isinstance(stride, int)
             ):

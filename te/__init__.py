@@ -8,9 +8,24 @@ B = te.compute(A.shape, lambda i, j: A[i, j] + 1, name="B")
 from .expr import Axis, Expr, select
 from .function import Function, Module, ModuleBuilder, call, lower
 from .maths import (
-    cast, ceil, cos, erf, exp, extern, floor, log, max, maximum, min, minimum, prod, sin, sqrt, sum,
+    cast,
+    ceil,
+    cos,
+    erf,
+    exp,
+    extern,
+    floor,
+    log,
+    max,
+    maximum,
+    min,
+    minimum,
+    prod,
+    sin,
+    sqrt,
+    sum,
     tanh,
-)  # fmt: skip
+)
 from .schedule import Schedule, ScheduleError, Stage
 from .tensor import Tensor, compute, placeholder, reduce_axis
 

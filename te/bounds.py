@@ -1,4 +1,4 @@
-"""Keeps reads inside their tensors: each is proved, refuted now, or checked when the function runs."""
+"""Keeps reads inside their tensors: each is proved, refuted now, or checked at run time."""
 
 from __future__ import annotations
 
@@ -107,9 +107,10 @@ class Bounds:
                 if at.axes:
                     self.guards[read].remove(doubt.goal)
                 return
+        fault = "pass the end of" if doubt.upper else "be negative on"
         raise ShapeError(
-            f"{self._name}: {reason}, but may {'pass the end of' if doubt.upper else 'be negative on'}"
-            f" axis {doubt.position}\n  help: guard the read with te.select, or clamp the index"
+            f"{self._name}: {reason}, but may {fault} axis {doubt.position}\n"
+            "  help: guard the read with te.select, or clamp the index"
         )
 
 

@@ -15,6 +15,7 @@ from ..dialects import scalar
 from ..dialects.scalar import Body, Buffer, Loop, Scalar, Scratch, Store, Stored, When
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, Shape
+from ..shape_infer.prover import Prover
 from ..shape_infer.spans import span
 from .placement import Level, Placed, Placement, reduction_kind
 from .tensor import Tensor
@@ -34,7 +35,7 @@ def _is_short(level: Level) -> bool:
     return isinstance(level.extent, int) and level.extent <= MAX_LANES
 
 
-def _shortened(level: Level, guards: Sequence[Dim]) -> tuple[Dim, list[Dim]]:
+def _shortened(level: Level, guards: Sequence[Dim], prover: Prover) -> tuple[Dim, list[Dim]]:
     """The extent at which `guards` stop the loop, and those that an extent cannot express."""
     extent, left = level.extent, []
     for guard in guards:
@@ -43,7 +44,7 @@ def _shortened(level: Level, guards: Sequence[Dim]) -> tuple[Dim, list[Dim]]:
             extent = dx.minimum(extent, (guard - step * level.symbol) // -step + 1)
         else:
             left.append(guard)
-    return extent if extent == level.extent else dx.maximum(extent, 0), left
+    return extent if extent == level.extent else prover.simplify(dx.maximum(extent, 0)), left
 
 
 def _guarded(guards: Sequence[Dim], value: Scalar, otherwise: Scalar) -> Scalar:
@@ -86,6 +87,7 @@ class LoopBuilder:
         local: Callable[[Buffer, Shape], Any] = Stored,
     ) -> None:
         self.placement, self.places = placement, dict(places)
+        self._prover = Prover(placement.extents)
         self._guests: dict[Dim, list[Placed]] = {}
         self._root, *others = placement.placed.values()
         for placed in others:
@@ -146,7 +148,7 @@ class LoopBuilder:
     ) -> Scalar:
         nothing, made = scalar.identity(kind, value.dtype), None
         for level in reversed(levels):
-            extent, left = _shortened(level, [x for x in guards if _uses(x, [level])])
+            extent, left = _shortened(level, [x for x in guards if _uses(x, [level])], self._prover)
             guards = [x for x in guards if not _uses(x, [level])]
             value, lanes = _guarded(left, value, nothing), 1
             if level.kind == "unroll":
@@ -187,7 +189,7 @@ class LoopBuilder:
         ):
             return tile
         later = [x for x in guards if _uses(x, rest)]
-        extent, left = _shortened(level, [x for x in guards if x not in later])
+        extent, left = _shortened(level, [x for x in guards if x not in later], self._prover)
         if level.kind == "vector" and any(_uses(x, [level]) for x in (*later, *left)):
             reason = "a short last block would end inside its lanes; vectorize a split's inner loop"
             placed.stage.refuse(f"vectorize {level.axis}", reason)
@@ -201,7 +203,7 @@ class LoopBuilder:
     def _tile(
         self, placed: Placed, levels: Sequence[Level], guards: Sequence[Dim], store: Store
     ) -> Body:
-        """Unrolled stores side by side in one vector loop, so that their reductions share a loop."""
+        """Unrolled stores side by side in a vector loop, so that their reductions share one."""
         unrolled = [x for x in levels if x.kind == "unroll"]
         if not unrolled:
             return ()

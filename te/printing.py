@@ -16,9 +16,21 @@ from .placement import Placement
 from .tensor import Tensor
 
 _SIGNS = {
-    **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//"},
-    **{"remainder": "%", "and": "&", "or": "|", "xor": "^", "shift_left": "<<"},
-    **{"shift_right": ">>", "equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="},
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "floor_divide": "//",
+    "remainder": "%",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "shift_left": "<<",
+    "shift_right": ">>",
+    "equal": "==",
+    "not_equal": "!=",
+    "less": "<",
+    "less_equal": "<=",
 }
 _KINDS = {"free": "serial", "vector": "vectorize", "jam": "unroll"}
 MAX_REPEATED = 100

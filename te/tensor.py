@@ -27,7 +27,7 @@ _numbers = itertools.count()
 
 
 class Tensor:
-    """`A[i, j]` is an element. `axes` and `reduce_axes` are the loops that a schedule starts from."""
+    """`A[i, j]` is an element. A schedule starts from the loops `axes` and `reduce_axes`."""
 
     __iter__ = None
     __array_ufunc__ = None
