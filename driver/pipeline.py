@@ -25,6 +25,7 @@ from ..transforms.memory import PlanMemoryPass
 from ..transforms.pack_weights import PackWeightsPass
 from ..transforms.row_fusion import FuseRowsPass
 from ..transforms.shapes import BindIOPass, DecomposePass, InferShapesPass
+from ..transforms.winograd import WinogradPass
 from .context import new_context
 
 RECURSION_LIMIT = 10_000
@@ -41,6 +42,7 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
     return [
         CanonicalizePass(),
         FoldConstantsPass(),
+        WinogradPass(),
         PackWeightsPass(bytes=found.vector_bytes * found.tile_vectors),
         OpFusionPass(),
         FuseRowsPass(),

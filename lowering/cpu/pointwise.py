@@ -12,7 +12,16 @@ from ...shape_infer.prover import Prover
 from ...shape_infer.rules import linearize
 from .. import costs
 from ..contraction import dense_axis
-from ..schedule import Blocks, Nest, block, define, merge_loops, partition, split_divisions
+from ..schedule import (
+    Blocks,
+    Nest,
+    block,
+    define,
+    merge_loops,
+    partition,
+    split_divisions,
+    unroll_cases,
+)
 from . import reductions
 from .plan import GRAIN, Plan
 from .routines import transpose_tile
@@ -35,7 +44,9 @@ def _ordered(nest: Nest) -> Nest:
 
 
 def schedule_pointwise(plan: Plan, nest: Nest, stage: bool = True) -> Body:
-    nest = merge_loops(_ordered(split_divisions(nest)))
+    nest = split_divisions(nest)
+    nest = _ordered(nest) if _reductions(nest) else unroll_cases(nest, dense_axis(nest))
+    nest = merge_loops(nest)
     if len(nest.axes) == 1 and not _reductions(nest):
         pieces = partition(Loop(*nest.axes[0], nest.body), Prover())
         if len(pieces) > 1:
