@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.printer import Printer
 
 from ..dialects.function import signature
 from ..runtime.signature import TensorSpec
 
 
-def print_module(module: ModuleOp, locations: bool = False) -> str:
+def print_module(module: Operation, locations: bool = False) -> str:
     Printer(text := io.StringIO(), print_debuginfo=locations).print_op(module)
     return text.getvalue() + "\n"
 

@@ -1,6 +1,8 @@
 """The `anyshape` command."""
 
 import json
+import logging
+import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -8,26 +10,12 @@ from pathlib import Path
 import anyshape
 import numpy as np
 import pytest
-from anyshape.cli.main import COMMANDS, main
+from anyshape.cli import progress
+from anyshape.cli.main import COMMANDS
+from command import CORPUS, cli
 from harness import assert_close
 
-CORPUS = Path(__file__).parent / "corpus" / "paddle"
 MLP = CORPUS / "mlp"
-
-
-@pytest.fixture
-def cli(capsys):
-    def call(*words, status=0):
-        try:
-            found = main(list(map(str, words)))
-        except SystemExit as stop:
-            found = stop.code
-        out, err = capsys.readouterr()
-        assert found == status, err
-        assert status or not err
-        return err if status else out
-
-    return call
 
 
 def test_the_installed_command_runs():
@@ -37,11 +25,11 @@ def test_the_installed_command_runs():
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_each_help_has_an_example(cli, name):
+def test_each_help_has_an_example(name):
     assert f"\n  anyshape {name} " in cli(name, "--help")
 
 
-def test_imported_ir_keeps_its_weights(cli, tmp_path):
+def test_imported_ir_keeps_its_weights(tmp_path):
     cli("import", MLP, "-o", path := tmp_path / "modèle 1.mlir")
     assert cli("import", path) == cli("import", MLP) == path.read_text()
     cli("run", path, "--inputs", MLP / "io_0.npz", "-o", tmp_path / "out")
@@ -49,7 +37,7 @@ def test_imported_ir_keeps_its_weights(cli, tmp_path):
     assert_close(np.load(tmp_path / "out")["out_0"], expected, atol=1e-5)
 
 
-def test_shapes_are_named_and_bounded(cli):
+def test_shapes_are_named_and_bounded():
     words = "shapes", CORPUS / "exp_reshape_subtract", "--shape", "x=rows<=9,2"
     found = json.loads(cli(*words, "--json", "--all"))
     assert found["outputs"] == [{"name": "out_0", "dtype": "float32", "shape": ["2*rows", "S1", 2]}]
@@ -58,7 +46,7 @@ def test_shapes_are_named_and_bounded(cli):
     assert "out_0    float32  [2*rows, S1, 2]" in cli(*words).splitlines()
 
 
-def test_random_inputs_take_their_sizes_from_flags_and_files(cli, tmp_path):
+def test_random_inputs_take_their_sizes_from_flags_and_files(tmp_path):
     words = "run", CORPUS / "exp_reshape_subtract", "--json", "--threads", "1"
     found = cli(*words, "--shape", "x=4*n,2", "--dim", "n=3", "--dim", "S1=0")
     assert json.loads(found)["outputs"][0]["shape"] == [24, 0, 2]
@@ -68,7 +56,7 @@ def test_random_inputs_take_their_sizes_from_flags_and_files(cli, tmp_path):
 
 
 @pytest.mark.parametrize(("cpu", "word"), [("avx2", "ymm"), ("neon", ".4s")])
-def test_code_is_emitted_for_any_cpu(cli, cpu, word):
+def test_code_is_emitted_for_any_cpu(cpu, word):
     assert word in cli("compile", CORPUS / "broadcast_add", "--emit", "asm", "--cpu", cpu)
 
 
@@ -86,8 +74,41 @@ def test_code_is_emitted_for_any_cpu(cli, cpu, word):
         (["import", MLP, "-o", "nowhere/m.mlir"], 1, "nowhere/m."),
         (["run", MLP, "--dim", "S0=-1"], 2, "expected a whole number"),
         (["run", MLP, "--shape", "x"], 2, "expected NAME=VALUE"),
+        (["compile", MLP, "-o", "nowhere/m.anyshape"], 1, "nowhere/m.anyshape: No such file"),
+        (["run", "nowhere.anyshape"], 1, "nowhere.anyshape: No such file"),
+        (["compile", MLP], 2, "-o FILE"),
         ([], 2, "usage:"),
     ],
 )
-def test_bad_input_is_explained(cli, words, status, message):
+def test_bad_input_is_explained(words, status, message):
     assert message in cli(*words, status=status)
+
+
+def test_a_saved_executable_runs_whatever_it_is_called(tmp_path):
+    cli("compile", MLP, "--shape", "x=batch,1,14,14", "-o", path := tmp_path / "my model.bin")
+    assert "[batch, 10]" in cli("shapes", path)
+    assert "[3, 10]" in cli("run", path, "--dim", "batch=3")
+    assert "it can only be run" in cli("import", path, status=1)
+
+
+def test_names_cannot_steer_the_terminal(tmp_path):
+    b = anyshape.NetBuilder("net")
+    (path := tmp_path / "m.mlir").write_text(str(b.build(b.input("\x1b[2Jx", [2], "float32"))))
+    assert "\\x1b[2Jx" in cli("shapes", path)
+
+
+def test_progress_shows_on_a_terminal_and_is_erased(monkeypatch):
+    reader, writer = pty.openpty()
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    with open(reader, "rb", 0) as screen, open(writer, "w") as terminal:
+        monkeypatch.setattr(sys, "stderr", terminal)
+        with progress.progress("starting"):
+            logging.getLogger("anyshape").info("running a pass")
+            while b"s  running a pass" not in screen.read(1000):
+                pass
+        terminal.write("$")
+        terminal.flush()
+        rest = b""
+        while not rest.endswith(b"$"):
+            rest += screen.read(1000)
+    assert rest.endswith(b"\r\x1b[K$")

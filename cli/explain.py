@@ -1,0 +1,100 @@
+"""Reports how a model is fused, what code each kernel gets, and where its time goes.
+
+examples:
+  anyshape explain model.onnx --dim batch=1 --dim seq=128 -o report.html
+  anyshape explain model.onnx --inputs in.npz --json
+"""
+
+import html
+import json
+import string
+import warnings
+from argparse import ArgumentParser, Namespace
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from ..errors import Error, UnsupportedError
+from ..runtime.files import replacing
+from . import options
+from .arrays import add_inputs, gather_inputs
+from .progress import progress
+from .tables import print_tables, spec_row
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    add_inputs(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FILE.html", help="write the whole report as a page"
+    )
+    options.add_target(parser)
+    options.add_json(parser)
+
+
+def _kernel_rows(launches: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A row for each distinct kernel, the slowest first."""
+    by_name: dict[str, list[dict[str, Any]]] = {}
+    for step in launches:
+        by_name.setdefault(step["kernel"], []).append(step)
+    whole, rows = sum(x.get("nanoseconds", 0) for x in launches), []
+    for name, steps in by_name.items():
+        spent, moved, flops = (
+            sum(x.get(key, 0) for x in steps) for key in ("nanoseconds", "bytes", "flops")
+        )
+        measured = {
+            "ms": round(spent / 1e6, 4) if spent else None,
+            "percent": round(100 * spent / whole, 1) if spent else None,
+            "GB/s": round(moved / spent, 1) if spent else None,
+            "GFLOP/s": round(flops / spent, 1) if spent and flops else None,
+        }
+        rows.append({"name": name, "groups": len(steps)} | measured)
+    return sorted(rows, key=lambda row: -(row["ms"] or 0))
+
+
+def _page(report: dict[str, Any]) -> str:
+    """The script reads the report as JSON, and writes all of it into the page as text."""
+    folder = resources.files(__package__) / "report"
+    parts = {x: (folder / f"page.{x}").read_text("utf-8") for x in ("html", "css", "js")}
+    data = json.dumps(report, separators=(",", ":")).replace("<", "\\u003c")
+    return string.Template(parts["html"]).substitute(
+        parts, title=html.escape(report["model"]), data=data
+    )
+
+
+def run(args: Namespace) -> None:
+    from ..driver.explanation import Explanation
+    from ..driver.shape_facts import constraints
+
+    program = options.program_of(args)
+    inputs = gather_inputs(args, program.inputs)
+    with progress("compiling"):
+        found = Explanation(program, args.target, args.cpu, args.threads)
+    try:
+        with progress("timing"):
+            timing = found.measure(inputs)
+    except Error as error:
+        if not isinstance(error, UnsupportedError) and (args.dim or args.input or args.inputs):
+            raise
+        timing = None
+        warnings.warn(f"the report has no times: {error}", stacklevel=1)
+    kernels = _kernel_rows(found.outline.launches)
+    if args.output:
+        report = {
+            "model": args.model.resolve().name if args.model.is_dir() else args.model.name,
+            "target": found.target,
+            "inputs": [
+                spec_row(x) | {"given": getattr(inputs.get(x.name), "shape", None)}
+                for x in program.inputs
+            ],
+            "outputs": list(map(spec_row, program.outputs)),
+            "constraints": constraints(program),
+            "steps": found.outline.steps,
+            "kernels": kernels,
+            "code": found.code,
+            "host": found.host,
+            "timing": timing,
+        }
+        with replacing(args.output) as file:
+            file.write(_page(report).encode(errors="replace"))
+    print_tables({"kernels": kernels}, args.json)
