@@ -47,7 +47,9 @@ def add_model(parser: ArgumentParser, saved: bool = False) -> None:
 
 
 def add_target(parser: ArgumentParser) -> None:
-    parser.add_argument("--target", choices=["cpu", "cuda"], default="cpu", help="(default: cpu)")
+    parser.add_argument(
+        "--target", choices=["cpu", "cuda", "cuda-tf32"], default="cpu", help="(default: cpu)"
+    )
     parser.add_argument(
         "--cpu",
         default="host",

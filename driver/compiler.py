@@ -33,13 +33,13 @@ from ..runtime.executable import Executable, thread_count
 from ..runtime.image import Image
 from ..runtime.signature import TensorSpec
 from ..te import Function
-from . import artifacts, pipeline, portable  # noqa: F401  (`artifacts` lets executables pickle.)
+from . import artifacts, cuda, pipeline, portable  # noqa: F401  (`artifacts` lets executables pickle.)
 from .fingerprint import fingerprint
 from .ir_text import Source
 from .pass_names import named_passes
 from .weights import Array, Recipe
 
-TARGETS = ("cpu",)
+TARGETS = ("cpu", *cuda.TARGETS)
 
 
 class Build(NamedTuple):
@@ -80,6 +80,9 @@ def steps_for(
     """The passes that optimise a graph of primitives, and those that then lower it."""
     if target not in TARGETS:
         raise UnsupportedError(f"there is no target {target!r}: choose from {', '.join(TARGETS)}")
+    if target in cuda.TARGETS:
+        chosen = pipeline.cuda_optimisations() if passes is None else named_passes(passes)
+        return chosen, pipeline.cuda_lowering(cuda.TARGETS[target])
     chosen = pipeline.cpu_optimisations(cpu) if passes is None else named_passes(passes)
     return chosen, pipeline.cpu_lowering(cpu)
 
@@ -93,8 +96,10 @@ def lower(
 
 
 def emit(program: Program, form: str, target: str = "cpu", cpu: str = "host") -> str:
-    """The generated code as text: `llvm` or `asm`."""
+    """The generated code as text: `llvm`, `asm` or `ptx`."""
     with _without_collection():
+        if target in cuda.TARGETS:
+            return cuda.emit(lower(program, target), form)
         text, _ = objects.llvm_text(lower(program, target, cpu=cpu), cpu_named(cpu))
     return objects.assembly(text, cpu_named(cpu)) if form == "asm" else text
 
@@ -125,7 +130,10 @@ def finish(
     module: ModuleOp, graph: ModuleOp, given: Mapping[str, Array], target: str, machine: Cpu
 ) -> Build:
     """Makes code of a lowered `module`. `graph` is the snapshot that was taken on its way down."""
-    texts, messages = objects.llvm_units(module, machine)
+    on_gpu = target in cuda.TARGETS
+    texts, messages = (
+        cuda.host_units(module, machine.triple) if on_gpu else objects.llvm_units(module, machine)
+    )
     with _generating(texts, machine) as jobs:
         inputs, outputs = map(_portable, signature(module))
         entry = lowered_entry(module)
@@ -135,9 +143,10 @@ def finish(
         derived = [x.clone() for x in module.ops if isinstance(x, cinn.Derive)]
         recipe = Recipe(specs, ModuleOp(derived))
         weights, text = recipe.prepare(given), portable.text_of(graph)
+        more = cuda.device_fields(module) if on_gpu else {}
         code = tuple(job.result() for job in jobs)
     about = machine.triple, machine.flags, inputs, outputs, specs, messages
-    return Build(Image(code, *about, program=text, target=target), recipe, weights)
+    return Build(Image(code, *about, program=text, target=target, **more), recipe, weights)
 
 
 def _recall(key: str, given: Mapping[str, Array]) -> Build | None:
@@ -192,6 +201,8 @@ def compile(
     program = as_program(program)
     if not cpu_named(cpu).runs_here:
         raise UnsupportedError(f"this machine cannot run code for {cpu}")
+    if target in cuda.TARGETS:
+        cuda.require_device()
     return build(program, target, passes, cpu).executable(threads)
 
 

@@ -34,6 +34,8 @@ PIPELINES: dict[str, Callable[..., list[ModulePass]]] = {
     "cpu-optimise": pipeline.cpu_optimisations,
     "cpu-lower": pipeline.cpu_lowering,
     "cpu-pipeline": _whole_cpu,
+    "cuda-optimise": pipeline.cuda_optimisations,
+    "cuda-lower": pipeline.cuda_lowering,
 }
 
 

@@ -17,6 +17,9 @@ from ..errors import UnsupportedError
 from ..lowering.cpu.passes import HostToLoopsPass, KernelToLoopsPass
 from ..lowering.cpu.schedule import ScheduleCpuPass
 from ..lowering.cpu.target import cpu_named
+from ..lowering.cuda.launches import CudaToLoopsPass
+from ..lowering.cuda.products import CudaFusionPass
+from ..lowering.cuda.schedule import ScheduleCudaPass
 from ..lowering.groups import LowerGroupsPass
 from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.constants import FoldConstantsPass
@@ -60,9 +63,17 @@ def cpu_lowering(cpu: str = "host") -> list[ModulePass]:
     ]
 
 
+def cuda_optimisations() -> list[ModulePass]:
+    return [CanonicalizePass(), FoldConstantsPass(), CudaFusionPass(), FusionMergePass()]
+
+
+def cuda_lowering(tf32: bool = False) -> list[ModulePass]:
+    return [LowerGroupsPass(), PlanMemoryPass(), ScheduleCudaPass(tf32), CudaToLoopsPass()]
+
+
 def own_passes() -> dict[str, type[ModulePass]]:
     passes = [*to_primitives(), InferShapesPass(), *cpu_optimisations(), *cpu_lowering()]
-    return {x.name: type(x) for x in passes}
+    return {x.name: type(x) for x in (*passes, *cuda_optimisations(), *cuda_lowering())}
 
 
 @contextmanager

@@ -40,6 +40,11 @@ class Executable:
         self._artifact = artifact.Artifact(image, self._weights, threads and self._threads)
         self._recipe: Any = None
         """What the compiler needs to give this code other weights."""
+        if image.target != "cpu":
+            from .cuda.program import DeviceProgram
+
+            self._run = DeviceProgram(image, self._weights).run
+            return
         self._library = linking.link(image.code, [frame.ENTRY])
         self._addresses = np.array([x.ctypes.data for x in weights], np.uint64)
         specs = [*image.inputs, *image.outputs]
@@ -72,6 +77,8 @@ class Executable:
                 return result
             if result is None:
                 specs = self._image.inputs
+                if self._image.target != "cpu":
+                    return self._run(*order_arguments(specs, args, named))
                 given = zip(specs, order_arguments(specs, args, named))
                 result = self._run(*[as_input(spec, x).view(spec.dtype) for spec, x in given])
         except ValueError as error:

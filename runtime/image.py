@@ -1,5 +1,6 @@
 """A compiled program without its weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .. import errors
@@ -22,6 +23,9 @@ class Image:
     program: str = field(default="", repr=False)
     """IR over `weights`, from which the code can be made again."""
     target: str = "cpu"
+    ptx: str = field(default="", repr=False)
+    kernels: Sequence[str] = ()
+    """For a GPU, the kernels of `ptx` in the order in which `code` numbers them."""
     runtime: str = field(default_factory=linking.runtime_version)
 
     def obstacle(self) -> str | None:

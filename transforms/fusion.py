@@ -1,6 +1,6 @@
 """The passes that put primitives into groups, each of which becomes one kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -64,7 +64,7 @@ def _settle_groups(block: Block) -> None:
             dissolve(group)
 
 
-def _fuse(ops: list[Operation], everything: bool) -> None:
+def _fuse(ops: list[Operation], everything: bool, is_stored: Callable[[Operation], bool]) -> None:
     """Groups a run of ops in which no size is bound."""
     inside = set(ops)
     primitives = [op for op in ops if isinstance(op, cinn.Primitive)]
@@ -72,6 +72,7 @@ def _fuse(ops: list[Operation], everything: bool) -> None:
         op.results[0]
         for op in primitives
         if not everything
+        or is_stored(op)
         or any(
             use.operation not in inside or not isinstance(use.operation, cinn.Primitive)
             for use in op.results[0].uses
@@ -88,7 +89,9 @@ def _fuse(ops: list[Operation], everything: bool) -> None:
         replace(root, group.results)
 
 
-def form_groups(module: ModuleOp, fuse: bool) -> None:
+def form_groups(
+    module: ModuleOp, fuse: bool, is_stored: Callable[[Operation], bool] = lambda _: False
+) -> None:
     """Leaves only groups, parameters, reshapes of memory, checks and control flow in `module`."""
     hoist_literals(module)
     for block in blocks_of(module):
@@ -101,7 +104,7 @@ def form_groups(module: ModuleOp, fuse: bool) -> None:
         for op in list(block.ops):
             run.append(op)
             if isinstance(op, cinn.Bind | cinn.If | cinn.While) or op is block.last_op:
-                _fuse(run, fuse)
+                _fuse(run, fuse, is_stored)
                 run = []
     for function in checked_functions(module):
         remove_dead(function.body.block)

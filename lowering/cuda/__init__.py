@@ -1,0 +1,1 @@
+"""What differs when kernels are scheduled and written for an NVIDIA GPU."""

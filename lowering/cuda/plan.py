@@ -1,0 +1,92 @@
+"""The GPU's words in the kernel IR, and what its schedules share.
+
+A `block` loop is one launch, with `thread` loops inside. All that stands around it runs on the
+host: a `When` there picks a size bucket, and a `Scratch` is device memory. Inside, a `Scratch`
+belongs to one thread, unless its name starts with `shared`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from ...dialects import scalar
+from ...dialects.scalar import Body, Buffer, Call, Loop, Scalar, When
+from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import Dim, DimExpr
+from ..schedule import Nest
+
+BLOCK, X, Y, LANE = map(scalar.axis, ("block", "x", "y", "lane"))
+"""The block, a thread's place in it, and an element of that thread's vector."""
+
+WARP = 32
+THREADS = 256
+MAX_THREADS = 512
+FULL_GRID = 1024
+"""About this many blocks keep a large GPU busy."""
+
+SHARED, BARRIER, ACROSS, ATOMIC, ONLY_IF = "shared", "barrier", "across_", "atomic_", "only_if"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`nest` schedules a nest that a schedule has made. `tf32` lets f32 products round inputs."""
+
+    schedule: Callable[[Plan, Nest], Body]
+    tf32: bool = False
+    _numbers: Iterator[int] = field(default_factory=itertools.count)
+
+    def nest(self, nest: Nest) -> Body:
+        return self.schedule(self, nest)
+
+    def axis(self, name: str) -> DimExpr:
+        return scalar.axis(f"{name}{next(self._numbers)}")
+
+    def buffer(self, name: str, dtype: DType) -> Buffer:
+        return Buffer(f"{name}_{next(self._numbers)}", dtype)
+
+
+def launch(blocks: Dim, width: Dim, body: Body, height: Dim = 1, lanes: int = 1) -> Body:
+    """Runs `body` in `blocks` blocks of `width` by `height` threads, which make whole warps."""
+    body = (Loop(Y, height, (Loop(X, width, body, "thread"),), "thread"),)
+    body = (Loop(LANE, lanes, body, "vector", lanes),) if lanes > 1 else body
+    return (Loop(BLOCK, blocks, body, "block"),)
+
+
+def barrier(written: Buffer) -> Call:
+    """Waits for the whole block, whose stores to `written` can be read afterwards."""
+    return Call(BARRIER, ((written, 0),), ())
+
+
+def across(kind: str, x: Scalar, width: Dim) -> Scalar:
+    """The reduction of `x` over the `width` threads that have one `Y`. Each of them gets it."""
+    name = ACROSS + scalar.COMBINERS[kind]
+    return x if width == 1 else Scalar.make(name, x.dtype, [x, scalar.index_value(width)])
+
+
+def either(guard: Dim, body: Callable[[], Body], otherwise: Callable[[], Body] = tuple) -> Body:
+    """A `When`, of which only the arms that can run are built."""
+    low, high = dx.bounds(guard)
+    if low >= 0 or high < 0:
+        return body() if low >= 0 else otherwise()
+    return (When(guard, body(), otherwise()),)
+
+
+def thread_width(wanted: Dim, most: int) -> Dim:
+    """The fewest threads, from `wanted` up, that are whole warps or divide one. At most `most`."""
+    parts = [n * dx.minimum(wanted // (n // 2 + 1), 1) for n in (2, 4, 8, 16, WARP)]
+    if most > WARP:
+        parts.append(dx.minimum((wanted - 1) // WARP, 1) * dx.ceildiv(wanted, WARP) * WARP)
+    return dx.minimum(dx.maximum(1, *parts), most)
+
+
+def size_of(axes: scalar.Axes) -> Dim:
+    return dx.product(extent for _, extent in axes)
+
+
+def updates_in_place(body: Body) -> bool:
+    """Whether running `body` twice for one point could change what it leaves."""
+    written = scalar.written_in(body)
+    return any(x.buffers & written or x.kind.startswith(ATOMIC) for x in scalar.values_in(body))

@@ -1,0 +1,152 @@
+"""Writes a GPU program's two sides as LLVM IR, and the device's side as PTX."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import llvmlite.binding as llvm
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects.function import lowered_entry
+from ...dialects.sym import literal
+from ...errors import ModelError
+from ...runtime.linking import target_machine
+from ..llvm import Emitter, handles, split_type, suffix, word
+from .plan import MAX_THREADS
+from .threads import KERNEL
+
+TRIPLE, MODEL = "nvptx64-nvidia-cuda", "sm_80"
+"""The driver compiles this PTX for any later GPU."""
+_APPROXIMATIONS = {"exp2": "llvm.nvvm.ex2.approx.f", "reciprocal": "llvm.nvvm.rcp.approx.ftz.f"}
+
+
+def kernels(module: ModuleOp) -> list[FuncOp]:
+    return [x for x in module.ops if isinstance(x, FuncOp) and KERNEL in x.attributes]
+
+
+class HostEmitter(Emitter):
+    """A launch names its kernel by its place among the module's kernels."""
+
+    def module(self, module: ModuleOp, entry: FuncOp | None = None) -> str:
+        self._numbers = {x.sym_name.data: n for n, x in enumerate(kernels(module))}
+        for op in module.ops:
+            if isinstance(op, FuncOp) and op.body.blocks and KERNEL not in op.attributes:
+                self.function(op, op is entry)
+        return self.text()
+
+    @handles("device.launch")
+    def launch(self, op: Any, where: SSAValue, *xs: SSAValue) -> None:
+        if (number := self._numbers.get(op.attrs["kernel"])) is None:
+            raise ModelError(f"there is no GPU kernel {op.attrs['kernel']}")
+        values, pointers, count = self.fresh(), self.fresh(), len(xs[3:])
+        self.early += [f"{name} = alloca [{count} x i64]" for name in (values, pointers)]
+        for n, x in enumerate(xs[3:]):
+            value, pointer = (
+                self.put(f"getelementptr i64, ptr {y}, i64 {n}") for y in (values, pointers)
+            )
+            self.lines += [
+                f"store {self.typed(x)}, ptr {value}",
+                f"store ptr {value}, ptr {pointer}",
+            ]
+        args = self.typed(where), f"i64 {number}", *map(self.typed, xs[:3]), f"ptr {pointers}"
+        self.call("void", "anyshape_cuda_launch", *args)
+
+
+class DeviceEmitter(Emitter):
+    def function(self, op: FuncOp, is_entry: bool = False) -> None:
+        name, args = word(op.sym_name.data), op.body.block.args
+        reads = literal(op.attributes, KERNEL, ())
+        self.parameters(args)
+        pointers = [f"ptr noalias{' readonly' * (x.index in reads)} {self.names[x]}" for x in args]
+        listed = [p if self.kind(x) == "ptr" else self.typed(x) for x, p in zip(args, pointers)]
+        head = f"define ptx_kernel void @{name}({', '.join(listed)})"
+        self.define(name, f'{head} convergent "nvvm.maxntid"="{MAX_THREADS}"', op.body.block)
+
+    def alignment(self, op: Operation, base: SSAValue) -> int:
+        return int(literal(op.attributes, "align", 0)) or super().alignment(op, base)
+
+    @handles("arith.maximumf", "arith.minimumf")
+    def extreme(self, op: Operation, *xs: SSAValue) -> str:
+        kind, name = self.kind(xs[0]), op.name.removeprefix("arith.")[:-1]
+        return self.call(kind, f"llvm.{name}.{suffix(kind)}", *map(self.typed, xs))
+
+    @handles("gpu.block_id", "gpu.thread_id")
+    def place(self, op: Any) -> str:
+        register = "ctaid" if op.name == "gpu.block_id" else "tid"
+        value = self.call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.{op.dimension.data.value}")
+        return self.put(f"zext i32 {value} to i64")
+
+    @handles("gpu.barrier")
+    def barrier(self, op: Operation) -> None:
+        self.call("void", "llvm.nvvm.barrier0")
+
+    @handles("device.shared")
+    def shared(self, op: Any) -> str:
+        name, kind = (
+            self.fresh("shared"),
+            f"[{int(op.attrs['size'])} x {self.element(op.results[0])}]",
+        )
+        self.declarations[name] = f"@{name} = internal addrspace(3) global {kind} undef, align 16"
+        return self.put(f"addrspacecast ptr addrspace(3) @{name} to ptr")
+
+    @handles("device.atomic")
+    def atomic(self, op: Any, x: SSAValue, base: SSAValue, at: SSAValue) -> None:
+        place = f"ptr {self.address(base, at)}"
+        self.put(f"atomicrmw {word(op.attrs['kind'])} {place}, {self.typed(x)} monotonic")
+
+    @handles("device.approximate")
+    def approximate(self, op: Any, x: SSAValue) -> str:
+        kind, name, result = self.kind(x), _APPROXIMATIONS[op.attrs["kind"]], "poison"
+        if not (lanes := split_type(kind)[0]):
+            return self.call(kind, name, self.typed(x))
+        for n in range(lanes):
+            one = self.call(
+                "float", name, f"float {self.put(f'extractelement {self.typed(x)}, i64 {n}')}"
+            )
+            result = self.put(f"insertelement {kind} {result}, float {one}, i64 {n}")
+        return result
+
+    @handles("device.shuffle")
+    def exchange(self, op: Any, x: SSAValue) -> str:
+        """Lanes exchange 32 bits at a time."""
+        kind = self.kind(x)
+
+        def swap(bits: str) -> str:
+            args = "i32 -1", f"i32 {bits}", f"i32 {int(op.attrs['mask'])}", "i32 31"
+            return self.call("i32", "llvm.nvvm.shfl.sync.bfly.i32", *args)
+
+        if kind in ("i64", "double"):
+            pair, result = self.put(f"bitcast {self.typed(x)} to <2 x i32>"), "poison"
+            for n in (0, 1):
+                half = swap(self.put(f"extractelement <2 x i32> {pair}, i64 {n}"))
+                result = self.put(f"insertelement <2 x i32> {result}, i32 {half}, i64 {n}")
+            return self.put(f"bitcast <2 x i32> {result} to {kind}")
+        there, back = ("bitcast", "bitcast") if kind in ("i32", "float") else ("zext", "trunc")
+        return self.put(f"{back} i32 {swap(self.put(f'{there} {self.typed(x)} to i32'))} to {kind}")
+
+
+def host_text(module: ModuleOp) -> tuple[str, tuple[tuple[str, str], ...]]:
+    """The host's side as LLVM IR, and the messages of its failures."""
+    emitter = HostEmitter()
+    return emitter.module(module, lowered_entry(module)), tuple(emitter.messages)
+
+
+def device_text(module: ModuleOp) -> str:
+    emitter = DeviceEmitter()
+    for function in kernels(module):
+        emitter.function(function)
+    return f'target triple = "{TRIPLE}"\n\n{emitter.text()}'
+
+
+def ptx(text: str) -> str:
+    """One PTX module for what `device_text` gave."""
+    machine = target_machine(TRIPLE, MODEL)
+    try:
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.data_layout = str(machine.target_data)
+        module.verify()
+    except RuntimeError as error:
+        raise ModelError(f"the loops do not make valid LLVM IR: {error}") from None
+    return machine.emit_assembly(module)

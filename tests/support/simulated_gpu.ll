@@ -1,0 +1,151 @@
+; Runs the threads of a launch, which are coroutines, one warp at a time.
+;
+; A warp runs until all its lanes wait at a barrier or are over, so a missing barrier shows. Lanes
+; that wait for different things are a fault, and so is a vector access that is not aligned.
+
+@gpu.block = global i32 0
+@gpu.x = global i32 0
+@gpu.y = global i32 0
+@gpu.thread = global i64 0
+@gpu.fault = global i64 0
+@gpu.waits = global [1024 x i8] zeroinitializer ; 0 new, 1 ready, 2 shuffle, 3 barrier, 4 over
+@gpu.handles = global [1024 x ptr] zeroinitializer
+@gpu.offered = global [32 x i32] zeroinitializer
+@gpu.seen = global [32 x i32] zeroinitializer
+@gpu.frames = global ptr null
+
+declare void @llvm.coro.resume(ptr)
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
+declare i32 @memcmp(ptr, ptr, i64)
+
+define void @gpu.wait(i8 %reason) {
+  %thread = load i64, ptr @gpu.thread
+  %at = getelementptr i8, ptr @gpu.waits, i64 %thread
+  store i8 %reason, ptr %at
+  ret void
+}
+
+define ptr @gpu.lane(ptr %values, i32 %mask) {
+  %thread = load i64, ptr @gpu.thread
+  %narrow = trunc i64 %thread to i32
+  %other = xor i32 %narrow, %mask
+  %lane = and i32 %other, 31
+  %at = getelementptr i32, ptr %values, i32 %lane
+  ret ptr %at
+}
+
+define ptr @gpu.frame(i64 %size) {
+  %thread = load i64, ptr @gpu.thread
+  %frames = load ptr, ptr @gpu.frames
+  %more = add i64 %size, 63
+  %whole = and i64 %more, -64
+  %start = mul i64 %whole, %thread
+  %frame = getelementptr i8, ptr %frames, i64 %start
+  ret ptr %frame
+}
+
+define void @gpu.aligned(ptr %pointer, i64 %bytes) {
+  %address = ptrtoint ptr %pointer to i64
+  %rest = urem i64 %address, %bytes
+  %astray = icmp ne i64 %rest, 0
+  %before = load i64, ptr @gpu.fault
+  %fault = select i1 %astray, i64 716, i64 %before
+  store i64 %fault, ptr @gpu.fault
+  ret void
+}
+
+define bfloat @__truncsfbf2(float %x) {
+  %bits = bitcast float %x to i32
+  %high = lshr i32 %bits, 16
+  %odd = and i32 %high, 1
+  %half = add i32 %odd, 32767
+  %up = add i32 %bits, %half
+  %rounded = lshr i32 %up, 16
+  %is.nan = fcmp uno float %x, %x
+  %word = select i1 %is.nan, i32 32767, i32 %rounded
+  %narrow = trunc i32 %word to i16
+  %result = bitcast i16 %narrow to bfloat
+  ret bfloat %result
+}
+
+define float @gpu.reciprocal(float %x) {
+  %result = fdiv float 1.0, %x
+  ret float %result
+}
+
+; What `count` threads from `first` on all wait for, or 0 if they differ.
+define i8 @gpu.common(i64 %first, i64 %count) {
+  %at = getelementptr i8, ptr @gpu.waits, i64 %first
+  %next = getelementptr i8, ptr %at, i64 1
+  %pairs = sub i64 %count, 1
+  %order = call i32 @memcmp(ptr %at, ptr %next, i64 %pairs)
+  %same = icmp eq i32 %order, 0
+  %reason = load i8, ptr %at
+  %result = select i1 %same, i8 %reason, i8 0
+  ret i8 %result
+}
+
+; Gives the driver's status.
+define i64 @gpu_launch(ptr %start, ptr %args, ptr %frames, i32 %blocks, i32 %width, i64 %threads) {
+entry:
+  store ptr %frames, ptr @gpu.frames
+  store i64 0, ptr @gpu.fault
+  br label %block
+block:
+  %left = phi i32 [%blocks, %entry], [%number, %finished]
+  %number = sub i32 %left, 1
+  store i32 %number, ptr @gpu.block
+  call void @llvm.memset.p0.i64(ptr @gpu.waits, i8 0, i64 %threads, i1 false)
+  br label %warp
+warp:
+  %first = phi i64 [0, %block], [%first, %exchange], [%after, %stopped], [0, %release]
+  %after = add i64 %first, 32
+  br label %lane
+lane:
+  %thread = phi i64 [%first, %warp], [%following, %ran]
+  store i64 %thread, ptr @gpu.thread
+  %handle.at = getelementptr ptr, ptr @gpu.handles, i64 %thread
+  %state = call i8 @gpu.common(i64 %thread, i64 1)
+  %is.new = icmp eq i8 %state, 0
+  br i1 %is.new, label %begin, label %resume
+begin:
+  %narrow = trunc i64 %thread to i32
+  %x = urem i32 %narrow, %width
+  %y = udiv i32 %narrow, %width
+  store i32 %x, ptr @gpu.x
+  store i32 %y, ptr @gpu.y
+  %new = call ptr %start(ptr %args)
+  store ptr %new, ptr %handle.at
+  br label %ran
+resume:
+  %handle = load ptr, ptr %handle.at
+  call void @llvm.coro.resume(ptr %handle)
+  br label %ran
+ran:
+  %following = add i64 %thread, 1
+  %more.lanes = icmp ult i64 %following, %after
+  br i1 %more.lanes, label %lane, label %met
+met:
+  %reason = call i8 @gpu.common(i64 %first, i64 32)
+  switch i8 %reason, label %stopped [i8 0, label %diverged i8 2, label %exchange]
+exchange:
+  %values = load <32 x i32>, ptr @gpu.offered, align 4
+  store <32 x i32> %values, ptr @gpu.seen, align 4
+  br label %warp
+stopped:
+  %more.warps = icmp ult i64 %after, %threads
+  br i1 %more.warps, label %warp, label %gathered
+gathered:
+  %outcome = call i8 @gpu.common(i64 0, i64 %threads)
+  switch i8 %outcome, label %diverged [i8 3, label %release i8 4, label %finished]
+release:
+  br label %warp
+finished:
+  %more.blocks = icmp sgt i32 %number, 0
+  br i1 %more.blocks, label %block, label %done
+done:
+  %fault = load i64, ptr @gpu.fault
+  ret i64 %fault
+diverged:
+  ret i64 719
+}
