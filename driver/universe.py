@@ -15,6 +15,7 @@ _PASSES = (
     "cinn-fold-constants",
     "cinn-pack-weights",
     "cinn-op-fusion",
+    "cinn-fuse-rows",
     "cinn-fusion-merge",
     "cinn-lower-groups",
     "host-plan-memory",

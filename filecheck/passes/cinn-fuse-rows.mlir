@@ -1,0 +1,41 @@
+// RUN: anyshape-opt %s -p pd-decompose,cinn-canonicalize,cinn-op-fusion,cinn-fuse-rows | filecheck %s
+
+!heads = !sym.tensor<[b, s, 64], f32>
+!scores = !sym.tensor<[b, s, s], f32>
+
+// Attention is one kernel, so its scores never reach memory.
+// CHECK-LABEL: func.func @attention(
+// CHECK:         cinn_op.group {{.*}}row_axes = 2
+// CHECK-NOT:     cinn_op.group
+// CHECK:           cinn_op.contract
+// CHECK-NOT:     cinn_op.group
+// CHECK:           cinn_op.exp
+// CHECK-NOT:     cinn_op.group
+// CHECK:           cinn_op.contract
+func.func @attention(%q: !heads, %k: !heads, %v: !heads) -> !heads {
+  %0 = pd_op.matmul %q, %k {transpose_y = true} : !scores
+  %1 = pd_op.softmax %0 {axis = 2} : !scores
+  %2 = pd_op.matmul %1, %v : !heads
+  func.return %2 : !heads
+}
+
+// Here each row needs all the others.
+// CHECK-LABEL: func.func @across_rows(
+// CHECK-NOT:     row_axes
+// CHECK:         func.return
+func.func @across_rows(%q: !heads, %k: !heads, %v: !heads) -> !heads {
+  %0 = pd_op.matmul %q, %k {transpose_y = true} : !scores
+  %1 = pd_op.softmax %0 {axis = 1} : !scores
+  %2 = pd_op.matmul %1, %v : !heads
+  func.return %2 : !heads
+}
+
+// CHECK-LABEL: func.func @scores_are_wanted(
+// CHECK-NOT:     row_axes
+// CHECK:         func.return
+func.func @scores_are_wanted(%q: !heads, %k: !heads, %v: !heads) -> (!heads, !scores) {
+  %0 = pd_op.matmul %q, %k {transpose_y = true} : !scores
+  %1 = pd_op.softmax %0 {axis = 2} : !scores
+  %2 = pd_op.matmul %1, %v : !heads
+  func.return %2, %1 : !heads, !scores
+}
