@@ -46,7 +46,7 @@ def flatten(arguments: Sequence[Any]) -> list[Any]:
 
 @lru_cache(maxsize=1024)
 def location_of(label: str) -> LocationAttr:
-    return NameLoc(StringAttr(label), NoneAttr())
+    return NameLoc(StringAttr(label.encode(errors="backslashreplace").decode()), NoneAttr())
 
 
 def label_of(op: Operation) -> str:

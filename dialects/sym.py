@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
@@ -12,6 +11,7 @@ import numpy as np
 from xdsl.ir import Attribute, Data, Dialect, SSAValue, TypeAttribute
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
+from xdsl.utils.mlir_lexer import StringLiteral
 
 from ..errors import ShapeError, UnsupportedError
 from ..runtime.dtypes import DType
@@ -24,7 +24,7 @@ MAX_LITERAL_NESTING = 8
 
 _DIM_END = re.compile(r"[(),\]>]")
 _NUMBER = re.compile(r"-?(?:inf\b|nan\b|\d{1,400}(\.\d*)?([eE][-+]?\d+)?)")
-_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
+_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 _KEYWORDS: dict[str, Any] = {"true": True, "false": False, "none": None, **DType.__members__}
 
 
@@ -130,6 +130,25 @@ def plain(value: Any) -> Any:
     return int(value) if isinstance(value, dx.Constant) else value
 
 
+def _escaped(found: re.Match[str]) -> str:
+    """MLIR writes a character that cannot be printed as the bytes of its UTF-8."""
+    if found[0] in _ESCAPES or found[0].isprintable():
+        return _ESCAPES.get(found[0], found[0])
+    return "".join(f"\\{byte:02X}" for byte in found[0].encode(errors="surrogatepass"))
+
+
+def parse_string(parser: AttrParser) -> str | None:
+    """xDSL's own parser refuses a string that has both an escape and a character beyond ASCII."""
+    if not isinstance(span := parser._current_token.span, StringLiteral):
+        return None
+    try:
+        value = span.bytes_contents.decode(errors="surrogatepass")
+    except UnicodeError:
+        parser.raise_error("a string must be UTF-8")
+    parser._consume_token()
+    return value
+
+
 def literal_text(value: Any) -> str:
     match value:
         case tuple():
@@ -139,7 +158,7 @@ def literal_text(value: Any) -> str:
         case DimExpr():
             return f"<{dim_text(value)}>"
         case str():
-            return json.dumps(value)
+            return '"' + re.sub("[^ !#-Z^-~]", _escaped, value) + '"'
         case int() | float() | DType():
             return repr(value)
         case _:
@@ -151,13 +170,8 @@ def parse_literal(parser: AttrParser, depth: int = 0) -> Any:
     if found := _NUMBER.match(text, parser.pos):
         parser._resume_from(found.end())
         return int(found[0]) if found[0].lstrip("-").isdigit() else float(found[0])
-    if found := _STRING.match(text, parser.pos):
-        try:
-            value = json.loads(found[0])
-        except ValueError:
-            parser.raise_error("invalid escape in a string")
-        parser._resume_from(found.end())
-        return value
+    if (string := parse_string(parser)) is not None:
+        return string
     if text.startswith("<", parser.pos):
         with parser.in_angle_brackets():
             return _parse_dim(parser)

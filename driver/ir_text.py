@@ -16,6 +16,7 @@ from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from ..dialects.base import blaming, label_of, location_of
+from ..dialects.sym import parse_string
 from ..errors import Error, ModelError
 from .context import new_context
 
@@ -98,6 +99,9 @@ class _Parser(Parser):
     def __init__(self, context: Context, source: Source) -> None:
         super().__init__(context, source.text, source.name)
         self._source = source
+
+    def parse_optional_str_literal(self) -> str | None:
+        return parse_string(self)
 
     def parse_operation(self) -> Operation:
         results = self._OP_NAME.match(self._source.text, self.pos)
