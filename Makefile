@@ -1,0 +1,48 @@
+# Each target installs what it needs into $(VENV) first.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+GRAPHS ?= 5000
+
+.PHONY: demo test test-importers test-models test-gpu lint fuzz bench bench-gpu
+
+demo: $(VENV)/with-core
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/with-test
+	$(BIN)/pytest -q -n auto --ignore tests/models tests
+	$(BIN)/lit -q --show-unsupported filecheck
+
+test-importers: $(VENV)/with-test $(VENV)/with-importers
+	$(BIN)/pytest -q -n auto tests/models/test_onnx_nodes.py tests/test_onnx*.py tests/test_torch*.py
+
+test-models: $(VENV)/with-test $(VENV)/with-models
+	$(BIN)/pytest -q tests/models
+
+test-gpu: $(VENV)/with-test $(VENV)/with-cuda
+	$(BIN)/pytest -q -rs tests/gpu
+
+lint: $(VENV)/with-lint $(VENV)/with-importers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/basedpyright --pythonpath $(BIN)/python
+
+fuzz: $(VENV)/with-test
+	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/test_fuzz.py tests/test_sizes.py
+
+bench: $(VENV)/with-models $(VENV)/with-bench
+	$(BIN)/pip install -q --no-deps openvino
+	$(BIN)/python benchmarks/cpu.py
+
+bench-gpu: $(VENV)/with-cuda $(VENV)/with-importers
+	$(BIN)/python benchmarks/gpu.py
+
+$(VENV)/with-core: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/with-%: $(VENV)/with-core
+	$(BIN)/pip install -q -e ".[$*]"
+	touch $@
