@@ -65,7 +65,7 @@ def summary(results):
 
 def details(results):
     lines, limits = [], results["machine"]
-    for name, label, row in _rows(results):
+    for name, _, row in _rows(results):
         seconds, own = row["seconds"], row["seconds"]["anyshape"]
         if row["flops"]:
             share = f"{row['flops'] / own / limits['flops']:.0%} of FMA"

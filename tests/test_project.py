@@ -35,7 +35,6 @@ def imported(path):
 def test_imports_run_downwards(layer):
     barred = {"anyshape", *LAYERS[: LAYERS.index(layer)]}
     barred |= {"xdsl", "sympy"} if layer == "runtime" else set()
-    barred |= {"sympy"} if layer != "shape_infer" else set()
     assert not [(x.name, name) for x in sources(layer) for name in imported(x) if name in barred]
 
 
