@@ -28,6 +28,10 @@ def _has_no_layout(value: SSAValue) -> bool:
     return isinstance(owner, cinn.Broadcast) or getattr(owner, "role", None) is Role.SOURCE
 
 
+def _is_one(value: SSAValue) -> bool:
+    return isinstance(value.owner, cinn.Fill) and value.owner.attrs["value"] == 1
+
+
 class _Simplifier:
     def __init__(self) -> None:
         self._seen: dict[Any, SSAValue] = {}
@@ -67,6 +71,10 @@ class _Simplifier:
                 first = source.operands[0]
                 if first.type == op.type and type_of(x).dtype is op.type.dtype.working:
                     return first
+            case cinn.Elementwise() if op.name == "cinn_op.add" and op.type.dtype.size > 2:
+                for one, other in (op.operands, op.operands[::-1]):
+                    if _is_one(one) and getattr(other.owner, "name", "") == "cinn_op.tanh":
+                        return self._one_plus_tanh(op, one, other.owner.operands[0])  # pyright: ignore
             case cinn.Elementwise() if op.name in _IDENTITIES:
                 other = op.operands[1].owner
                 if isinstance(other, cinn.Fill) and other.attrs["value"] == _IDENTITIES[op.name]:
@@ -74,6 +82,14 @@ class _Simplifier:
             case _:
                 pass
         return self._sink_transpose(op)
+
+    def _one_plus_tanh(self, op: cinn.Primitive, one: SSAValue, x: SSAValue) -> SSAValue:
+        """`2 / (1 + exp(-2*x))`, which does not cancel in the negative tail of a GELU."""
+        like = {"shape": op.type.shape, "dtype": op.type.dtype}
+        two, minus_two = (self._make(op, cinn.Fill, value=n, **like) for n in (2.0, -2.0))
+        x = self._make(op, cinn.ELEMENTWISE["multiply"], x, minus_two)
+        x = self._make(op, cinn.ELEMENTWISE["add"], self._make(op, cinn.ELEMENTWISE["exp"], x), one)
+        return self._make(op, cinn.ELEMENTWISE["divide"], two, x)
 
     def _sink_transpose(self, op: cinn.Primitive) -> SSAValue | None:
         """Moves a transpose past `op`, towards its inverse or the program's end."""

@@ -67,3 +67,16 @@ func.func @equal_and_dead_ops(%x: !v) -> !v {
   %2 = cinn_op.add %0, %1 : !v
   func.return %2 : !v
 }
+
+// CHECK-LABEL: func.func @one_plus_tanh(
+// CHECK-NOT:     cinn_op.tanh
+// CHECK:         %[[TWO:.*]] = cinn_op.fill {value = 2.0}
+// CHECK:         %[[EXP:.*]] = cinn_op.exp
+// CHECK-NEXT:    %[[SUM:.*]] = cinn_op.add %[[EXP]]
+// CHECK-NEXT:    cinn_op.divide %[[TWO]], %[[SUM]]
+func.func @one_plus_tanh(%x: !v) -> !v {
+  %one = cinn_op.fill {value = 1.0} : !v
+  %0 = cinn_op.tanh %x : !v
+  %1 = cinn_op.add %one, %0 : !v
+  func.return %1 : !v
+}
