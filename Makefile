@@ -29,7 +29,7 @@ lint: $(VENV)/with-lint $(VENV)/with-importers
 	$(BIN)/basedpyright --pythonpath $(BIN)/python
 
 fuzz: $(VENV)/with-test
-	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/test_fuzz.py tests/test_sizes.py
+	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/test_fuzz.py tests/test_sizes.py tests/test_schedules.py
 
 bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/pip install -q --no-deps openvino

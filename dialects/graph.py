@@ -76,8 +76,8 @@ class Graph(Tracer):
                 return whole
         self.require(a, "broadcasts with", b, f"the shapes {listed} must broadcast")
         if self.env.resolve(a) == self.env.resolve(b) or self.env.prover.equal(a, b):
-            return b if isinstance(b, int) else a
-        return self.env.simplify(dx.broadcast(a, b))
+            return a if dx.is_symbol(a) and not isinstance(b, int) else _plainest([a, b])
+        return self.shorten(self.env.simplify(dx.broadcast(a, b)))
 
     def align(self, *xs: Like, dtype: DType | None = None) -> list[Tensor]:
         """`xs`, broadcast to one shape."""

@@ -21,6 +21,8 @@ from .tensor import Tensor
 
 MAX_TRACKED = 64
 """The contents of tensors with at most this many elements are followed."""
+MAX_SPELLING = 1000
+"""A size whose text is longer gets a symbol, since each further op could double its length."""
 
 
 class Tracer:
@@ -128,10 +130,18 @@ class Tracer:
     def bind(self, x: Tensor) -> Dim:
         """A symbol for the value of the i64 scalar `x`, which the caller knows is not negative."""
         if x.data is not None:
-            return x.data.item()
+            return self.shorten(x.data.item())
         symbol = self.env.fresh("D", f"a size that the data decides, in {self.label}")
         self.effect(cinn.Bind, x, symbol=symbol)
         return symbol
+
+    def shorten(self, size: Dim) -> Dim:
+        """`size`, or a symbol for it if it has grown too long to reason about."""
+        if len(str(size)) > MAX_SPELLING and size not in self.env.names and not self.trusting:
+            symbol = self.env.names[size] = self.env.fresh("D", f"a size in {self.label}")
+            value = self.emit(cinn.Fill, value=size, shape=(), dtype=DType.i64)
+            self.effect(cinn.Bind, value, symbol=symbol)
+        return self.env.names.get(size, size)
 
     @contextmanager
     def inside(self, block: Block | None, conditional: bool = True) -> Iterator[None]:

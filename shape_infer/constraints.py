@@ -48,6 +48,8 @@ class ShapeEnv:
         self.tie_reasons: dict[DimExpr, str] = {}
         self.holes: dict[DimExpr, Dim | None] = {}
         """Sizes written `?`, which their uses decide."""
+        self.names: dict[Dim, DimExpr] = {}
+        """The symbols that stand for very long expressions."""
         self._targets: dict[Dim, frozenset[Dim]] = {}
         self._conditional = False
 
@@ -55,6 +57,7 @@ class ShapeEnv:
         """The environment of code that may not run: what is learnt there stays there."""
         inner = copy.copy(self)
         inner._targets, inner._conditional = dict(self._targets), True
+        inner.names = dict(self.names)
         return inner
 
     def fresh(self, prefix: str, origin: str) -> DimExpr:

@@ -29,9 +29,11 @@ class _Example(dict[str, int]):
 
 
 def _one_of_two_forms(atom: DimExpr) -> Dim:
-    """Spells a minimum by a maximum, and a quotient with the smaller of its two coefficients."""
-    if atom.kind == "min" and len(atom.args) == 2:
-        return dx.total(atom.args) - dx.maximum(*atom.args)
+    """Spells an extreme by `max(0, gap)`, and a quotient with the smaller of its coefficients."""
+    if atom.kind in ("min", "max") and len(atom.args) == 2:
+        a, b = (dx.rebuild(arg, _one_of_two_forms) for arg in atom.args)
+        a, b = (a, b) if next(iter(dx.terms(a - b).values()), 0) > 0 else (b, a)
+        return a - dx.maximum(a - b, 0) if atom.kind == "min" else b + dx.maximum(a - b, 0)
     if atom.kind == "floordiv" and isinstance(b := atom.args[1], int):
         return (
             -dx.ceildiv(-atom.args[0], b)

@@ -3,18 +3,22 @@
 import pytest
 from anyshape.lowering.code import Code
 from differential import check_graph
-from fuzzing import budget
+from fuzzing import LONG, budget
 from harness import in_child
 from hypothesis import given
 from hypothesis import strategies as st
 
+pytestmark = pytest.mark.filterwarnings("ignore:The recursion limit will not be reset")
+
 QUICK = 30
+PARTS = 8 if LONG else 1
 graphs = given(st.integers(0, 2**32), st.lists(st.integers(0, 999), min_size=2, max_size=7))
 
 
-@budget(QUICK)
+@pytest.mark.parametrize("part", range(PARTS))
+@budget(QUICK, per_graph=1 / PARTS)
 @graphs
-def test_random_graphs(seed, steps):
+def test_random_graphs(part, seed, steps):
     check_graph(seed, steps)
 
 

@@ -1,14 +1,22 @@
-"""What results must be in the corners."""
+"""What results must be in the corners.
+
+Threads, `fork` and repeatability are in test_processes.py, and 64-bit offsets in
+models/test_large_tensors.py.
+"""
+
+from functools import partial
 
 import anyshape
+import harness
 import ml_dtypes
 import numpy as np
 import pytest
 from anyshape.shape_infer import DimExpr
 from anyshape.shape_infer.dim_expr import ceildiv
-from harness import assert_close, check, engines, normal
+from harness import assert_close, normal
 
 NAN, INF = np.nan, np.inf
+check, engines = (partial(x, narrower=True) for x in (harness.check, harness.engines))
 
 
 def program(build, **inputs):
@@ -175,7 +183,8 @@ def test_the_first_of_equal_values_wins_and_nan_is_the_extreme():
 def test_fast_maths_keeps_infinities_and_softmaxs_maximum():
     softmax = program(lambda b, x: [b.softmax(x), b.softmax(x * 1.1)], x=("float32", "n"))
     table = [([-INF, 0], [0, 1]), ([3e30, 3e30, 1e30], [0.5, 0.5, 0]), ([-INF, -INF], [NAN, NAN])]
-    check(softmax, [([f32(x)], [f32(y)] * 2) for x, y in table])
+    cases = [(x, y / np.sum(y)) for row in table for x, y in at_each_place(*map(f32, row))]
+    check(softmax, [([x], [y] * 2) for x, y in cases], atol=0)
 
 
 def test_maths_functions_are_within_4_ulp():
@@ -229,6 +238,24 @@ def test_long_sums_are_blocked():
     check(sums, [(inputs, expected)], rtol=1e-6, atol=0)
 
 
+def test_halves_accumulate_in_f32_and_a_cast_to_them_rounds():
+    def build(b, x, y):
+        rounded = b.cast(b.cast(y, dtype="float16"), dtype="float32")
+        return x @ x, b.mean(x), b.cumsum(x), rounded - y
+
+    x, y = np.full(2000, 3, np.float16), normal(37)
+    sums = (3 * np.arange(1, 2001)).astype(np.float16)
+    expected = [np.float16(18000), np.float16(3), sums, y.astype(np.float16) - y]
+    check(program(build, x=("float16", "n"), y=("float32", "m")), [([x, y], expected)], 0, 0)
+
+
+def test_a_long_sum_is_blocked_along_any_axes():
+    axes = [(1,), (1, 3), (0, 1, 2)]
+    sums = program(lambda b, x: [b.sum(x, k) for k in axes], x=("float32", "a", "b", "c", "d"))
+    x = np.full((2, 100_000, 2, 5), 0.1, np.float32)
+    check(sums, [([x], [f32(x.sum(k, np.float64)) for k in axes])], rtol=1e-6, atol=0)
+
+
 @pytest.mark.parametrize("op", ["embedding", "gather", "scatter", "one_hot", "take_along_axis"])
 def test_an_index_out_of_range_names_the_op(op):
     def build(b, ids, x):
@@ -278,9 +305,3 @@ def test_results_belong_to_the_caller(doubling):
         assert not np.shares_memory(first[1], x)
         assert_close(first[0], x * 2)
         assert_close(row, x[1] * 2)
-
-
-def test_the_same_inputs_give_the_same_bits(doubling):
-    x = normal(997, 1009)
-    for run in doubling:
-        assert len({run(x)[2].tobytes() for _ in range(8)}) == 1

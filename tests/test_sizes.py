@@ -70,6 +70,7 @@ def test_evaluation_needs_every_symbol():
         ("equal", n + (-n) % 4, (n + 3) // 4 * 4, True),
         ("equal", n // 2 + (n + 1) // 2, n, True),
         ("equal", dx.minimum(n, m) + dx.maximum(n, m), n + m, True),
+        ("equal", n - dx.minimum(n, 1), dx.maximum(n - 1, 0), True),
         ("equal", n // 2 * 2, n, False),
         ("at_least", n, n // 3, True),
         ("at_least", (n + 3) // 4 * 4, n, True),

@@ -1,6 +1,7 @@
 """Attention. It decomposes into the same primitives as when a model spells it out."""
 
 from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ..graph import Graph
 from ..tensor import Tensor
@@ -8,13 +9,14 @@ from .normalization import softmax
 from .registry import op
 
 
-def _by_group(x: Tensor, groups: Dim) -> Tensor:
-    """`x` with its axis of heads split into `[groups, heads in a group]`."""
+def _by_group(x: Tensor, groups: Dim, shared: bool = False) -> Tensor:
+    """`x` with its heads split into `[groups, heads in a group]`. If `shared`, it may have 1."""
     if x.rank < 3:
         return x
     heads = x.shape[-3]
-    split = [1, 1] if heads == 1 else [groups, heads // groups]
-    return x.reshape([*x.shape[:-3], *split, *x.shape[-2:]])
+    groups = dx.minimum(groups, heads) if shared else groups
+    split = [heads, 1] if heads in (1, groups) else [groups, heads // dx.maximum(groups, 1)]
+    return x.reshape([*x.shape[:-3], *map(x.graph.env.simplify, split), *x.shape[-2:]])
 
 
 @op
@@ -37,9 +39,10 @@ def scaled_dot_product_attention(
     heads, groups = (x.shape[-3] if x.rank > 2 else 1 for x in (q, k))
     grouped = heads != groups and 1 not in (heads, groups)
     if grouped:
-        g.require(heads % groups, "==", 0, "the query heads must divide among the key heads")
-        q, k, v = (_by_group(x, groups) for x in (q, k, v))
-        mask = mask and _by_group(mask, groups)
+        left = heads % g.env.simplify(dx.maximum(groups, 1))
+        g.require(left, "==", 0, "the query heads must divide among the key heads")
+        q, k, v = _by_group(q, groups), _by_group(k, groups), _by_group(v, groups, shared=True)
+        mask = mask and _by_group(mask, groups, shared=mask.shape[-3:-2] != (heads,))
     factor = 1 / g.fill([], q.shape[-1], q.dtype).apply("sqrt") if scale is None else scale
     scores, hidden, seen = (q @ k.move_axis(-1, -2)) * factor, q.dtype.lowest, None
     if mask is not None and mask.dtype is DType.bool:

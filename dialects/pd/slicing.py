@@ -31,7 +31,8 @@ def _span(g: Graph, size: Dim, start: Tensor, end: Tensor, step: Tensor) -> Span
     stride = number_in(step)
     if stride is not None and start.data is not None and end.data is not None:
         bounds = start.data.item(), end.data.item()
-        return *slice_range(g.env.prover, size, *bounds, int(stride)), int(stride)
+        start_at, length = slice_range(g.env.prover, size, *bounds, int(stride))
+        return start_at, g.shorten(length), int(stride)
     g.check(step.ne(0), "the step of a slice must not be 0")
     low = g.where(step < 0, -1, 0, DType.i64)
     first, last = (g.where(n < 0, n + size, n).clip(low, low + size) for n in (start, end))

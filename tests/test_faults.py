@@ -1,0 +1,29 @@
+"""The smallest program for each fault that fuzzing has found."""
+
+import anyshape
+import numpy as np
+import pytest
+from harness import check, normal
+
+
+def test_attention_with_unnamed_heads_takes_none_and_a_shared_mask():
+    b = anyshape.NetBuilder()
+    xs = [b.input(name, [None, 3, 3]) for name in ("q", "k", "v", "mask")]
+    cases = []
+    for heads in [(0, 0, 0, 0), (2, 2, 2, 1), (4, 2, 2, 4), (4, 2, 1, 1)]:
+        inputs = [normal(count, 3, 3, seed=n) for n, count in enumerate(heads)]
+        q, k, v, mask = (x.repeat(heads[0] // max(len(x), 1), 0) for x in inputs)
+        powers = np.exp(q @ k.swapaxes(1, 2) + mask)
+        cases.append((inputs, [powers / powers.sum(2, keepdims=True) @ v]))
+    check(b.build(b.scaled_dot_product_attention(*xs, scale=1.0)), cases)
+
+
+@pytest.mark.parametrize(("end", "closed"), [(2**63 - 1, True), (1000, False)])
+def test_repeated_differences_keep_their_size_short(end, closed):
+    b = anyshape.NetBuilder()
+    y = b.input("x", ["n"], "int64")
+    for _ in range(9):
+        y = b.slice(y, [1], [end], axes=[0]) - b.slice(y, [0], [-1], axes=[0])
+    assert len(str(y.shape)) < 1000 and (y.shape[0].symbols == {"n"}) == closed
+    inputs = [np.arange(n) ** 10 for n in (0, 5, 10, 40)]
+    check(b.build(y), [([x], [np.diff(x, 9)]) for x in inputs])
