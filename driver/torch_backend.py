@@ -5,18 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._dynamo.source import FloatTensorSource
-from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._functorch._aot_autograd.schemas import OutputType
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from ..errors import InputError, UnsupportedError
 from ..frontend.torch.decompositions import for_compile
 from ..frontend.torch.regions import partition
+from ..runtime.executable import thread_count
+from .compiler import _without_collection
 from .torch_calls import assemble
+from .torch_floats import fixed_float_attributes
 from .torch_weights import choose_weights
 
 Compiled = Callable[..., Any]
@@ -33,7 +33,12 @@ def backend(
     if unknown := sorted(set(options or ()) - set(settings)):
         raise InputError(f"there is no option {unknown[0]!r}; there are {', '.join(settings)}")
     settings.update(options or {})
-    inputs = _fix_float_attributes(module, inputs)
+    thread_count(settings["threads"])
+    with _without_collection(), fixed_float_attributes(module, inputs) as rest:
+        return _compile(module, rest, settings)
+
+
+def _compile(module: GraphModule, inputs: Sequence[Any], settings: Mapping[str, Any]) -> Compiled:
     given, shortcuts = [*module.parameters(), *module.buffers(), *inputs], []
 
     def build(graph: GraphModule, weights: set[Node]) -> tuple[Compiled, set[str]]:
@@ -88,32 +93,3 @@ def _needs_no_epilogue(facts: Any) -> bool:
         and all(x.output_type in fresh for x in facts.output_info)
         and all(hasattr(x, "unwrapped_idx") for x in tensors)
     )
-
-
-def _fix_float_attributes(module: GraphModule, inputs: Sequence[Any]) -> Sequence[Any]:
-    """Makes the floats that modules hold, such as a norm's epsilon, guarded constants.
-
-    With `dynamic=True` they arrive as inputs. PyTorch takes this same step for those that it cannot
-    keep so, but only by tracing the whole model a second time.
-    """
-    try:
-        if InstructionTranslator.current_tx().output.graph is not module.graph:
-            return inputs
-    except AttributeError:  # Dynamo is not the caller.
-        return inputs
-    kept = []
-    for node, x in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
-        source = getattr(node.meta.get("grapharg"), "source", None)
-        if (
-            isinstance(source, FloatTensorSource)
-            and source.guard_source.is_unspecialized_nn_module()
-            and all(user.target == "item" for user in node.users)
-        ):
-            for user in list(node.users):
-                user.replace_all_uses_with(guard_scalar(user.meta["example_value"]))
-                module.graph.erase_node(user)
-            module.graph.erase_node(node)
-        else:
-            kept.append(x)
-    module.recompile()
-    return kept

@@ -108,10 +108,16 @@ def test_modules_share_code_and_keep_their_own_weights():
 
 @torch.no_grad()
 def test_a_changed_float_attribute_is_honoured():
-    model, x = nn.LayerNorm(6), torch.randn(3, 6)
-    fast = check(model, (x,))
-    model.eps = 0.5
-    assert_same(fast(x), model(x))
+    class Annealed(nn.Module):
+        def forward(self, x):
+            return x / self.temperature
+
+    model, x = Annealed(), torch.randn(3, 6)
+    fast = compiled(model)
+    for step in range(4):
+        model.temperature = 2.0 + step
+        with torch.compiler.set_stance("fail_on_recompile" if step > 1 else "default"):
+            assert_same(fast(x), model(x))
 
 
 def test_numbers_as_arguments_and_results():

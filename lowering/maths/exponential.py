@@ -72,7 +72,7 @@ def erf(x: Scalar) -> Scalar:
     # The eighth root of erfc is nearly a polynomial: `erf = 1 - (1 - u/8)**8`. Each step squares
     # the bracket without forming it, which keeps small results accurate and none above 1.
     size = at_most(4, abs(x))
-    u = size * polynomial("erf", size)
+    u = fma(size, polynomial("erf", size), size)
     for factor in (-1 / 16, -1 / 8, -1 / 4):
         u = fma(u * factor, u, u)
     return copysign(u, x)

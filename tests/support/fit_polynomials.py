@@ -50,10 +50,10 @@ FITS = {
         (1,),
     ),
     "erf": (
-        lambda x: 8 * (1 - erfc(x) ** 0.125) / x,
+        lambda x: 8 * (1 - erfc(x) ** 0.125) / x - 1,
         lambda x: x * erfc(x) ** 0.875 / erf_spacing(x),
         (0, 4),
-        {"f32": 8},
+        {"f32": 7},
         (),
     ),
     "erf ": (
