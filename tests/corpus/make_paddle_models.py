@@ -10,7 +10,7 @@ import sys
 
 import paddle
 import paddle.nn.functional as F
-from make_paddle_corpus import (
+from paddle_cases import (
     CORPUS,
     case,
     conv_bn,

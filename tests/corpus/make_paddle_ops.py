@@ -12,11 +12,11 @@ import tempfile
 import zlib
 from pathlib import Path
 
-import make_paddle_corpus as corpus
+import paddle_cases as corpus
 import numpy as np
 import paddle
 import paddle.nn.functional as F
-from make_paddle_corpus import CORPUS, MODEL, TIGHT, Input, case, floats, ints
+from paddle_cases import CORPUS, MODEL, TIGHT, Input, case, floats, ints
 from paddle import nn
 from paddle.static import InputSpec
 

@@ -23,10 +23,10 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_matches_paddle(name, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "corpus")
-    from make_paddle_corpus import image, randomise, run
+    from paddle_cases import image, randomise, run
 
     norms = (paddle.nn.BatchNorm, paddle.nn.BatchNorm2D)
-    monkeypatch.setattr("make_paddle_corpus.BATCH_NORMS", norms)
+    monkeypatch.setattr("paddle_cases.BATCH_NORMS", norms)
     rng, spec = np.random.default_rng(0), image("image", "b", 3, "h", "w")
     feeds = [[spec.sample(rng, dict(zip("bhw", size)))] for size in MODELS[name]]
     model = getattr(paddle.vision.models, name)()
