@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from .errors import Error, ExecutionError, InputError, ModelError, ShapeError, UnsupportedError
 
 if TYPE_CHECKING:
+    from .checking.entry import compile
     from .driver.artifacts import load_executable
-    from .driver.compiler import compile
     from .driver.libraries import link
     from .driver.loading import load
     from .driver.reference import interpret
@@ -39,7 +39,7 @@ _HOMES = {
     "Executable": ".runtime.executable",
     "NetBuilder": ".frontend.net_builder",
     "Program": ".frontend.program",
-    "compile": ".driver.compiler",
+    "compile": ".checking.entry",
     "interpret": ".driver.reference",
     "link": ".driver.libraries",
     "load": ".driver.loading",

@@ -3,6 +3,7 @@
 examples:
   anyshape run model.onnx --dim batch=8 --dim seq=128
   anyshape run model.anyshape --inputs in.npz -o out.npz
+  anyshape run model.onnx --check --reproducer fault.mlir
 """
 
 from argparse import ArgumentParser, Namespace
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..runtime.signature import TensorSpec
-from . import options
+from . import checks, options
 from .arrays import Array, add_inputs, gather_inputs, write_arrays
 from .tables import print_tables, spec_row
 
@@ -23,6 +24,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="FILE.npz", help="save the outputs")
     options.add_target(parser)
     options.add_json(parser)
+    checks.configure(parser)
 
 
 def _describe(name: str, array: Array) -> dict[str, Any]:
@@ -35,13 +37,15 @@ def _describe(name: str, array: Array) -> dict[str, Any]:
 
 
 def run(args: Namespace) -> int | None:
+    checked = checks.wanted(args)
     if executable := options.saved_executable(args):
         inputs = gather_inputs(args, executable.inputs)
     else:
         program = options.program_of(args)
         inputs = gather_inputs(args, program.inputs)
-        executable = options.executable_of(args, program)
+        executable = (checks if checked else options).executable_of(args, program)
     outputs = dict(zip((x.name for x in executable.outputs), executable(**inputs)))
     if args.output:
         write_arrays(args.output, outputs)
     print_tables({"outputs": [_describe(*x) for x in outputs.items()]}, args.json)
+    return checks.conclude(args, executable) if checked else None

@@ -13,5 +13,5 @@ def _load(module: str) -> Dialect:
 
 def all_dialects() -> dict[str, Callable[[], Dialect]]:
     """A lazy factory for each of anyshape's dialects, by name."""
-    names = ("sym", "pd_op", "cinn_op", "kernel", "host", "native", "device")
+    names = ("sym", "pd_op", "cinn_op", "kernel", "host", "native", "device", "check")
     return {name: partial(_load, name.removesuffix("_op")) for name in names}

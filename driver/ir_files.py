@@ -2,6 +2,7 @@
 
 import importlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -27,19 +28,28 @@ def parse_program(text: str, source: str = "<text>") -> Program:
     return Program(module)
 
 
-def read_program(path: Path) -> Program:
+def read_text(path: Path) -> str:
     try:
-        text = path.read_text("utf-8-sig")
+        return path.read_text("utf-8-sig")
     except UnicodeError as error:
         raise ModelError(f"{path}: not UTF-8 text: {error}") from None
-    program = parse_program(text, str(path))
-    if (weights := path.with_suffix(".safetensors")).exists():
-        if "bf16" in text:
-            importlib.import_module("ml_dtypes")  # safetensors asks NumPy for the type by name.
-        try:
-            program.weights = safetensors.numpy.load_file(weights)
-        except (safetensors.SafetensorError, TypeError, ValueError) as error:
-            raise ModelError(f"{weights}: {error}") from None
+
+
+def read_weights(path: Path, text: str) -> dict[str, np.ndarray[Any, Any]]:
+    """The weights beside the file `path`, which holds `text`."""
+    if not (weights := path.with_suffix(".safetensors")).exists():
+        return {}
+    if "bf16" in text:
+        importlib.import_module("ml_dtypes")  # safetensors asks NumPy for the type by name.
+    try:
+        return safetensors.numpy.load_file(weights)
+    except (safetensors.SafetensorError, TypeError, ValueError) as error:
+        raise ModelError(f"{weights}: {error}") from None
+
+
+def read_program(path: Path) -> Program:
+    program = parse_program(text := read_text(path), str(path))
+    program.weights = read_weights(path, text)
     return program
 
 

@@ -17,13 +17,15 @@ _PASSES = (
     "cinn-pack-weights",
     "cinn-op-fusion",
     "cinn-fuse-rows",
-    "cinn-fuse-rows",
     "cinn-fusion-merge",
     "cinn-lower-groups",
     "host-plan-memory",
     "cpu-schedule",
     "kernel-to-loops",
     "host-to-loops",
+    "cuda-op-fusion",
+    "cuda-schedule",
+    "cuda-to-loops",
 )
 
 

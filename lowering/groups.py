@@ -69,9 +69,8 @@ class LowerGroupsPass(ModulePass):
     name = "cinn-lower-groups"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        group_everything(op)
         blocks = list(rewriting.blocks_of(op))
-        if any(_is_loose(x) for block in blocks for x in block.ops):
-            form_groups(op, fuse=False)
         taken = {x.attrs["name"] for x in op.ops if isinstance(x, kernel.Func)}
         launches: dict[Any, tuple[str, Shape]] = {}
         kernels: dict[Kernel, str] = {}
@@ -90,6 +89,12 @@ class LowerGroupsPass(ModulePass):
             assert group.parent is not None
             group.parent.insert_op_before(launch, group)
             rewriting.replace(group, launch.results)
+
+
+def group_everything(module: ModuleOp) -> None:
+    """Leaves `module` with one group for each launch that it will have."""
+    if any(_is_loose(x) for block in rewriting.blocks_of(module) for x in block.ops):
+        form_groups(module, fuse=False)
 
 
 def _is_loose(op: Any) -> bool:

@@ -1,0 +1,184 @@
+"""The range in which each result of a correct kernel lies, whatever its roundings.
+
+A fixed tolerance fails both ways: a sum that cancels, or a `floor` next to a whole number, is off
+by far more than it, and a small error among large values passes. So ranges are carried through the
+ops of the kernel instead, and each op widens them by the error that it is allowed.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from ..dialects import cinn
+from ..dialects.cinn import Role
+from ..reference import Interpreter
+from ..runtime.dtypes import DType
+from .scopes import Array
+
+MATHS_ULPS = 5
+"""The four that a maths function may be off by, and one for rounding the ends of a range."""
+OPAQUE_ULPS = 1024
+"""For an op whose arithmetic is unknown, in units of its typical result."""
+TF32_ERROR = 2.0**-9
+"""Of a product whose operands are each cut to 10 bits of fraction."""
+
+_PRECISION = {
+    DType.f16: (2.0**-10, 2.0**-14),
+    DType.bf16: (2.0**-7, 2.0**-126),
+    DType.f32: (2.0**-23, 2.0**-126),
+    DType.f64: (2.0**-52, 2.0**-1022),
+}
+"""The gap above 1, and the least normal number."""
+_EXACT = {"select", "maximum", "minimum", "negate", "abs", "floor", "ceil", "round", "trunc"}
+_COPYING = (Role.MEMORY, Role.VIEW, Role.GUARDED)
+
+
+class Range(NamedTuple):
+    """From minus to plus infinity means anything, NaN too. NaN at both ends means NaN alone."""
+
+    low: Array
+    high: Array
+
+    @property
+    def is_exact(self) -> bool:
+        return self.low is self.high
+
+    @property
+    def unbounded(self) -> Array:
+        return np.isneginf(wide(self.low)) & np.isposinf(wide(self.high))
+
+    def holds(self, found: Array) -> Array:
+        low, high, found = map(wide, (*self, found))
+        inside = (low <= found) & (found <= high)
+        return inside | (np.isnan(found) & np.isnan(low)) | self.unbounded
+
+
+def wide(x: Array) -> Array:
+    return x.astype(np.float64, copy=False) if DType.of(x.dtype).is_float else x
+
+
+def _typical(x: Array) -> float:
+    """The size of a usual element. A few huge ones, as in a mask, do not change it."""
+    sample = np.abs(x.flat[:: x.size // 4096 | 1])
+    finite = sample[np.isfinite(sample)]
+    return float(np.quantile(finite, 0.25)) if finite.size else 0.0
+
+
+def plainly_equal(found: Array, expected: Array) -> Array:
+    """Which elements are so near the reference that no range need be worked out."""
+    if not (dtype := DType.of(expected.dtype)).is_float:
+        return found == expected
+    found, expected = wide(found), wide(expected)
+    tolerance = _PRECISION[dtype][0] * (1 if dtype.size == 2 else 32)
+    return np.isclose(found, expected, tolerance, tolerance * _typical(expected), equal_nan=True)
+
+
+def _hull(candidates: Iterable[Array], dtype: DType) -> Range:
+    values = list(map(wide, candidates))
+    low, high = reduce(np.fmin, values), reduce(np.fmax, values)
+    if dtype.is_float:
+        unsure = reduce(np.logical_or, map(np.isnan, values)) & ~np.isnan(low)
+        low, high = np.where(unsure, -np.inf, low), np.where(unsure, np.inf, high)
+    return Range(np.asarray(low, dtype.numpy), np.asarray(high, dtype.numpy))
+
+
+def _widened(x: Range, dtype: DType, ulps: int, slack: Array | float = 0.0) -> Range:
+    """Results may also be flushed to zero, and one that overflows may be held in a wider type."""
+    gap, least = _PRECISION[dtype]
+    largest = wide(np.nextafter(*np.array([np.inf, 0], dtype.numpy)))
+    ends = []
+    for sign, end in ((-1, wide(x.low)), (1, wide(x.high))):
+        moved = np.clip(end, -largest, largest)
+        moved = moved + sign * (np.abs(moved) * gap * ulps + least + slack)
+        unknown = np.isnan(moved) & ~np.isnan(end)
+        ends.append(np.asarray(np.where(unknown, sign * np.inf, moved), dtype.numpy))
+    return Range(*ends)
+
+
+def _summing_error(terms: float, dtype: DType) -> float:
+    """Relative to the sum of the terms' magnitudes, in any order of adding."""
+    return (8 + 4 * math.sqrt(terms)) * _PRECISION[dtype.working][0]
+
+
+def _elementwise(
+    reference: Interpreter, op: cinn.Primitive, xs: Sequence[Range], middle: Array
+) -> Range:
+    dtype, kind = op.type.dtype, op.name.partition(".")[2]
+    corners = itertools.product(*(x[:1] if x.is_exact else x for x in xs))
+    candidates = [middle, *(reference.primitive(op, corner) for corner in corners)]
+    if kind in ("equal", "not_equal"):
+        meet = (xs[0].low <= xs[1].high) & (xs[1].low <= xs[0].high)
+        candidates.append(np.where(meet, kind == "equal", middle))
+    if kind in ("abs", "multiply"):
+        crossing = reduce(np.logical_or, ((x.low < 0) & (x.high > 0) for x in xs))
+        candidates.append(np.where(crossing, np.zeros_like(middle), middle))
+    low, high = _hull(candidates, dtype)
+    anything = [x.unbounded for x in xs if kind != "select"]
+    if kind == "divide":
+        anything.append((xs[1].low <= 0) & (xs[1].high >= 0) & (xs[1].low != xs[1].high))
+    for where in anything:
+        low = np.where(where, np.array(dtype.lowest, dtype.numpy), low)
+        high = np.where(where, np.array(dtype.highest, dtype.numpy), high)
+    if not dtype.is_float or kind in _EXACT:
+        return Range(low, high)
+    return _widened(Range(low, high), dtype, 1 if dtype.size == 2 else MATHS_ULPS)
+
+
+def _magnitude(x: Range) -> Array:
+    return np.fmax(np.abs(wide(x.low)), np.abs(wide(x.high)))
+
+
+def _product_slack(op: cinn.Primitive, a: Range, b: Range, size: int, tf32: bool) -> Array:
+    spec = op.attrs["spec"]
+    labels = dict(zip(spec.replace(",", ""), (*a.low.shape, *b.low.shape)))
+    error = _summing_error(math.prod(labels.values()) / size, op.type.dtype)
+    error += TF32_ERROR * (tf32 and op.type.dtype is DType.f32)
+    left, right = _magnitude(a), _magnitude(b)
+    slack = np.einsum(spec, left, wide(b.high) - wide(b.low) + error * right, optimize=True)
+    if not a.is_exact:
+        slack = slack + np.einsum(spec, wide(a.high) - wide(a.low), right, optimize=True)
+    return slack
+
+
+def range_of(
+    reference: Interpreter, op: cinn.Primitive, xs: Sequence[Range], middle: Array, tf32: bool
+) -> Range:
+    """The range of the result of `op`, which is `middle` on the reference's own operands."""
+    dtype, exact = op.type.dtype, all(x.is_exact for x in xs)
+    kind = op.attrs.get("kind") or op.attrs.get("combine") or getattr(op, "kind", "set")
+    own = op.dialect_name() == "cinn_op"
+    copies = own and (op.role in _COPYING or kind in ("set", "max", "min"))
+    if not middle.size or not xs:
+        return Range(middle, middle)
+    if isinstance(op, cinn.Elementwise) and own:
+        if exact and not dtype.is_float:
+            return Range(middle, middle)
+        return _elementwise(reference, op, xs, middle)
+    if exact and (not dtype.is_float or (copies and op.role is not Role.CONTRACTION)):
+        return Range(middle, middle)
+    ends = [] if exact else [reference.primitive(op, end) for end in zip(*xs)]
+    found = _hull([middle, *ends], dtype)
+    if not dtype.is_float:
+        return found
+    if isinstance(op, cinn.Contract):
+        return _widened(found, dtype, 1, _product_slack(op, xs[0], xs[1], middle.size, tf32))
+    if copies:
+        return found
+    if not own:
+        gap = _PRECISION[dtype.working][0] * OPAQUE_ULPS
+        return _widened(found, dtype, 1, gap * (_magnitude(found) + _typical(wide(middle))))
+    terms = max(x.low.size for x in xs)
+    if isinstance(op, cinn.Reduce):
+        terms /= middle.size
+    elif isinstance(op, cinn.Scan):
+        terms = middle.shape[op.attrs["axis"]]
+    floats = [DType.of(x.low.dtype).is_float for x in xs]
+    sizes = [_magnitude(x) if is_float else x.low for x, is_float in zip(xs, floats)]
+    total = wide(reference.primitive(op, sizes))
+    return _widened(found, dtype, 1, _summing_error(terms, dtype) * total)

@@ -1,0 +1,260 @@
+"""An executable that also runs each of its kernels alone, and holds it against the reference."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from ..dialects import cinn, host, kernel
+from ..dialects.base import label_of
+from ..dialects.cinn.structure import yielded
+from ..dialects.function import entry_function, graph_functions, input_specs, output_specs, returned
+from ..driver import compiler, cuda, portable
+from ..driver.pipeline import deep_recursion, run_passes
+from ..driver.weights import Recipe
+from ..errors import Error, UnsupportedError
+from ..frontend.functions import as_program
+from ..frontend.program import Program
+from ..lowering.groups import LowerGroupsPass, group_everything
+from ..reference.interpreter import Interpreter, input_sizes, run_function
+from ..runtime.dtypes import DType
+from ..runtime.signature import TensorSpec, as_input, order_arguments
+from ..transforms.rewriting import outer_operands
+from .bounds import wide
+from .comparison import Comparison, difference, has_nan
+from .findings import Excerpt, Finding
+from .instructions import Instruction, Kernel
+from .scopes import Array, Log, Scope, on_host, printable, write
+
+DRIFT = {2: 5e-2, 4: 1e-3, 8: 1e-9}
+"""By the bytes of a float: how far passes may move an output, relative to its largest element."""
+
+
+def _weights(module: ModuleOp, given: Mapping[str, Array]) -> dict[str, Array]:
+    """The weights that the graph in `module` reads, derived ones among them."""
+    specs = list(dict.fromkeys(portable.weights_of(portable.snapshot(module))))
+    derived = ModuleOp([x.clone() for x in module.ops if isinstance(x, cinn.Derive)])
+    return {x.name: array for x, array in zip(specs, Recipe(specs, derived).prepare(given))}
+
+
+class _Names(dict[SSAValue, str]):
+    """Inputs, weights and outputs keep their names. A reshape has that of the memory it views."""
+
+    def __init__(self, function: FuncOp) -> None:
+        self._taken: set[str] = set()
+        for value, spec in zip(function.body.block.args, input_specs(function)):
+            self[value] = self._fresh(spec.name)
+        self.weights: dict[str, str] = {}
+        for op in function.walk():
+            if isinstance(op, cinn.Parameter):
+                if (name := op.attrs["name"]) not in self.weights:
+                    self.weights[name] = self._fresh(name)
+                self[op.results[0]] = self.weights[name]
+        for value, spec in zip(map(self._home, returned(function)), output_specs(function)):
+            self[value] = self.get(value) or self._fresh(spec.name)
+        self._numbers = itertools.count()
+
+    def _fresh(self, name: str) -> str:
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def _home(self, value: SSAValue) -> SSAValue:
+        return (
+            self._home(value.owner.operands[0]) if isinstance(value.owner, cinn.Reshape) else value
+        )
+
+    def __missing__(self, value: SSAValue) -> str:
+        if (home := self._home(value)) not in self:
+            self[home] = self._fresh(f"t{next(self._numbers)}")
+        return self[home]
+
+
+class CheckedExecutable:
+    """Call it like an `Executable`. A fault does not stop a run: see `findings` afterwards."""
+
+    def __init__(
+        self,
+        program: Any,
+        target: str = "cpu",
+        *,
+        log: Log = True,
+        passes: Sequence[str] | None = None,
+        **options: Any,
+    ) -> None:
+        self._program, self._log = as_program(program), log
+        self._target, self._options = target, options
+        self._passes, _ = compiler.steps_for(target, passes, options.get("cpu", "host"))
+        module = run_passes(self._passes, compiler.primitives_of(self._program))
+        if not graph_functions(module) or any(isinstance(x, host.Launch) for x in module.walk()):
+            raise UnsupportedError("this program is lowered already, so it has no graph to check")
+        with deep_recursion():
+            group_everything(module)
+        self._function = entry_function(module)
+        self._weights = _weights(module, self._program.weights)
+        lowered = run_passes([LowerGroupsPass()], module.clone())
+        self._whole = self._compile(Program(lowered, self._program.weights))
+        self._names = _Names(self._function)
+        self._instructions = self._pair(lowered)
+        self.findings: list[Finding] = []
+        """The faults of the last call, the first one first."""
+
+    def _compile(self, program: Program) -> Any:
+        return compiler.compile(program, self._target, passes=(), **self._options)
+
+    def _pair(self, lowered: ModuleOp) -> dict[Operation, Instruction]:
+        functions = {x.attrs["name"]: x for x in lowered.ops if isinstance(x, kernel.Func)}
+        groups = [x for x in self._function.walk() if isinstance(x, cinn.Group)]
+        launches = [x for x in lowered.walk() if isinstance(x, host.Launch)]
+        kernels: dict[str, Kernel] = {}
+        found: dict[Operation, Instruction] = {}
+        for number, (group, launch) in enumerate(zip(groups, launches, strict=True)):
+            name = launch.attrs["kernel"]
+            code = kernels.setdefault(name, Kernel(functions[name], launch, self._compile))
+            names = [self._names[x] for x in (*outer_operands(group), *group.results)]
+            found[group] = Instruction(number, group, launch, code, names)
+        return found
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        return self._whole.inputs
+
+    @property
+    def outputs(self) -> list[TensorSpec]:
+        return self._whole.outputs
+
+    @property
+    def threads(self) -> int:
+        return self._whole.threads
+
+    @property
+    def instructions(self) -> list[Instruction]:
+        """One for each kernel launch, in the order of the program's text."""
+        return list(self._instructions.values())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the executable without its checks."""
+        self._whole.save(path)
+
+    def _arrays(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
+        given = zip(self.inputs, order_arguments(self.inputs, args, named))
+        return [as_input(spec, on_host(x)) for spec, x in given]
+
+    def scope(self, /, *args: Any, **named: Any) -> Scope:
+        """These inputs and the weights, for running instructions by hand."""
+        arrays = self._arrays(args, named)
+        tensors = {self._names[x]: array for x, array in zip(self._function.args, arrays)}
+        tensors |= {self._names.weights[name]: x for name, x in self._weights.items()}
+        return Scope(tensors, input_sizes(self._function, arrays))
+
+    def __call__(self, /, *args: Any, **named: Any) -> tuple[Any, ...]:
+        arrays = self._arrays(args, named)
+        run = _Run(self, input_sizes(self._function, arrays))
+        self.findings = run.findings
+        stepwise = run.block(self._function.body.block, arrays)
+        outputs = self._whole(*args, **named)
+        found = list(map(on_host, outputs))
+        if not any(x.kind == "diverges" for x in run.findings):
+            for fault in filter(None, [self._joined(found, stepwise), self._moved(found, arrays)]):
+                run.report(Finding("differs", fault))
+        if not run.findings:
+            write(self._log, f"{run.compared} kernel launches agree with the reference")
+        elif self._log is not True and self._log is not False:
+            warnings.warn(f"the accuracy check failed: {run.findings[0]}", stacklevel=2)
+        return outputs
+
+    def _drift(self, found: Sequence[Array], expected: Sequence[Array]) -> str | None:
+        for spec, mine, theirs in zip(self.outputs, found, expected, strict=True):
+            if mine.shape != theirs.shape:
+                return f'"{spec.name}" has shape {list(mine.shape)}, not {list(theirs.shape)}'
+            if (dtype := DType.of(mine.dtype)).is_float:
+                scale = np.abs(wide(theirs)).max(initial=0, where=np.isfinite(theirs))
+                tolerance = DRIFT[dtype.size] * scale
+                wrong = ~np.isclose(wide(mine), wide(theirs), 0, tolerance, equal_nan=True)
+            else:
+                wrong = np.asarray(mine != theirs)
+            if wrong.any():
+                return f'in "{spec.name}", {difference(mine, theirs, wrong)}'
+        return None
+
+    def _joined(self, found: Sequence[Array], stepwise: Sequence[Array]) -> str | None:
+        """Finds faults between kernels, such as two tensors in one buffer."""
+        fault = self._drift(found, stepwise)
+        return fault and f"the program differs from its own kernels, run one by one: {fault}"
+
+    def _moved(self, found: Sequence[Array], arrays: Sequence[Array]) -> str | None:
+        """Finds the first pass after which the reference itself gives other outputs."""
+
+        def interpreted() -> Sequence[Array]:
+            weights = _weights(module, self._program.weights)
+            return run_function(entry_function(module), weights, arrays)
+
+        module = compiler.primitives_of(self._program)
+        try:
+            if not (drift := self._drift(found, expected := interpreted())):
+                return None
+        except UnsupportedError:
+            return None
+        for step in self._passes:
+            run_passes([step], module)
+            if fault := self._drift(interpreted(), expected):
+                return f"the pass {step.name} changes the results: {fault}"
+        write(self._log, printable(f"note: each step is right, but roundings add up: {drift}"))
+        return None
+
+
+class _Run(Interpreter):
+    """The reference follows the control flow and the sizes. Compiled code computes the tensors."""
+
+    def __init__(self, owner: CheckedExecutable, sizes: dict[str, int]) -> None:
+        super().__init__(owner._weights, sizes)
+        self._owner, self.compared = owner, 0
+        self.findings: list[Finding] = []
+
+    def report(self, finding: Finding) -> None:
+        self.findings.append(finding)
+        write(self._owner._log, f"FAULT {finding}")
+
+    def op(self, op: Operation) -> list[Array]:
+        if not isinstance(op, cinn.Group):
+            return super().op(op)
+        instruction, log = self._owner._instructions[op], self._owner._log
+        excerpt = Excerpt(op, {x: self.values[x] for x in outer_operands(op)}, dict(self.sizes))
+        results = instruction.launch(list(excerpt.operands.values()), self.sizes, log)
+        if any(x.instruction is instruction for x in self.findings):
+            return results
+        try:
+            tf32 = cuda.TARGETS.get(self._owner._target, False)
+            comparison = Comparison(op, excerpt.operands, self.sizes, tf32)
+        except UnsupportedError as error:
+            write(log, printable(f"  note: not compared: {error}"))
+            return results
+        self.compared += 1
+        if fault := comparison.fault(yielded(op.regions[0]), results):
+            source = self._culprit(excerpt, comparison) if not self.findings else label_of(op)
+            self.report(Finding("diverges", fault, instruction, source, excerpt))
+        elif any(map(has_nan, results)) and (made := comparison.first_nan()):
+            self.report(Finding("makes NaN", made[1], instruction, label_of(made[0]), excerpt))
+        return results
+
+    def _culprit(self, excerpt: Excerpt, comparison: Comparison) -> str:
+        """Compiles more and more of a faulty group, to find the source op that first goes wrong."""
+        lasts = {label_of(op): op for op in comparison.ops}
+        for op in [x for x in comparison.ops if x in lasts.values()] if len(lasts) > 1 else ():
+            program, arrays = excerpt.up_to(op)
+            try:
+                found = list(map(on_host, self._owner._compile(program)(*arrays)))
+            except Error:
+                break
+            if comparison.fault(op.results, found):
+                return label_of(op)
+        return label_of(excerpt.group)
