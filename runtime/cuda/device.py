@@ -84,7 +84,7 @@ class Device:
         wanted = api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
         if (major := self.call("cuDeviceGetAttribute", wanted, handle)) < _OLDEST:
             raise UnsupportedError(
-                f"GPU {ordinal} has compute capability {major}.x, but {_OLDEST}.0 or later is needed"
+                f"GPU {ordinal} has compute capability {major}.x, which is below {_OLDEST}.0"
             )
         self._context = self.call("cuDevicePrimaryCtxRetain", handle)
         self.services = self._link()

@@ -37,15 +37,16 @@ _PROLOGUE = """start:
   %size = call i64 @llvm.coro.size.i64()
   %frame = call ptr @gpu.frame(i64 %size)
   %handle = call ptr @llvm.coro.begin(token %id, ptr %frame)"""
-_EPILOGUE = """pause:
-  call i1 @llvm.coro.end(ptr %handle, i1 false, token none)
+_END = "void" if llvm.llvm_version_info[0] >= 22 else "i1"
+_EPILOGUE = f"""pause:
+  call {_END} @llvm.coro.end(ptr %handle, i1 false, token none)
   ret ptr %handle"""
-_DECLARATIONS = """
+_DECLARATIONS = f"""
 declare token @llvm.coro.id(i32, ptr, ptr, ptr)
 declare i64 @llvm.coro.size.i64()
 declare ptr @llvm.coro.begin(token, ptr)
 declare i8 @llvm.coro.suspend(token, i1)
-declare i1 @llvm.coro.end(ptr, i1, token)
+declare {_END} @llvm.coro.end(ptr, i1, token)
 declare float @exp2f(float)
 """
 _REWRITES = [
@@ -103,7 +104,7 @@ def _object_code(text):
     text = re.sub(r"target triple.*|declare .*@llvm.nvvm.*", "", _KERNEL.sub(_coroutine, text))
     text += _DECLARATIONS + Path(__file__).with_suffix(".ll").read_text()
     cpu = cpu_named()
-    machine = linking.target_machine(cpu.triple, cpu.model, cpu.flags, opt=0)
+    machine = linking.target_machine(cpu.triple, cpu.model, cpu.flags, opt=1)
     module = llvm.parse_assembly(f'target triple = "{cpu.triple}"\n{text}', llvm.create_context())
     module.data_layout = str(machine.target_data)
     module.verify()
