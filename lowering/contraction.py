@@ -47,7 +47,7 @@ class Contraction:
 
     @staticmethod
     def of(nest: Nest) -> Contraction | None:
-        found = [x for x in nest.nodes if x.kind == "reduce"]
+        found = nest.reductions
         column = dense_axis(nest)
         if len(found) != 1 or column is None or found[0].info[0] != "dot":
             return None

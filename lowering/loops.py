@@ -156,4 +156,6 @@ class KernelCode(ValueCode):
             xs = [self.frame, self.size(s.extent), self.size(s.width)]
             self.structure(native.Parallel, xs, (), block)
 
-        self._with_memory([(x, share * THREADS) for x, share in shares.values()], launch)
+        self._with_memory(
+            [(x, share * dx.minimum(THREADS, s.extent)) for x, share in shares.values()], launch
+        )

@@ -106,6 +106,10 @@ class Nest:
     def stores(self) -> list[Store]:
         return [s for s in self.body if isinstance(s, Store)]
 
+    @property
+    def reductions(self) -> list[Scalar]:
+        return [x for x in self.nodes if x.kind == "reduce"]
+
     def with_values(self, change: Callable[[Scalar], Scalar]) -> Nest:
         return Nest(self.axes, scalar.map_body(self.body, change, lambda dim: dim))
 

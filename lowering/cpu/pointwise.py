@@ -4,66 +4,60 @@ from __future__ import annotations
 
 from ...dialects import scalar
 from ...dialects.kernel import THREADS
-from ...dialects.scalar import Axes, Body, Call, Loop, Scalar, Scratch, Store
-from ...runtime.dtypes import DType
+from ...dialects.scalar import Axes, Body, Loop, Scalar, Scratch, Store, When
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.prover import Prover
-from ...shape_infer.rules import linearize
 from .. import costs
 from ..contraction import dense_axis
-from ..schedule import (
-    Blocks,
-    Nest,
-    block,
-    define,
-    merge_loops,
-    partition,
-    split_divisions,
-    unroll_cases,
-)
+from ..schedule import Blocks, Nest, block, merge_loops, partition, split_divisions, unroll_cases
 from . import reductions
-from .plan import GRAIN, Plan
-from .routines import transpose_tile
+from .partials import schedule_partials
+from .plan import Plan
+from .streaming import prefetching, streamed, streaming_flag
+from .transposes import schedule_transposed
 
 BLOCK = 4096
 """How many elements one task has at most, unless its row must stay whole."""
-ROWS_AT_ONCE = 16
-"""How many rows a reduction down columns reads side by side."""
-
-
-def _reductions(nest: Nest) -> list[Scalar]:
-    return [x for x in nest.nodes if x.kind == "reduce"]
+LONG_ROW = 1 << 15
+"""A longer row may be shared between threads, and is not fetched ahead as a whole."""
 
 
 def _ordered(nest: Nest) -> Nest:
     """Moves the axes that reductions depend on outwards, so that each is computed once."""
-    found = _reductions(nest)
+    found = nest.reductions
     axes = sorted(nest.axes, key=lambda pair: -sum(pair[0].symbols <= x.axes for x in found))
     return Nest(tuple(axes), nest.body)
 
 
-def schedule_pointwise(plan: Plan, nest: Nest, stage: bool = True) -> Body:
+def _vector_axis(nest: Nest) -> DimExpr | None:
+    if (axis := dense_axis(nest)) is None:
+        return None
+    across = [x for x in nest.reductions if axis.symbols <= x.axes]
+    return None if any(reductions.prefers_own_lanes(x, axis) for x in across) else axis
+
+
+def schedule_pointwise(plan: Plan, nest: Nest) -> Body:
+    def plainly(nest: Nest) -> Body:
+        return _Loops(plan, nest).build()
+
     nest = split_divisions(nest)
-    nest = _ordered(nest) if _reductions(nest) else unroll_cases(nest, dense_axis(nest))
-    nest = merge_loops(nest)
-    if len(nest.axes) == 1 and not _reductions(nest):
+    if nest.reductions:
+        nest = merge_loops(_ordered(nest))
+        return schedule_partials(plan, nest, _vector_axis(nest), plainly) or plainly(nest)
+    nest = merge_loops(unroll_cases(nest, dense_axis(nest)))
+    if len(nest.axes) == 1:
         pieces = partition(Loop(*nest.axes[0], nest.body), Prover())
-        if len(pieces) > 1:
-            return tuple(s for x in pieces for s in _Loops(plan, Nest.of((x,))).build())
-    loops = _Loops(plan, nest)
-    return (stage and loops.in_two_stages()) or loops.transposed() or loops.build()
+        return tuple(s for x in pieces for s in plainly(Nest.of((x,))))
+    column = dense_axis(nest)
+    return (column and schedule_transposed(plan, nest, column)) or plainly(nest)
 
 
 class _Loops:
     def __init__(self, plan: Plan, nest: Nest) -> None:
         self.plan, self.nest, self.work = plan, nest, costs.nest_work(nest)
-        self.found, self.extents = _reductions(nest), dict(nest.axes)
-        self.vector = axis = dense_axis(nest)
-        if axis is not None:
-            across = [x for x in self.found if axis.symbols <= x.axes]
-            if any(reductions.prefers_own_lanes(x, axis) for x in across):
-                self.vector = None
+        self.found, self.extents, self.vector = nest.reductions, dict(nest.axes), _vector_axis(nest)
+        self.streams = streaming_flag(plan, nest, self.vector) if plan.shares(self.work) else 0
 
     def _scheduled(self, body: Body) -> Body:
         def change(x: Scalar) -> Scalar:
@@ -82,13 +76,20 @@ class _Loops:
             width = min(width, self.plan.cpu.lanes())
         return Loop(axis, part.length, body, "vector", width, part.start)
 
+    def _streamed(self, *loops: scalar.Statement) -> Body:
+        def visit(s: scalar.Statement) -> Body:
+            is_vector = isinstance(s, Loop) and s.kind == "vector"
+            return streamed(self.plan, s, self.streams) if is_vector else (s,)
+
+        return tuple(x for s in loops for x in visit(s))
+
     def _whole(self, axes: Axes, body: Body) -> Body:
         """Loops over all of `axes`. The vector loop is cut where a guard changes."""
         for axis, extent in reversed(axes):
             loop = self._loop(axis, Blocks((), 0, extent), body)
             others = {x: n for x, n in self.nest.axes if x is not axis}
             cuts = axis is self.vector and all(isinstance(s, Store) for s in body)
-            body = partition(loop, Prover(others)) if cuts else (loop,)
+            body = self._streamed(*partition(loop, Prover(others))) if cuts else (loop,)
         return body
 
     def _is_guarded(self, axis: DimExpr) -> bool:
@@ -105,10 +106,7 @@ class _Loops:
             return self._after_totals()
         outer, inner = nest.axes[:count], nest.axes[count:]
         if len(inner) == 1 and inner[0][0] is self.vector:
-            nest = reductions.keep_row(nest, inner[0][0])
-        first, body = (), self._scheduled(nest.body)
-        if nest is not self.nest:
-            first, body = reductions.pin_statistics(body, scalar.axes_in(dict(outer)))
+            return self._rows(outer, *inner[0])
         if (
             not inner
             and len(outer) > 1
@@ -116,7 +114,36 @@ class _Loops:
             and self._is_guarded(outer[-1][0])
         ):
             outer, inner = outer[:-1], outer[-1:]
-        return self._tasks(outer, first + (self._whole(inner, body) if body else ()), inner)
+        return self._tasks(outer, self._whole(inner, self._scheduled(nest.body)), inner)
+
+    def _row(self, outer: Axes, axis: DimExpr, length: Dim) -> Body:
+        """Several passes over one row: its reductions, and then its stores."""
+
+        def next_row(load: Scalar) -> Dim:
+            step = costs.stride(load, outer[-1][0]) if outer and self.plan.threaded else 0
+            return (step or 0) * dx.minimum(LONG_ROW // dx.maximum(length, 1), 1)
+
+        nest, spare = reductions.keep_row(
+            self.nest,
+            axis,
+            lambda dtype: self.plan.buffer("row", dtype) if self.streams != 0 else None,
+            lambda value, along: prefetching(value, along, next_row),
+        )
+        first, body = (), self._scheduled(nest.body)
+        if nest is not self.nest:
+            first, body = reductions.pin_statistics(body, scalar.axes_in(dict(outer)))
+        body = first + (self._whole(((axis, length),), body) if body else ())
+        return (Scratch(spare, length, body),) if spare else body
+
+    def _rows(self, outer: Axes, axis: DimExpr, length: Dim) -> Body:
+        body = self._tasks(outer, self._row(outer, axis, length), ((axis, length),))
+        if not self.plan.shares(self.work) or dx.bounds(length)[1] <= LONG_ROW:
+            return body
+        # A few long rows that do not divide among the threads are each shared by all of them.
+        rows, shared = dx.product(dict(outer).values()), Nest(((axis, length),), self.nest.body)
+        few = dx.minimum(length - LONG_ROW - 1, 4 * THREADS - rows, rows % THREADS - 1)
+        each = scalar.nest(outer, *schedule_pointwise(self.plan, shared), kind="serial")
+        return (When(few, each, body),)
 
     def _after_totals(self) -> Body:
         """Some reductions depend on no axis. They are computed first, and the rest in parallel."""
@@ -124,10 +151,7 @@ class _Loops:
         totals = [x for x in self.found if not x.axes & names and not scalar.axes_in(x.dims)]
         totals = [x for x in totals if not any(name[1] == "r" for name in x.axes)]
         if len(self.nest.axes) == 1 and self.vector is not None and not self.plan.shares(self.work):
-            nest = reductions.keep_row(self.nest, self.vector)
-            if nest is not self.nest:
-                first, body = reductions.pin_statistics(self._scheduled(nest.body), frozenset())
-                return first + self._whole(nest.axes, body)
+            return self._row((), *self.nest.axes[0])
         if not totals:
             return self._whole(self.nest.axes, self._scheduled(self.nest.body))
         total = totals[0]
@@ -160,115 +184,6 @@ class _Loops:
                 tasks = ((axis, extent), *tasks)
                 continue
             part = block(axis, extent, step)
-            body, tasks = (self._loop(axis, part, body),), part.axes + tasks
+            body, tasks = self._streamed(self._loop(axis, part, body)), part.axes + tasks
             size *= dx.minimum(extent, step) if axis is self.vector else 1
         return self.plan.tasks(tasks, body, self.work)
-
-    def transposed(self) -> Body:
-        """Reads in squares what is dense along another axis than the stores are."""
-        column, nest, cpu = self.vector, self.nest, self.plan.cpu
-        if column is None or self.found or dx.bounds(self.extents[column])[1] < 2:
-            return ()
-        nodes = costs.surface(scalar.values_in(nest.body), ("choose",))
-        loads = [x for x in costs.loads_along(nodes, column) if not costs.is_dense(x, column)]
-        loads = [x for x in loads if not x.args and costs.stride(x, column) is not None]
-        loads = [
-            x
-            for x in loads
-            if x.dtype is not DType.bool and not x.buffers & scalar.written_in(nest.body)
-        ]
-        rows = [axis for axis, n in nest.axes if dx.bounds(n)[1] >= reductions.MIN_LANES]
-        row = next((axis for x in loads for axis in rows if costs.stride(x, axis) == 1), None)
-        if row is None:
-            return ()
-        loads = [x for x in loads if costs.stride(x, row) == 1]
-        side = min(cpu.lanes(x.dtype) for x in loads)
-        down, across = (block(axis, self.extents[axis], side) for axis in (row, column))
-        tiles = {x: self.plan.buffer("tile", x.dtype) for x in loads}
-        place = (row - down.start) * side + column - across.start
-        changes = {x: scalar.load(tile, place) for x, tile in tiles.items()}
-        body = nest.with_values(lambda root: scalar.replace_nodes(root, changes)).body
-        body = (Loop(column, across.length, body, "vector", side, across.start),)
-        body = (Loop(row, down.length, body, "serial", start=down.start),)
-        for x, tile in tiles.items():
-            corner = dx.substitute(x.info[1], {row: down.start, column: across.start})
-            sizes = across.length, down.length, costs.stride(x, column) or 0, side
-            name = self.plan.routine(transpose_tile(x.dtype, side))
-            call = Call(name, ((tile, 0), (x.info[0], corner)), sizes)
-            body = (Scratch(tile, side * side, (call, *body)),)
-        rest = tuple(pair for pair in nest.axes if pair[0] not in (row, column))
-        (outer, inner) = (down.axes, across.axes)
-        if dx.hint(self.extents[column]) > 8 * dx.hint(self.extents[row]):
-            outer, inner = inner, outer
-        return self.plan.tasks(rest + outer, scalar.nest(inner, *body, kind="serial"), self.work)
-
-    def in_two_stages(self) -> Body:
-        """Long reductions down columns, or to one number: partial results, and then their total."""
-        nest, found, names = self.nest, self.found, scalar.axes_in(self.extents)
-        if not found or len({x.info[1] for x in found}) > 1 or found[0].info[0] == "dot":
-            return ()
-        top = set(costs.surface(scalar.values_in(nest.body), ("reduce", "choose")))
-        nested = any(x.kind == "reduce" for x in scalar.walk(*(x.args[0] for x in found)))
-        if (
-            nested
-            or any(x not in top or not x.axes >= names for x in found)
-            or scalar.axes_in(found[0].dims)
-        ):
-            return ()
-        axis, extent = found[0].info[1][0]
-        if nest.axes and (
-            self.vector is not nest.axes[-1][0] or dx.bounds(extent)[1] <= 4 * ROWS_AT_ONCE
-        ):
-            return ()
-        if not nest.axes and not self.plan.shares(self.work):
-            return ()
-        columns = block(*nest.axes[-1], BLOCK // 2) if nest.axes else Blocks((), 0, 1)
-        tasks = nest.axes[:-1] + columns.axes
-        count = 1
-        if self.plan.shares(self.work):
-            wanted = dx.ceildiv(THREADS, dx.maximum(dx.product(n for _, n in nest.axes[:-1]), 1))
-            count = dx.maximum(dx.minimum(wanted, self.work // GRAIN), 1)
-        part, shape = self.plan.axis("part"), [count, *self.extents.values()]
-        offset = linearize([part, *self.extents], shape)
-        partials = {x: self.plan.buffer("partial", reductions.wide_type(x)) for x in found}
-        low, high = self.plan.axis("low"), self.plan.axis("high")
-
-        def piece(x: Scalar, start: Dim, length: Dim) -> Scalar:
-            body = scalar.substitute(x.args[0], {axis: start + axis})
-            x = scalar.reduce(x.info[0], ((axis, length), *x.info[1][1:]), body)
-            return reductions.schedule_reduction(self.plan.cpu, x, self.vector)
-
-        if not nest.axes:
-            body = tuple(
-                Store(to, offset, piece(x, low, high - low).to(to.dtype))
-                for x, to in partials.items()
-            )
-        else:
-            step, column = self.plan.axis("step"), nest.axes[-1][0]
-            start = low + step * ROWS_AT_ONCE
-            starts, updates = [], []
-            for x, to in partials.items():
-                more = piece(x, start, dx.minimum(high - start, ROWS_AT_ONCE)).to(to.dtype)
-                combined = scalar.apply(scalar.COMBINERS[x.info[0]], scalar.load(to, offset), more)
-                starts.append(Store(to, offset, scalar.identity(x.info[0], to.dtype)))
-                updates.append(Store(to, offset, combined))
-            roots = [x.args[0] for x in found]
-            width = reductions.vector_width(self.plan.cpu, roots, column, self.extents[column])
-            first, update = (
-                Loop(column, columns.length, tuple(x), "vector", width, columns.start)
-                for x in (starts, updates)
-            )
-            body = first, Loop(step, dx.ceildiv(high - low, ROWS_AT_ONCE), (update,), "serial")
-        body = define({low: extent * part // count, high: extent * (part + 1) // count}, body)
-        body = self.plan.tasks(((part, count), *tasks), body, self.work)
-        each = scalar.axis("rpart")
-        totals = {}
-        for x, to in partials.items():
-            kind = "dot" if x.info[0] == "sum" else x.info[0]
-            value = scalar.load(to, dx.substitute(offset, {part: each if count != 1 else 0}))
-            totals[x] = scalar.reduce(kind, ((each, count),) * (count != 1), value).to(x.dtype)
-        rest = nest.with_values(lambda root: scalar.replace_nodes(root, totals))
-        body += schedule_pointwise(self.plan, rest, stage=False)
-        for to in partials.values():
-            body = (Scratch(to, dx.product(shape), body),)
-        return body

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...dialects import scalar
-from ...dialects.scalar import Body, Let, Scalar, Store
+from ...dialects.scalar import Body, Buffer, Let, Scalar, Store
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
@@ -84,19 +84,30 @@ def _worth_keeping(nest: Nest, row: DimExpr, target: Store) -> tuple[Scalar, Sca
     return best and (found[best][1], best)
 
 
-def keep_row(nest: Nest, row: DimExpr) -> Nest:
-    """Lets a reduction leave what it computes in the output, for later passes over the row."""
+def keep_row(
+    nest: Nest,
+    row: DimExpr,
+    spare: Callable[[DType], Buffer | None],
+    wrap: Callable[[Scalar, DimExpr], Scalar],
+) -> tuple[Nest, Buffer | None]:
+    """Lets a reduction leave what it computes for the later passes over the row.
+
+    That goes to an output, or to a `spare` buffer, which is returned. `wrap` may add to it.
+    """
     target = nest.stores[0]
     if target.dynamic or any(target.buffer in x.buffers for x in scalar.values_in(nest.body)):
-        return nest
+        return nest, None
     if (found := _worth_keeping(nest, row, target)) is None:
-        return nest
+        return nest, None
     first, x = found
     axis = first.info[1][0][0]
     twin = scalar.substitute(x, {axis: row})
-    target = next((s for s in nest.stores if s.value is twin and not s.dynamic), target)
+    if own := spare(x.dtype):
+        target = Store(own, row, twin)
+    else:
+        target = next((s for s in nest.stores if s.value is twin and not s.dynamic), target)
     offset = dx.substitute(target.offset, {row: axis})
-    kept = Scalar.make("keep", x.dtype, [x], target.buffer, offset)
+    kept = Scalar.make("keep", x.dtype, [wrap(x, axis)], target.buffer, offset)
     changes = {
         first: first.with_args([scalar.replace_nodes(first.args[0], {x: kept})]),
         x: scalar.load(target.buffer, offset),
@@ -106,7 +117,7 @@ def keep_row(nest: Nest, row: DimExpr) -> Nest:
     # All are computed before the first store overwrites what was kept.
     stores = [s for s in nest.stores if s.buffer != target.buffer]
     stores += [s for s in nest.stores if s.buffer == target.buffer and s.value is not changes[twin]]
-    return Nest(nest.axes, (Let(changes[first]), *stores))
+    return Nest(nest.axes, (Let(changes[first]), *stores)), own
 
 
 def pin_statistics(body: Body, outer: frozenset[str]) -> tuple[Body, Body]:

@@ -22,6 +22,11 @@ class Cpu:
     features: frozenset[str]
     """The operations that need no expansion: see `maths.expand`."""
 
+    @property
+    def streams(self) -> bool:
+        """Whether stores that pass the caches by are faster. On these servers they are slower."""
+        return llvm.get_host_cpu_name() not in ("skylake-avx512", "cascadelake", "cooperlake")
+
     def lanes(self, dtype: DType = DType.f32) -> int:
         return self.vector_bytes // max(dtype.working.size, 4)
 

@@ -1,0 +1,64 @@
+"""Moving large tensors: stores that pass the caches by, and loads that are asked for early."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ...dialects import scalar
+from ...dialects.scalar import Body, Let, Loop, Scalar, Store, When
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import Dim, DimExpr
+from ..costs import is_dense, loads_along, surface
+from ..schedule import Nest
+from .plan import Plan
+from .routines import line
+
+STREAMED_BYTES = 1 << 24
+"""An output this large has left the caches before it is read, so its old lines are not fetched."""
+
+
+def streaming_flag(plan: Plan, nest: Nest, axis: DimExpr | None) -> Dim:
+    """1 at the sizes at which the nest's stores should stream, and else 0."""
+    places = {(s.offset, s.buffer.dtype.size) for s in nest.stores}
+    read = frozenset().union(*(x.buffers for x in scalar.values_in(nest.body)))
+    if axis is None or not plan.threaded or not plan.cpu.streams or len(places) != 1:
+        return 0
+    (offset, size), written = places.pop(), scalar.written_in(nest.body)
+    if dx.stride_along(offset, axis) != 1 or read & written or any(s.dynamic for s in nest.stores):
+        return 0
+    return dx.minimum(dx.product(dict(nest.axes).values()) * size // STREAMED_BYTES, 1)
+
+
+def streamed(plan: Plan, loop: Loop, flag: Dim) -> Body:
+    """The vector `loop`, cut so that its middle stores whole lines, which stream if `flag` is 1."""
+    stores = [s for s in loop.body if isinstance(s, Store)]
+    if flag == 0 or not stores or len(stores) < len(loop.body) or not isinstance(loop.width, int):
+        return (loop,)
+    each, width = line(stores[0].buffer.dtype), loop.width
+    while width > each and isinstance(loop.extent, int) and loop.extent % width:
+        width //= 2
+    if width % each or dx.bounds(loop.extent)[1] < width:
+        return (loop,)
+    gap = -dx.substitute(stores[0].offset, {loop.axis: loop.start}) % each
+    head, middle, side = map(plan.axis, ("head", "middle", "side"))
+    fast = tuple(replace(s, streaming=True) for s in stores)
+    body = (*(Let(s.value) for s in stores), When(flag - 1, fast, loop.body))
+    if gap == 0 and loop.extent % width == 0:
+        return (replace(loop, body=body, width=width),)
+    lines = Loop(loop.axis, middle * width, body, "vector", width, loop.start + head)
+    past = head + middle * width
+    length = head + side * (loop.extent - past - head)
+    edge = Loop(loop.axis, length, loop.body, "vector", plan.cpu.lanes(), loop.start + side * past)
+    edges = Loop(side, 2, (edge,), "serial")
+    inner = Loop(middle, 1, (lines, edges), "serial", start=(loop.extent - head) // width)
+    return (Loop(head, 1, (inner,), "serial", start=dx.minimum(gap * flag, loop.extent)),)
+
+
+def prefetching(root: Scalar, axis: DimExpr, distance: Callable[[Scalar], Dim]) -> Scalar:
+    """`root`, whose dense loads along `axis` also ask for what lies at their `distance`."""
+    loads = loads_along(surface([root], ("reduce", "choose", "rare")), axis)
+    for x in loads:
+        if is_dense(x, axis) and not x.args and (ahead := distance(x)) != 0:
+            root = Scalar.make("prefetch", root.dtype, [root], x.info[0], x.info[1] + ahead)
+    return root
