@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from torch import SymFloat
 from torch._dynamo import symbolic_convert
-from torch._dynamo.source import FloatTensorSource
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
@@ -18,11 +18,12 @@ _FIRST_SEEN: dict[tuple[Any, str], float] = {}
 
 
 def _is_steady(tracer: Any, node: Node, value: float) -> bool:
-    source = node.meta["grapharg"].source
+    argument = node.meta["grapharg"]
     return (
-        source.guard_source.is_unspecialized_nn_module()
+        argument.pass_arg_as_tensor
+        and argument.source.guard_source.is_unspecialized_nn_module()
         and all(user.target == "item" for user in node.users)
-        and _FIRST_SEEN.setdefault((tracer.f_code, source.name), value) == value
+        and _FIRST_SEEN.setdefault((tracer.f_code, argument.source.name), value) == value
     )
 
 
@@ -36,18 +37,17 @@ def fixed_float_attributes(module: GraphModule, inputs: Sequence[Any]) -> Iterat
     values = tracer.output.shape_env.backed_var_to_val
     kept, fixed = [], {str(symbol) for symbol, value in values.items() if value.is_Float}
     for node, x in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
-        if not isinstance(node.meta["grapharg"].source, FloatTensorSource):
+        number = getattr(node.meta["example_value"], "item_memo", None)
+        if not isinstance(number, SymFloat):
             kept.append(x)
-            continue
-        number = node.meta["example_value"].item_memo
-        if _is_steady(tracer, node, x.item()):
+        elif _is_steady(tracer, node, x.item()):
             for user in list(node.users):
                 user.replace_all_uses_with(guard_scalar(number))
                 module.graph.erase_node(user)
             module.graph.erase_node(node)
         else:
             kept.append(x)
-            fixed.discard(str(number.node._expr) if number is not None else "")
+            fixed.discard(str(number.node._expr))
     module.recompile()
     known = symbolic_convert.TensorifyState.force_specializations
     known |= (fixed := fixed - known)

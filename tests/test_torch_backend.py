@@ -112,12 +112,14 @@ def test_a_changed_float_attribute_is_honoured():
         def forward(self, x):
             return x / self.temperature
 
-    model, x = Annealed(), torch.randn(3, 6)
+    model, x = nn.Sequential(Annealed(), nn.LayerNorm(6, eps=1.0)), torch.randn(3, 6)
     fast = compiled(model)
     for step in range(4):
-        model.temperature = 2.0 + step
+        model[0].temperature = 2.0 + step
         with torch.compiler.set_stance("fail_on_recompile" if step > 1 else "default"):
             assert_same(fast(x), model(x))
+    model[1].eps = 0.5
+    assert_same(fast(x), model(x))
 
 
 def test_numbers_as_arguments_and_results():
