@@ -27,8 +27,8 @@ func.func private @f(!sym.tensor<[1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1
 
 // -----
 
-// expected-error @+1 {{invalid escape in a string}}
-%0 = pd_op.data {name = "\41"} : !sym.tensor<[], f32>
+// expected-error @+1 {{a string must be UTF-8}}
+%0 = pd_op.data {name = "\FF"} : !sym.tensor<[], f32>
 
 // -----
 
@@ -159,3 +159,20 @@ func.func @checked(%x: !sym.tensor<[a], f32>, %y: !sym.tensor<[b], f32>) attribu
 kernel.func {name = "f", buffers = [["x", f32]], sizes = []} : none {
   %0 = kernel.load {buffer = "y", offset = 0} : !kernel.scalar<f32>
 }
+
+// -----
+
+// expected-error @+1 {{the shape must be fixed}}
+%0 = check.random : !sym.tensor<[n], f32>
+
+// -----
+
+%0 = check.random : !sym.tensor<[2], f32>
+// expected-error @+1 {{delta must not be negative}}
+check.expect_eq %0, %0 {delta = -1.0}
+
+// -----
+
+%0 = check.random : !sym.tensor<[2], f32>
+// expected-error @+1 {{every operand must be a matrix}}
+check.expect_matmul %0, %0, %0
