@@ -53,8 +53,10 @@ def recurrent_sweep(
     """
     if mode not in _GATES or any(name not in _FUNCTIONS for name, *_ in activations):
         raise UnsupportedError(f"the mode {mode!r} with {activations} is not supported")
-    if x.rank != 3 or recurrence.shape[:1] != (_GATES[mode] * (width := recurrence.shape[1]),):
-        raise ShapeError(f"{x} and the weights {recurrence} do not fit {mode}")
+    if (x.rank, recurrence.rank) != (3, 2):
+        raise ShapeError(f"{x} and the weights {recurrence} must have ranks 3 and 2")
+    width = recurrence.shape[1]
+    recurrence = recurrence.conform([_GATES[mode] * width, width], f"the weights must fit {mode}")
     batch, back = x.shape[1], recurrence.widened().move_axis(0, 1)
     biases = bias and bias.widened().reshape([2, _GATES[mode] * width])
     fed = x.widened() @ weight.widened().move_axis(0, 1)

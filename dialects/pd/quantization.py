@@ -13,9 +13,9 @@ def _spread(g: Graph, factor: Tensor, x: Tensor, axis: int, block_size: int) -> 
     """`factor` has one entry in all, one for each position on `axis`, or one for each block."""
     if factor.size == 1:
         return factor.reshape([])
-    axis, reason = x.axis(axis), f"the scale and the zero point must fit {x}"
+    axis, reason = x.axis(axis), f"the scale and the zero point must fit the blocks of {x}"
     if not block_size:
-        return factor.conform([x.shape[axis]], reason).broadcast(x.shape, [axis])
+        return factor.broadcast(x.shape, [axis])
     if block_size < 0:
         raise ShapeError(f"the block size must be positive, not {block_size}")
     counts = [block_size if n == axis else 1 for n in range(x.rank)]

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import onnx
 from onnx import defs, helper
 
-from ...errors import ModelError, UnsupportedError
+from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
 from .call import RULES
 from .files import CODES
@@ -105,7 +105,7 @@ class Functions:
             )
         function = onnx.FunctionProto.FromString(body)
         if not function.node:
-            raise ModelError("ONNX does not define the op for these operands and attributes")
+            raise UnsupportedError("ONNX has no function for these shapes and attributes")
         defaults = (x.default_value for x in schema.attributes.values())
         function.attribute_proto.extend(x for x in defaults if x.type)
         return function
