@@ -14,12 +14,11 @@ from .. import costs
 from ..schedule import Blocks, Nest, block, define
 from . import reductions
 from .plan import GRAIN, Plan
-from .streaming import prefetching
+from .streaming import AHEAD, prefetching
 
 ROWS_AT_ONCE = 16
 """How many rows a reduction down columns reads side by side."""
-COLUMNS_AT_ONCE = 2048
-AHEAD = 256
+COLUMNS_AT_ONCE = 8192
 
 
 def _applies(plan: Plan, nest: Nest, vector: DimExpr | None) -> bool:
@@ -56,7 +55,7 @@ def schedule_partials(
     def piece(x: Scalar, start: Dim, length: Dim) -> Scalar:
         body = scalar.substitute(x.args[0], {axis: start + axis})
         if vector is not None:
-            body = prefetching(body, vector, lambda load: AHEAD * (axis.symbols <= load.axes))
+            body = prefetching(body, vector, lambda load: AHEAD // 2 * (axis.symbols <= load.axes))
         node = scalar.reduce(x.info[0], ((axis, length), *x.info[1][1:]), body)
         return reductions.schedule_reduction(plan.cpu, node, vector).to(partials[x].dtype)
 

@@ -16,6 +16,8 @@ from .routines import line
 
 STREAMED_BYTES = 1 << 24
 """An output this large has left the caches before it is read, so its old lines are not fetched."""
+AHEAD = 512
+"""How many elements ahead a stream from memory is asked for."""
 
 
 def streaming_flag(plan: Plan, nest: Nest, axis: DimExpr | None) -> Dim:
@@ -35,15 +37,17 @@ def streamed(plan: Plan, loop: Loop, flag: Dim) -> Body:
     stores = [s for s in loop.body if isinstance(s, Store)]
     if flag == 0 or not stores or len(stores) < len(loop.body) or not isinstance(loop.width, int):
         return (loop,)
-    each, width = line(stores[0].buffer.dtype), loop.width
+    each = line(stores[0].buffer.dtype)
+    width = min(loop.width, 2 * each)
     while width > each and isinstance(loop.extent, int) and loop.extent % width:
         width //= 2
     if width % each or dx.bounds(loop.extent)[1] < width:
         return (loop,)
     gap = -dx.substitute(stores[0].offset, {loop.axis: loop.start}) % each
     head, middle, side = map(plan.axis, ("head", "middle", "side"))
-    fast = tuple(replace(s, streaming=True) for s in stores)
-    body = (*(Let(s.value) for s in stores), When(flag - 1, fast, loop.body))
+    fast = [replace(s, streaming=True) for s in stores]
+    fast[0] = replace(fast[0], value=prefetching(fast[0].value, loop.axis, lambda _: AHEAD))
+    body = (*(Let(s.value) for s in stores), When(flag - 1, tuple(fast), loop.body))
     if gap == 0 and loop.extent % width == 0:
         return (replace(loop, body=body, width=width),)
     lines = Loop(loop.axis, middle * width, body, "vector", width, loop.start + head)
