@@ -56,6 +56,12 @@ def _facts(test: Expr, holds: bool, prover: Prover) -> list[Dim]:
     return [x - 1 for x in (gap, -gap) if prover.nonnegative(x)]
 
 
+def _divisors(dim: Dim) -> Iterator[Dim]:
+    for atom in dim.atoms if isinstance(dim, DimExpr) else ():
+        yield from atom.args[1:] if atom.kind in ("floordiv", "mod") else ()
+        yield from (x for arg in atom.args for x in _divisors(arg))
+
+
 class Bounds:
     """What the reads of one tensor's `body` need."""
 
@@ -68,6 +74,10 @@ class Bounds:
         doubts: dict[Expr, dict[_Doubt, None]] = {}
         for x in expr.walk(body):
             doubts[x] = dict.fromkeys(self._doubts(x, doubts))
+            for divisor in _divisors(x.info) if x.kind == "index" else ():
+                used = dx.minimum(1, *(axis.extent for axis in x.axes.values()))
+                reason = "an index must not be divided by zero"
+                self.requirements.append(Requirement(divisor, ">=", used, reason))
         for doubt in dict.fromkeys(x._replace(facts=frozenset()) for x in doubts[body]):
             self._require(doubt)
 
@@ -98,12 +108,11 @@ class Bounds:
         extents = [x.extent for x in (at.axes or self._axes).values()]
         if (found := span(at.info, self._prover.extents)) is not None:
             size = read.info.shape[doubt.position]
-            lhs, rhs = (size, found[1] + 1) if doubt.upper else (0, -found[0])
-            if 0 in extents or not Prover(facts=tuple(n - 1 for n in extents)).at_least(
-                rhs, lhs + 1
-            ):
-                used = dx.minimum(1, *(n for n in extents if n != rhs))
-                self.requirements.append(Requirement(lhs, ">=", rhs * used, reason))
+            used = dx.minimum(1, *(n for n in extents if not doubt.upper or n != found[1] + 1))
+            lhs, rhs = (size, (found[1] + 1) * used) if doubt.upper else (found[0] * used, 0)
+            excess = found[1] - size if doubt.upper else -1 - found[0]
+            if 0 in extents or not Prover(facts=tuple(n - 1 for n in extents)).nonnegative(excess):
+                self.requirements.append(Requirement(lhs, ">=", rhs, reason))
                 if at.axes:
                     self.guards[read].remove(doubt.goal)
                 return

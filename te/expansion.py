@@ -1,6 +1,7 @@
 """Writes a tensor expression in primitives, which are fused and scheduled like any others.
 
-Each node becomes a tensor over the axes that it depends on.
+Each node becomes a tensor over the axes that it depends on. Light work on indices alone, such as
+a mask, takes its user's axes instead, so that it is repeated and never stored.
 """
 
 from __future__ import annotations
@@ -8,14 +9,17 @@ from __future__ import annotations
 import string
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..dialects import cinn
+from ..dialects import cinn, scalar
 from ..dialects.graph import Graph
 from ..dialects.tensor import Tensor as Value
 from ..shape_infer import dim_expr as dx
-from ..shape_infer.dim_expr import Dim, DimExpr
+from ..shape_infer.dim_expr import Dim, DimExpr, Shape
 from . import bounds, expr, views
 from .expr import Axis, Expr
 from .tensor import Computed, Tensor
+
+_LIGHT = {"const", "index", "cast", "select", "add", "subtract", "multiply", "and", "or", "not"}
+_LIGHT |= {"xor", "negate", "abs", "minimum", "maximum", *scalar.COMPARISONS}
 
 
 class Expansion:
@@ -30,10 +34,15 @@ class Expansion:
     ) -> None:
         self._graph, self._tensor, self._values, self._sizes = graph, tensor, values, sizes
         self._done: dict[Expr, Value] = {}
+        self._light: set[Expr] = set()
+        self._repeated: dict[Shape, dict[Expr, Value]] = {}
 
     def result(self) -> Value:
-        tensor = self._tensor
-        if (holds := bounds.lookups_hold(tensor.body)) is not None:
+        tensor, holds = self._tensor, bounds.lookups_hold(self._tensor.body)
+        for x in (x for root in (tensor.body, holds) if root is not None for x in expr.walk(root)):
+            if x.kind in _LIGHT and self._light.issuperset(x.args):
+                self._light.add(x)
+        if holds is not None:
             self._graph.check(self._over(holds, tensor.axes), "an index from data is out of range")
         return self._over(tensor.body, tensor.axes).cast(tensor.type)
 
@@ -45,8 +54,14 @@ class Expansion:
 
     def _over(self, x: Expr, axes: Sequence[Axis]) -> Value:
         """`x` at each value of `axes`, among which its own stand in order."""
+        if x in self._light:
+            done = self._repeated.setdefault(tuple(axis.symbol for axis in axes), {})
+            for node in expr.walk(x) if x not in done else ():
+                if node not in done:
+                    done[node] = self._node(node, list(axes))
+            return done[x]
         for node in expr.walk(x) if x not in self._done else ():
-            if node not in self._done and not (node.kind == "index" and node is not x):
+            if node not in self._done and node not in self._light:
                 self._done[node] = self._node(node, self._ordered(node.axes.values()))
         positions = [n for n, axis in enumerate(axes) if axis.symbol in x.axes]
         return self._done[x].broadcast(self._shape(axes), positions)
@@ -55,9 +70,9 @@ class Expansion:
         graph = self._graph
         match x.kind:
             case "const":
-                return graph.fill([], x.info, x.type)
-            case "index" if not axes:
-                return graph.fill([], dx.substitute(x.info, self._sizes), x.type)
+                return graph.fill(self._shape(axes), x.info, x.type)
+            case "index" if not x.axes:
+                return graph.fill(self._shape(axes), dx.substitute(x.info, self._sizes), x.type)
             case "index":
                 (at,), sizes = self._formulas([x.info], axes)
                 return graph.emit(views.Index, at=at, sizes=sizes, shape=self._shape(axes))

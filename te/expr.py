@@ -25,7 +25,7 @@ _ON_INDICES: dict[str, Callable[..., Dim]] = {
     "remainder": operator.mod,
     "minimum": dx.minimum,
     "maximum": dx.maximum,
-    "abs": lambda x: dx.maximum(x, -x),
+    "abs": lambda x: dx.maximum(x, -x, 0),
 }
 _ON_INTEGERS = frozenset(
     [*_ON_INDICES, *scalar.COMPARISONS, "and", "or", "xor", "not", "shift_left", "shift_right"]

@@ -11,7 +11,7 @@ import numpy as np
 from ..dialects.base import blaming
 from ..dialects.input_sizes import InputAxis, solve_symbols
 from ..dialects.sym import TensorType
-from ..errors import ModelError, ShapeError
+from ..errors import ModelError, ShapeError, UnsupportedError
 from ..runtime.dtypes import DType
 from ..runtime.signature import TensorSpec
 from ..shape_infer import dim_expr as dx
@@ -189,7 +189,10 @@ def lower(name: str, arguments: Sequence[Tensor], schedule: Schedule | None = No
     with blaming(expr.checked_name(name)):
         if not isinstance(schedule, Schedule | None):
             raise ScheduleError(f"expected a te.Schedule, not {schedule!r}")
-        return Function(name, _tensors(arguments), schedule or Schedule())
+        try:
+            return Function(name, _tensors(arguments), schedule or Schedule())
+        except RecursionError:
+            raise UnsupportedError("too many tensors are inlined in each other") from None
 
 
 def call(

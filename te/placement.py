@@ -211,5 +211,5 @@ class Placement:
         def guarded(source: Tensor, at: Sequence[Any], own: Sequence[Dim]) -> Scalar:
             return read(source, at, (*guards, *own))
 
-        within = {} if guards else inlined
-        return self._convert(stage, stage.definition.body, values, guarded, within)
+        within = (guarded, {}) if guards else (read, inlined)
+        return self._convert(stage, stage.definition.body, values, *within)

@@ -118,7 +118,11 @@ def compute(
     with blaming(name if isinstance(name, str) else "te.compute"):
         dims = as_shape(shape)
         axes = list(map(Axis, _axis_names(element, len(dims)), dims))
-        (body,) = expr.unify(element(*axes))
+        try:
+            (body,) = expr.unify(element(*axes))
+        except TypeError as error:
+            hint = "use the maths of te, such as te.sqrt, and te.cast to make a float of a size"
+            raise ModelError(f"{error}\n  help: {hint}") from error
     return Computed(name, axes, body)
 
 
