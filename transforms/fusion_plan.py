@@ -140,6 +140,13 @@ def _is_epilogue(op: cinn.Primitive, access: Access) -> bool:
     return access.loops == loops and (permuted or keeps_order(access.index, op.type.shape, root))
 
 
+def _widens_input(op: cinn.Primitive) -> bool:
+    """Whether `op` only widens the halves of an input, which costs less than storing them would."""
+    if not isinstance(op, cinn.Cast) or isinstance((x := op.operands[0]).owner, Operation):
+        return False
+    return type_of(x).dtype.working is op.type.dtype
+
+
 class Planner:
     """`refusals` says, for each op that starts a kernel, why it did not join its users."""
 
@@ -203,7 +210,7 @@ class Planner:
             index = _reads(op, access)[0][1].index
             if any(dx.stride_along(i, k) is None for i in index for k in access.summed or ()):  # pyright: ignore[reportArgumentType]
                 return "a matrix product needs constant strides"
-        if op.role in _FREE or isinstance(op, cinn.Pad):
+        if op.role in _FREE or isinstance(op, cinn.Pad) or _widens_input(op):
             most = max(
                 sum(a.cluster is b.cluster for b in accesses) for a in accesses[:MAX_VIEW_ACCESSES]
             )
