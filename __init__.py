@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .driver.collector import without_collection
 from .errors import Error, ExecutionError, InputError, ModelError, ShapeError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -50,7 +51,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
+    with without_collection():
+        globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
     return globals()[name]
 
 

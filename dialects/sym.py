@@ -106,6 +106,8 @@ class TensorType(Data[tuple[tuple[Any, ...], DType]], TypeAttribute):
 
 @lru_cache(maxsize=1 << 14)
 def _tensor_type(shape: tuple[Any, ...], dtype: DType) -> TensorType:
+    if not isinstance(dtype, DType):
+        raise ShapeError(f"{dtype!r} cannot be an element type")
     if len(shape) > MAX_RANK:
         raise UnsupportedError(f"rank {len(shape)} is above the limit of {MAX_RANK}")
     dims = tuple(int(d) if isinstance(d, int | np.integer) else d for d in shape)

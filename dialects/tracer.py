@@ -16,6 +16,7 @@ from ..shape_infer.constraints import Requirement, ShapeEnv
 from ..shape_infer.dim_expr import Dim, DimExpr
 from . import cinn
 from .base import Op, blaming, location_of
+from .limits import check_depth
 from .sym import TensorType, literal_text, plain, type_of
 from .tensor import Tensor
 
@@ -35,6 +36,7 @@ class Tracer:
         """Set in rewrites of a checked function, which need no checks of their own."""
         self.before: Operation | None = None
         self.label = ""
+        self._depth = 0
 
     @contextmanager
     def at(self, label: str) -> Iterator[None]:
@@ -145,14 +147,15 @@ class Tracer:
 
     @contextmanager
     def inside(self, block: Block | None, conditional: bool = True) -> Iterator[None]:
-        saved = self.block, self.before, self.env
-        self.block, self.before = block, None
+        check_depth(self._depth + conditional)
+        saved = self.block, self.before, self.env, self._depth
+        self.block, self.before, self._depth = block, None, self._depth + conditional
         if conditional:
             self.env = self.env.branch()
         try:
             yield
         finally:
-            self.block, self.before, self.env = saved
+            self.block, self.before, self.env, self._depth = saved
 
     def _new_block(self, types: Sequence[TensorType] = ()) -> Block | None:
         return None if self.block is None else Block(arg_types=types)

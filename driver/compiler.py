@@ -2,72 +2,49 @@
 
 from __future__ import annotations
 
-import gc
-import logging
-import marshal
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ..dialects import cinn
-from ..dialects.function import (
-    entry_function,
-    graph_functions,
-    lowered_entry,
-    lowered_specs,
-    signature,
-)
-from ..dialects.sym import literal
-from ..errors import UnsupportedError
+from ..dialects.cinn.primitive import CHECKED
+from ..dialects.function import entry_function, graph_functions
+from ..dialects.limits import check_op_count
+from ..errors import ModelError, UnsupportedError
 from ..frontend.functions import as_program
-from ..frontend.program import Program, print_module
+from ..frontend.program import Program
 from ..lowering.cpu import objects
-from ..lowering.cpu.target import Cpu, cpu_named
-from ..runtime import artifact, cache
+from ..lowering.cpu.target import cpu_named
 from ..runtime.executable import Executable, thread_count
-from ..runtime.image import Image
-from ..runtime.signature import TensorSpec
 from ..te import Function
-from . import artifacts, cuda, pipeline, portable  # noqa: F401  (`artifacts` lets executables pickle.)
-from .fingerprint import fingerprint
-from .ir_text import Source
+from . import builds, codegen, cuda, pipeline, portable
+from .builds import Build
+from .collector import without_collection
+from .ir_text import MALFORMED
 from .pass_names import named_passes
-from .weights import Array, Recipe
+from .weights import Array
 
 TARGETS = ("cpu", *cuda.TARGETS)
 
 
-class Build(NamedTuple):
-    image: Image
-    recipe: Recipe
-    weights: list[Array]
-
-    def executable(self, threads: int | None) -> Executable:
-        result = Executable(self.image, self.weights, threads)
-        result._recipe = self.recipe
-        return result
-
-
 @contextmanager
-def _without_collection() -> Iterator[None]:
-    """A compile makes many objects that all stay alive, so searching them for garbage is waste."""
-    enabled = gc.isenabled()
-    gc.disable()
+def _compiling(program: Program) -> Iterator[None]:
+    """IR that is given past inference is only lightly verified, so a pass that trips blames it."""
+    ops, functions = list(program.module.ops), graph_functions(program.module)
+    inferred_here = ops == functions and not any(CHECKED in x.attributes for x in functions)
     try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+        with without_collection(), pipeline.deep_recursion():
+            yield
+    except () if inferred_here else MALFORMED as error:  # noqa: B030
+        raise ModelError(f"the IR is malformed: {error!r}") from error
 
 
 def primitives_of(program: Program) -> ModuleOp:
     """A copy of the program's module, with its entry function alone, decomposed."""
-    module = as_program(program).module.clone()
+    module = as_program(program).module
+    check_op_count(sum(1 for _ in module.walk()))
+    module = module.clone()
     for function in (functions := graph_functions(module)):
         if len(functions) > 1 and function is not entry_function(module):
             module.body.block.erase_op(function)
@@ -97,65 +74,11 @@ def lower(
 
 def emit(program: Program, form: str, target: str = "cpu", cpu: str = "host") -> str:
     """The generated code as text: `llvm`, `asm` or `ptx`."""
-    with _without_collection():
+    with _compiling(as_program(program)):
         if target in cuda.TARGETS:
             return cuda.emit(lower(program, target), form)
         text, _ = objects.llvm_text(lower(program, target, cpu=cpu), cpu_named(cpu))
     return objects.assembly(text, cpu_named(cpu)) if form == "asm" else text
-
-
-def _portable(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
-    return tuple(
-        replace(x, shape=tuple(n if isinstance(n, int) else str(n) for n in x.shape)) for x in specs
-    )
-
-
-def _object_code(text: str, machine: Cpu) -> bytes:
-    key = cache.key_of(text, machine.model, machine.flags, fingerprint())
-    return cache.fetch(key, lambda: objects.object_code(text, machine))
-
-
-@contextmanager
-def _generating(texts: Sequence[str], machine: Cpu) -> Iterator[list[Future[bytes]]]:
-    """Has LLVM work on every core, while the caller does something else."""
-    logging.getLogger("anyshape").info("generating code for %d functions", len(texts))
-    pool = ThreadPoolExecutor(thread_count(None))
-    try:
-        yield [pool.submit(_object_code, x, machine) for x in sorted(texts, key=len, reverse=True)]
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def finish(
-    module: ModuleOp, graph: ModuleOp, given: Mapping[str, Array], target: str, machine: Cpu
-) -> Build:
-    """Makes code of a lowered `module`. `graph` is the snapshot that was taken on its way down."""
-    on_gpu = target in cuda.TARGETS
-    texts, messages = (
-        cuda.host_units(module, machine.triple) if on_gpu else objects.llvm_units(module, machine)
-    )
-    with _generating(texts, machine) as jobs:
-        inputs, outputs = map(_portable, signature(module))
-        entry = lowered_entry(module)
-        assert entry is not None
-        specs = lowered_specs(literal(entry.attributes, "host.weights", ()))
-        specs = tuple(dict.fromkeys([*specs, *portable.weights_of(graph)]))
-        derived = [x.clone() for x in module.ops if isinstance(x, cinn.Derive)]
-        recipe = Recipe(specs, ModuleOp(derived))
-        weights, text = recipe.prepare(given), portable.text_of(graph)
-        more = cuda.device_fields(module) if on_gpu else {}
-        code = tuple(job.result() for job in jobs)
-    about = machine.triple, machine.flags, inputs, outputs, specs, messages
-    return Build(Image(code, *about, program=text, target=target, **more), recipe, weights)
-
-
-def _recall(key: str, given: Mapping[str, Array]) -> Build | None:
-    if (data := cache.get(key)) is None:
-        return None
-    members, derived = marshal.loads(data)
-    image, _ = artifact.image_from(members.get)
-    recipe = Recipe(image.weights, Source(derived).parse())
-    return Build(image, recipe, recipe.prepare(given))
 
 
 def build(
@@ -163,24 +86,16 @@ def build(
 ) -> Build:
     """Code and weights, for any machine. They come from the cache if they can."""
     (optimisations, lowering), machine = steps_for(target, passes, cpu), cpu_named(cpu)
-    with _without_collection():
-        # The key is taken after decomposition, and only for our own primitives and the usual
-        # passes, because the ops and passes of plug-ins are no part of the fingerprint.
-        module, key = primitives_of(program), None
-        own = {x.dialect_name() for x in module.walk()} <= {"builtin", "func", "cinn_op", "te"}
-        if own and passes is None and cache.limit():
-            about = [sorted(x) if isinstance(x, frozenset) else x for x in vars(machine).values()]
-            text = print_module(module, locations=True)
-            key = cache.key_of(text, target, optimisations, lowering, about, fingerprint())
-        if key and (found := _recall(key, program.weights)):
+    with _compiling(program):
+        module = primitives_of(program)
+        key = builds.key_for(module, target, machine) if passes is None else None
+        if key and (found := builds.recall(key, program.weights)):
             return found
         graph = portable.snapshot(pipeline.run_passes(optimisations, module))
-        found = finish(
-            pipeline.run_passes(lowering, module), graph, program.weights, target, machine
-        )
+        pipeline.run_passes(lowering, module)
+        found = codegen.generate(module, graph, program.weights, target, machine)
         if key:
-            derived = print_module(found.recipe.derived, locations=True)
-            cache.put(key, marshal.dumps((artifact.members_of(found.image), derived)))
+            builds.remember(key, found)
     return found
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import bisect
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
@@ -14,11 +16,22 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.lexer import Input
+from xdsl.utils.mlir_lexer import MLIRLexer
 
 from ..dialects.base import blaming, label_of, location_of
+from ..dialects.limits import check_op_count
 from ..dialects.sym import parse_string
 from ..errors import Error, ModelError
 from .context import new_context
+
+MAX_DENSE = 1 << 20
+"""The elements of one of xDSL's `dense` attributes, which a few characters can ask for."""
+MALFORMED = (
+    ArithmeticError, AssertionError, AttributeError, DiagnosticException, LookupError, MemoryError,
+    NotImplementedError, StopIteration, TypeError, ValueError,
+)  # fmt: skip
+"""What code that takes IR to be well formed raises when it is not."""
 
 _WIDEST_EXCERPT = 240
 
@@ -63,6 +76,7 @@ class Source:
     def parse(self, context: Context | None = None, implicit_module: bool = True) -> ModuleOp:
         if not re.search(r"^\s*(?!//)\S", self.text, re.MULTILINE):
             return ModuleOp([])
+        check_op_count(len(re.findall(r"%[\w$.:-]++\s*+=", self.text)))
         return _Parser(context or new_context(), self).parse_module(implicit_module)
 
     def diagnose(self, error: Exception) -> Diagnostic:
@@ -89,6 +103,13 @@ class Source:
             raise kind(self.diagnose(error).text()) from None
         except RecursionError:
             raise ModelError(f"{self.name}: the IR is nested too deeply") from None
+        except MALFORMED as error:
+            raise ModelError(f"{self.name}: the IR is malformed: {error!r}") from error
+
+
+class _Lexer(MLIRLexer):
+    # xDSL's own pattern takes exponential time on a string that is never closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
 
 
 class _Parser(Parser):
@@ -97,11 +118,19 @@ class _Parser(Parser):
     _OP_NAME = re.compile(r"(?:%[^=]*=\s*)?")
 
     def __init__(self, context: Context, source: Source) -> None:
-        super().__init__(context, source.text, source.name)
+        super().__init__(context, "", source.name)
+        self._parser_state.lexer = _Lexer(Input(source.text, source.name))
+        self._resume_from(0)
         self._source = source
 
     def parse_optional_str_literal(self) -> str | None:
         return parse_string(self)
+
+    def _parse_dense_literal_type(self) -> Any:
+        found = super()._parse_dense_literal_type()
+        if math.prod(found.get_shape()) > MAX_DENSE:
+            self.raise_error(f"a dense attribute may have at most {MAX_DENSE:,} elements")
+        return found
 
     def parse_operation(self) -> Operation:
         results = self._OP_NAME.match(self._source.text, self.pos)

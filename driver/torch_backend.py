@@ -14,7 +14,7 @@ from ..errors import InputError, UnsupportedError
 from ..frontend.torch.decompositions import for_compile
 from ..frontend.torch.regions import partition
 from ..runtime.executable import thread_count
-from .compiler import _without_collection
+from .collector import without_collection
 from .torch_calls import assemble
 from .torch_floats import fixed_float_attributes
 from .torch_weights import choose_weights
@@ -34,7 +34,7 @@ def backend(
         raise InputError(f"there is no option {unknown[0]!r}; there are {', '.join(settings)}")
     settings.update(options or {})
     thread_count(settings["threads"])
-    with _without_collection(), fixed_float_attributes(module, inputs) as rest:
+    with without_collection(), fixed_float_attributes(module, inputs) as rest:
         return _compile(module, rest, settings)
 
 

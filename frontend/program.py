@@ -11,11 +11,18 @@ from xdsl.ir import Operation
 from xdsl.printer import Printer
 
 from ..dialects.function import signature
+from ..dialects.sym import literal_text
 from ..runtime.signature import TensorSpec
 
 
+class _Printer(Printer):
+    def print_string_literal(self, string: str) -> None:
+        """xDSL's own goes byte by byte, which for locations is most of the time of printing."""
+        self.print_string(literal_text(string))
+
+
 def print_module(module: Operation, locations: bool = False) -> str:
-    Printer(text := io.StringIO(), print_debuginfo=locations).print_op(module)
+    _Printer(text := io.StringIO(), print_debuginfo=locations).print_op(module)
     return text.getvalue() + "\n"
 
 

@@ -2,32 +2,44 @@
 
 from collections.abc import Sequence
 
-from ..dialects import native
+from xdsl.ir import SSAValue
+
 from ..runtime.dtypes import DType
 from ..shape_infer.dim_expr import Dim
 from .code import INDEX, WORDS
+from .cuda.launches import DeviceHostCode
 from .host import HostCode
 from .scopes import Values
 
-TABLE = "<profile>"
-"""The weight in which the measurements add up. It has a row for each launch in the program."""
 COLUMNS = ("nanoseconds", "calls", "bytes", "flops")
 
 
 class ProfiledHostCode(HostCode):
-    """`work` has the bytes and the flops of each launch, in the order of the program's text."""
+    """Adds to the table of i64 at `address`, which has a row for each launch in the program's text.
 
-    def __init__(self, work: Sequence[tuple[Dim, Dim]]) -> None:
+    `work` has the bytes and the flops of each.
+    """
+
+    def __init__(self, work: Sequence[tuple[Dim, Dim]], address: int) -> None:
         super().__init__()
-        self._work = enumerate(work)
-        self._weights[TABLE, DType.i64, (len(work), len(COLUMNS))] = 0
+        self._work, self._address = enumerate(work), address
+
+    def now(self) -> SSAValue:
+        return self.call("anyshape_nanoseconds", result=INDEX)
 
     def launch(self, kernel: str, buffers: Values, sizes: Sequence[Dim]) -> None:
-        start = self.call("anyshape_nanoseconds", result=INDEX)
+        start = self.now()
         super().launch(kernel, buffers, sizes)
-        spent = self.op("subi", self.call("anyshape_nanoseconds", result=INDEX), start)
-        row, work = next(self._work)
-        table = self.native(native.Convert, [self._pointer(self._table, 0)], WORDS, kind="index")
+        spent, (row, work) = self.op("subi", self.now(), start), next(self._work)
+        table = self.convert("inttoptr", self.size(self._address), WORDS)
         for place, x in enumerate([spent, *map(self.size, (1, *work))], row * len(COLUMNS)):
             total = self.op("addi", self.load(table, self.size(place)), x)
             self.store(total, table, self.size(place))
+
+
+class ProfiledDeviceCode(ProfiledHostCode, DeviceHostCode):
+    def now(self) -> SSAValue:
+        """Reading from the device waits for all that has been launched."""
+        self.read(buffer := self.allocate(self.size(1)), DType.bool)
+        self.free(buffer)
+        return super().now()

@@ -3,9 +3,15 @@
 import re
 
 from ..errors import ShapeError
-from .dim_expr import CONSTRUCTORS, Dim, DimExpr
+from .dim_expr import CONSTRUCTORS, Dim, DimExpr, terms
 
 MAX_NESTING = 40
+"""Of brackets, and of products and divisions in a row."""
+MAX_CHOICES = 100
+"""Of one `min`, `max` or `broadcast`."""
+MAX_OPERANDS = 1000
+MAX_BITS = 1024
+"""Of a number or a coefficient."""
 
 _TOKEN = re.compile(r"\s*(\d{1,40}|[A-Za-z_]\w*|//|\S|$)", re.ASCII)
 _DIVISIONS = {"//": "floordiv", "floordiv": "floordiv", "%": "mod", "mod": "mod"}
@@ -41,11 +47,15 @@ class DimParser:
         return value
 
     def _product(self) -> Dim:
-        value = self._factor()
+        value, count = self._factor(), 1
         while self.token == "*" or self.token in _DIVISIONS:
+            if (count := count + 1) > MAX_NESTING:
+                raise ShapeError(f"a product in a size has more than {MAX_NESTING} factors")
             operator, other = self._advance(), self._factor()
             if operator == "*":
                 value = value * other
+                if any(c.bit_length() > MAX_BITS for c in terms(value).values()):
+                    raise ShapeError(f"a number in a size has more than {MAX_BITS} bits")
             else:
                 value = CONSTRUCTORS[_DIVISIONS[operator]](value, other)
         return value
@@ -69,6 +79,8 @@ class DimParser:
                 self._advance()
                 args.append(self.sum())
             self._expect(")")
+            if len(args) > MAX_CHOICES:
+                raise ShapeError(f"{token} in a size has more than {MAX_CHOICES} operands")
             value = CONSTRUCTORS[token](*args)
         elif token.isidentifier():
             value = DimExpr.symbol(token)
@@ -80,8 +92,13 @@ class DimParser:
 
 def parse_dim(text: str) -> Dim:
     """The size that `text` spells, such as `2*seq + 1`."""
+    if len(re.findall(r"\w+", text)) > MAX_OPERANDS:
+        raise ShapeError(f"a size has more than {MAX_OPERANDS} operands")
     parser = DimParser(text)
-    dim = parser.sum()
+    try:
+        str(dim := parser.sum())
+    except RecursionError:
+        raise ShapeError("a size is nested too deeply") from None
     if parser.token:
         raise ShapeError(f"unexpected {parser.token!r} in the size {text!r}")
     return dim

@@ -8,7 +8,7 @@ from pathlib import Path
 import anyshape
 import numpy as np
 import pytest
-from anyshape.driver import compiler
+from anyshape.driver import codegen, compiler
 from anyshape.lowering.cpu import objects
 from anyshape.runtime import cache
 from command import output_of, python
@@ -41,7 +41,7 @@ def compile_and_check(scale=2.0, seed=0, **options):
 
 def test_a_second_compile_lowers_nothing_and_takes_the_new_weights(folder, monkeypatch):
     compile_and_check()
-    monkeypatch.setattr(compiler, "finish", None)
+    monkeypatch.setattr(codegen, "generate", None)
     exe = compile_and_check(seed=1)
     assert not compiler.rebind(exe, {"constant_0": np.zeros((8, 4), np.float32)})(normal(3, 8))[
         0

@@ -149,7 +149,8 @@ function neighbours(n) {
 let stage;
 function stages(step) {
   const text = element("pre"), own = report.code[step.kernel] ?? {}, texts = { group: step.group, ...own };
-  const called = Object.keys(report.code).filter((name) => !hues.has(name) && own.llvm?.includes(`@${name}(`));
+  const all = Object.values(own).join();
+  const called = Object.keys(report.code).filter((name) => !hues.has(name) && all.includes(`"${name}"`));
   const choices = Object.keys(texts).map((name) => [name, () => {
     stage = name;
     text.textContent = [texts[name], ...called.map((x) => report.code[x][name])].filter(Boolean).join("\n");
@@ -214,8 +215,7 @@ const bound = [...sizes].filter(([dim]) => typeof dim === "string").map((pair) =
 byId("summary").textContent = [
   `${plural(opCount, "op")} in ${plural(launches.length, "group")}, ${plural(names.length, "kernel")}`,
   report.target,
-  timing && `${duration(timing.nanoseconds)} on ${plural(timing.threads, "thread")}`,
-  timing && bound.join(", "),
+  timing && [duration(timing), bound.join(", ")].filter(Boolean).join(" at "),
 ].filter(Boolean).join(" · ");
 
 const haystacks = steps.map((x) => [x.label, x.kernel, x.types, x.ops?.map((op) => op.slice(0, 3))].join().toLowerCase());

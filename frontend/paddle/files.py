@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.base import blaming
+from ...dialects.limits import check_depth, check_op_count
 from ...errors import ModelError, UnsupportedError
 from ...runtime.dtypes import DType
 
@@ -72,7 +73,7 @@ def _attribute(encoded: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
-def _node(op: Any) -> Node:
+def _node(op: Any, depth: int) -> Node:
     if op["#"] == "p":
         attrs = {"name": str(op["A"][3]), "stored": bool(op["OA"][0])}
         attrs["shape"], attrs["dtype"] = tensor_type(op["O"]["TT"])
@@ -84,13 +85,15 @@ def _node(op: Any) -> Node:
         [x["%"] for x in op.get("O", ())],
         [x["TT"] for x in op.get("O", ())],
         {x["N"]: _attribute(x["AT"]) for x in op.get("A", ())},
-        list(map(_body, op.get("regions", ()))),
+        [_body(region, depth + 1) for region in op.get("regions", ())],
     )
 
 
-def _body(region: Any) -> Body:
+def _body(region: Any, depth: int = 0) -> Body:
     (block,) = region["blocks"]
-    return Body([x["#"] for x in block.get("args", ())], list(map(_node, block["ops"])))
+    check_depth(depth)
+    check_op_count(len(block["ops"]))
+    return Body([x["#"] for x in block.get("args", ())], [_node(x, depth) for x in block["ops"]])
 
 
 def find_program(path: Path) -> Path:
@@ -120,7 +123,9 @@ def read_program(path: Path) -> Body:
         if header["version"] not in VERSIONS:
             raise UnsupportedError(f"{path}: format version {header['version']} is not supported")
         with blaming(str(path)):
-            return _body(document["program"]["regions"][0])
+            body = _body(document["program"]["regions"][0])
+            check_op_count(sum(1 for _ in body.walk()))
+            return body
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise ModelError(f"{path}: not a Paddle export, or a damaged one: {error!r}") from None
 
