@@ -237,6 +237,9 @@ def partition(loop: Loop, prover: Prover, budget: int = MAX_PIECES) -> Body:
         if (slope := dx.stride_along(guard := node.info[0], loop.axis)) not in (1, -1):
             continue
         rest = guard - slope * loop.axis
+        loads = [x for x in scalar.walk(node) if x.kind == "load"]
+        if any(x.axes & scalar.axes_in([rest]) and not loop.axis.symbols <= x.axes for x in loads):
+            continue  # Such a load would move out of its piece, which may be empty.
         cut = prover.simplify(
             dx.minimum(dx.maximum(-rest if slope == 1 else rest + 1, 0), loop.extent)
         )

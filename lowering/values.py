@@ -113,8 +113,17 @@ class ValueCode(ScopedCode):
             mask = operate(self, "not", DType.bool, holds) if n else holds
             mask = self.op("andi", mask, lanes.mask) if lanes.mask else mask
             with self.inside(lanes=lanes._replace(mask=mask, guarded=True), conditional=True):
-                xs.append(self.value(arm, count))
+                xs.append(self._guarded(arm, count, mask))
         return self.select(holds, *xs)
+
+    def _guarded(self, arm: Scalar, count: int, mask: SSAValue) -> SSAValue:
+        """No mask stops a load that all lanes share, so that needs a lane that is on."""
+        if not any(
+            x.kind == "load" and x.axes and not self.width(x.axes) for x in scalar.walk(arm)
+        ):
+            return self.value(arm, count)
+        unused = self.number(0, arm.dtype, count)
+        return self.branch(self.any(mask), lambda: [self.value(arm, count)], lambda: [unused])[0]
 
     def _access(
         self,

@@ -3,7 +3,7 @@
 import anyshape
 import numpy as np
 import pytest
-from harness import check, normal
+from harness import assert_close, check, fenced, in_child, normal
 
 
 def test_attention_with_unnamed_heads_takes_none_and_a_shared_mask():
@@ -27,3 +27,19 @@ def test_repeated_differences_keep_their_size_short(end, closed):
     assert len(str(y.shape)) < 1000 and (y.shape[0].symbols == {"n"}) == closed
     inputs = [np.arange(n) ** 10 for n in (0, 5, 10, 40)]
     check(b.build(y), [([x], [np.diff(x, 9)]) for x in inputs])
+
+
+@pytest.mark.parametrize("summed", [False, True])
+def test_a_load_that_all_lanes_share_stays_behind_its_guard(summed):
+    b = anyshape.NetBuilder()
+    x = b.input("x", ["n"])
+    flat = b.pad(b.reshape(b.broadcast_to(x, [*x.shape, 8], [0]), [-1]), 1, [8, 8])
+    rows = b.reshape(flat, [-1, 8])
+    run = anyshape.compile(b.build(b.sum(rows, [1]) if summed else rows))
+    expected = np.pad(normal(5), 1, constant_values=1)[:, None].repeat(8, 1)
+
+    def compare(before):
+        assert_close(*run(fenced(normal(5), before)), expected.sum(1) if summed else expected)
+
+    in_child(compare, True)
+    in_child(compare, False)

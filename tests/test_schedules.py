@@ -113,3 +113,13 @@ def test_transposes_joins_and_broadcasts(cpu, dtype, threads):
         return x.swapaxes(1, 2), (x * y).T, x + y, padded
 
     sweep(build, compute, ["bmn", "bmk"], "bmnk", sizes, cpu, dtype, threads)
+
+
+def test_streamed_outputs_and_rows_that_threads_share(cpu, dtype, threads):
+    count = (1 << 24) // dtype.size
+    sizes = [(3, count // 3 + 2), (count // 1001 + 1, 1001), (3, 40_001)]
+    sweep(
+        lambda b, x, y: [x + y, b.max(x, [1], keepdim=True) - x],
+        lambda x, y: [x + y, x.max(1, keepdims=True) - x],
+        ["mn", "n"], "mn", sizes, cpu, dtype, threads,
+    )  # fmt: skip

@@ -1,15 +1,26 @@
 """Holds a random graph's NumPy results against the interpreter and against compiled code."""
 
 import random
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from unittest.mock import patch
 
 import anyshape
+import random_composites  # noqa: F401
 import random_layers  # noqa: F401
 import random_ops  # noqa: F401
 from anyshape.driver import pipeline
 from anyshape.driver.ir_files import parse_program
+from anyshape.lowering.cpu import pointwise, streaming
 from harness import CPUS, fenced, in_child
 from random_graphs import Graph
+
+
+@contextmanager
+def low_thresholds():
+    """Lets small tensors take the paths that are meant for very large ones."""
+    with patch.object(streaming, "STREAMED_BYTES", 256), patch.object(pointwise, "LONG_ROW", 60):
+        yield
 
 
 def reparsed(program, cpu, rng):
@@ -37,7 +48,8 @@ def check_graph(seed, steps):
             program = graph.program
             if engine is usual and rng.random() < 0.1:
                 program = reparsed(program, usual["cpu"], rng)
-            run = anyshape.compile(program, **engine)
+            with low_thresholds() if rng.random() < 0.3 else nullcontext():
+                run = anyshape.compile(program, **engine)
             in_child(graph.check, run, partial(fenced, before=rng.random() < 0.25))
     except Exception as error:
         error.add_note(f"check_graph({seed}, {steps}), {engine}:\n{graph.program}")

@@ -88,13 +88,20 @@ def _sizes(rng, dims, run):
 
 
 class Graph:
-    """Each of `steps` seeds one step, so that a failing graph shrinks by losing some."""
+    """Each of `steps` seeds one step, so that a failing graph shrinks by losing some.
+
+    A `fixed` graph has numbers for the sizes of its first input, and one run.
+    """
 
     def __init__(self, seed, steps):
         self.b, self.pool, self.used, self.inputs = anyshape.NetBuilder(), [], set(), []
         self.rng = rng = random.Random(seed)
         dims, dtypes, suited = rng.choice(SCENES)(rng)
         self.sizes = [_sizes(rng, dims, run) for run in range(RUNS)]
+        self.fixed = random.Random(-seed).random() < 0.25
+        if self.fixed:
+            self.sizes = [rng.choice(self.sizes)]
+            dims = [self.sizes[0].get(dim, dim) for dim in dims]
         self.pool.append(self.input(dims, rng.choice(dtypes)))
         for number, key in enumerate(steps):
             self.rng = random.Random(f"{seed} {key}")
@@ -129,7 +136,7 @@ class Graph:
     def constant(self, shape, dtype, low=-4):
         need(math.prod(shape) <= 4 * MOST_ELEMENTS)
         array = self.numbers(shape, dtype, low)
-        return Twin(self.b.constant(array), [array] * RUNS, peak=6)
+        return Twin(self.b.constant(array), [array] * len(self.sizes), peak=6)
 
     def operand(self, dims, dtype):
         """A weight or an input."""
@@ -149,8 +156,10 @@ class Graph:
         return [array.shape[axis] for array in x.arrays]
 
     def free_dim(self, most, least=0):
-        """An unnamed size, which is up to `most`: a number, or one for each run."""
+        """A new size, which is up to `most`: a number, or one for each run."""
         limits = most if isinstance(most, list) else [most] * RUNS
+        if self.fixed:
+            return max(min(self.rng.choice(SIZES), limits[0]), least)
         choices = [[least, 1, 2], *[[*SIZES, 200, 257]] * (RUNS - 1)]
         return [max(min(self.rng.choice(x), n), least) for x, n in zip(choices, limits)]
 
@@ -185,14 +194,14 @@ class Graph:
         need(dtype.kind in "iub" or all(peak <= 2**15 for peak in peaks))
         value = build(*(x.value for x in xs))
         self.used.update(map(id, xs))
-        peak = max(*peaks, *(x.peak for x in xs if not x.exact))
+        peak = max(peaks + [x.peak for x in xs if not x.exact])
         # A kernel need not round a half that it never stores.
         rounds = rounds or (dtype in FLOATS and dtype.itemsize == 2 and peak > 256)
         return Twin(value, [y.astype(dtype) for y in found], exact and not rounds, peak)
 
     def check(self, run, place=lambda x: x, runs=RUNS):
         """`place` puts an input where `run` is to find it."""
-        for n in range(runs):
+        for n in range(min(runs, len(self.sizes))):
             inputs = [place(arrays[n]) for arrays in self.inputs]
             for k, (found, x) in enumerate(zip(run(*inputs), self.outputs, strict=True)):
                 where, expected = f"output {k}, inputs {[y.shape for y in inputs]}", x.arrays[n]
