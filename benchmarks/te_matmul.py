@@ -5,7 +5,6 @@ Both take both operands at each call, and are compiled once for all sizes.
 
 import argparse
 import runpy
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -16,7 +15,7 @@ from anyshape.lowering.cpu.target import cpu_named
 
 SIZES = [(128,) * 3, (256,) * 3, (512,) * 3, (1024,) * 3, (333, 777, 555), (128, 768, 3072)]
 TARGET = 0.7
-"""The least share of the built-in GEMM's speed, as a geometric mean over the sizes."""
+"""The least share of the built-in GEMM's speed, at each of the sizes."""
 
 
 def engines(threads):
@@ -54,9 +53,8 @@ def main():
         built_in, by_hand = race(runs, m, k, n, options.rounds)
         ratios.append(by_hand / built_in)
         print(f"| {m} x {k} x {n} | {built_in:.0f} | {by_hand:.0f} | {ratios[-1]:.2f} |")
-    mean = statistics.geometric_mean(ratios)
-    print(f"\nGeometric mean {mean:.2f}, with threads={runs[0].threads}; the target is {TARGET}.")
-    return int(mean < TARGET)
+    print(f"\nThe least ratio is {min(ratios):.2f}, and the target {TARGET}.")
+    return int(min(ratios) < TARGET)
 
 
 if __name__ == "__main__":

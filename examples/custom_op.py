@@ -1,4 +1,4 @@
-"""A `te` function as an op of a graph, where it fuses with its neighbours: `python custom_op.py`."""
+"""A `te` function as an op of a graph, fused with its neighbours: `python custom_op.py`."""
 
 import anyshape
 import numpy as np

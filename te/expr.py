@@ -16,7 +16,7 @@ from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr
 
-_ON_INDICES: dict[str, Callable[..., Dim]] = {
+_ON_INDICES: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,

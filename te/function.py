@@ -107,7 +107,7 @@ class Function:
         names = [x.name for x in self._arguments]
         for name in (name for name in names if names.count(name) > 1):
             raise ModelError(f"two arguments are called {name}")
-        known, passed = set(tensors), set(self._outputs)
+        known, passed = set(tensors), set[Tensor](self._outputs)
         for x in tensors:
             if not isinstance(x, Computed | _Result) and x not in self._inputs:
                 raise ModelError(f"the placeholder {x.name} is read, but is not an argument")

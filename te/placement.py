@@ -64,7 +64,7 @@ class Placement:
 
     def __init__(self, stages: Sequence[Stage], sizes: Mapping[DimExpr, Dim]) -> None:
         self.sizes, self._numbers = dict(sizes), itertools.count()
-        self._inlined = {x.tensor: x for x in stages if x.inlined}
+        self._inlined: dict[Tensor, Stage] = {x.tensor: x for x in stages if x.inlined}
         self._hosts = {x.place for x in stages if x.place}
         self.extents: dict[DimExpr, Dim] = {}
         self.names: dict[DimExpr, str] = {}

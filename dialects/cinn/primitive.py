@@ -42,11 +42,11 @@ class Primitive(Op):
     """`(*types, **attrs)`: the result's type."""
     compute: ClassVar[Callable[..., Any]]
     """`(index, *operands, **attrs)`: one element. If opaque, `(out, ...)` gives statements."""
-    track: ClassVar[Callable[..., Any] | None] = None
+    track: Callable[..., Any] | None = None
     """`(*arrays, **attrs)`: the result's contents, from object arrays of numbers and sizes."""
-    requirements: ClassVar[Callable[..., Iterable[Requirement]] | None] = None
+    requirements: Callable[..., Iterable[Requirement]] | None = None
     """`(*types, **attrs)`: what must hold of the sizes, beyond what `infer` checks."""
-    reference: ClassVar[Callable[..., Any] | None] = None
+    reference: Callable[..., Any] | None = None
     """`(*arrays, **attrs)`: the result in NumPy, for a primitive outside `cinn_op`."""
 
     @property
