@@ -76,7 +76,7 @@ class Source:
     def parse(self, context: Context | None = None, implicit_module: bool = True) -> ModuleOp:
         if not re.search(r"^\s*(?!//)\S", self.text, re.MULTILINE):
             return ModuleOp([])
-        check_op_count(len(re.findall(r"%[\w$.:-]++\s*+=", self.text)))
+        check_op_count(len(re.findall(r"%[\w$.:-]++\s*+=", self.text)))  # Before it is slow.
         return _Parser(context or new_context(), self).parse_module(implicit_module)
 
     def diagnose(self, error: Exception) -> Diagnostic:

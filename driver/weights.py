@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +13,15 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects import cinn
 from ..errors import ExecutionError, ModelError
 from ..reference.interpreter import Interpreter
+from ..runtime.executable import thread_count
 from ..runtime.signature import TensorSpec
 from ..runtime.weights import lay_out
 
 Array = np.ndarray[Any, Any]
+
+THREADED_BYTES = 8 << 20
+MAX_THREADS = 4
+"""Each may hold the intermediate values of one weight."""
 
 
 class _Weights(dict[str, Array]):
@@ -33,6 +39,13 @@ class _Weights(dict[str, Array]):
             raise ModelError(f'the weight "{name}" is missing')
         return Interpreter(self).block(self._recipes[name].regions[0].block)[0]
 
+    def copy_to(self, spec: TensorSpec, array: Array) -> None:
+        found = self[spec.name]
+        if (found.shape, found.dtype) != (spec.shape, spec.dtype):
+            described = f"{found.dtype}{list(found.shape)}"
+            raise ModelError(f'the weight "{spec.name}" is {described}, but is used as {spec}')
+        np.copyto(array, found)
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -47,14 +60,9 @@ class Recipe:
         weights = _Weights(given, recipes)
         try:
             arrays = lay_out([(spec.shape, spec.dtype) for spec in self.specs])
-            for spec, array in zip(self.specs, arrays):
-                found = weights[spec.name]
-                if (found.shape, found.dtype) != (spec.shape, spec.dtype):
-                    described = f"{found.dtype}{list(found.shape)}"
-                    raise ModelError(
-                        f'the weight "{spec.name}" is {described}, but is used as {spec}'
-                    )
-                np.copyto(array, found)
+            large = sum(x.nbytes for x in arrays) > THREADED_BYTES
+            with ThreadPoolExecutor(min(thread_count(None), MAX_THREADS)) as pool:
+                list((pool.map if large else map)(weights.copy_to, self.specs, arrays))
         except (MemoryError, OSError):
             raise ExecutionError("out of memory for the weights") from None
         return arrays

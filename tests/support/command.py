@@ -33,7 +33,7 @@ def python(script, *args, **options):
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
 
 
-def output_of(process):
-    out, _ = process.communicate(timeout=300)
-    assert process.returncode == 0
+def output_of(process, patience=300):
+    out, _ = process.communicate(timeout=patience)
+    assert process.returncode == 0, out
     return out

@@ -1,0 +1,42 @@
+"""What users may rely on. A name or parameter may be added here, but none taken away."""
+
+import inspect
+
+import anyshape
+import pytest
+from anyshape import shape_infer
+from anyshape.cli.main import COMMANDS
+
+ERRORS = ["Error", "ExecutionError", "InputError", "ModelError", "ShapeError", "UnsupportedError"]
+SIGNATURES = {
+    "compile": "(program, target='cpu', *, threads=None, passes=None, cpu='host', "
+    "check=False, **options)",
+    "interpret": "(program, /, *args, **named)",
+    "link": "(module, target='cpu', **options)",
+    "load": "(path, shapes=None)",
+    "load_executable": "(path, *, threads=None)",
+}
+MEMBERS = {
+    "Executable": ["inputs", "outputs", "save", "threads"],
+    "Program": ["inputs", "outputs"],
+}
+
+
+def test_names():
+    assert sorted(anyshape.__all__) == sorted([*ERRORS, *SIGNATURES, *MEMBERS, "NetBuilder"])
+    assert all(issubclass(getattr(anyshape, name), anyshape.Error) for name in ERRORS)
+    assert all(getattr(anyshape, name).__doc__ for name in anyshape.__all__)
+    assert sorted(shape_infer.__all__) == ["Dim", "DimExpr"]
+    assert sorted(COMMANDS) == ["compile", "e2e", "explain", "import", "run", "shapes"]
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_parameters(name):
+    parameters = inspect.signature(getattr(anyshape, name)).parameters.values()
+    bare = inspect.Signature([x.replace(annotation=x.empty) for x in parameters])
+    assert str(bare) == SIGNATURES[name]
+
+
+@pytest.mark.parametrize("name", MEMBERS)
+def test_members(name):
+    assert [x for x in dir(getattr(anyshape, name)) if x[0] != "_"] == MEMBERS[name]
