@@ -22,8 +22,8 @@ def test_random_graphs(part, seed, steps):
     check_graph(seed, steps)
 
 
-def test_a_planted_fault_in_a_tail_mask_is_caught(monkeypatch, tmp_path):
-    """The mask loses its last lane. The faulty code stays in a process and a cache of its own."""
+def test_a_planted_fault_in_a_tail_mask_is_caught(monkeypatch):
+    """The mask loses its last lane. The faulty code stays in a process of its own."""
     right = Code.mask
 
     def wrong(code, count, lanes):
@@ -35,6 +35,5 @@ def test_a_planted_fault_in_a_tail_mask_is_caught(monkeypatch, tmp_path):
         check_graph(seed, steps)
 
     monkeypatch.setattr(Code, "mask", wrong)
-    monkeypatch.setenv("ANYSHAPE_CACHE_DIR", str(tmp_path))
     with pytest.raises(AssertionError, match=r"output \d+, inputs"):
         in_child(run)

@@ -133,3 +133,38 @@ def dropout(
     if mode == "upscale_in_train" or p is None:
         return x
     return (x.widened() * (1 - p.reshape([])).cast(x.dtype.working)).cast(x.dtype)
+
+
+@op
+def celu(g: Graph, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return g.where(x > 0, x, ((x.widened() / alpha).apply("expm1") * alpha).cast(x.dtype))
+
+
+@op
+def logsigmoid(g: Graph, x: Tensor) -> Tensor:
+    return -softplus(g, -x, threshold=math.inf)
+
+
+@op
+def softsign(g: Graph, x: Tensor) -> Tensor:
+    return (x.widened() / (1 + abs(x.widened()))).cast(x.dtype)
+
+
+@op
+def tanh_shrink(g: Graph, x: Tensor) -> Tensor:
+    return (x.widened() - x.widened().apply("tanh")).cast(x.dtype)
+
+
+@op
+def hardshrink(g: Graph, x: Tensor, *, threshold: float = 0.5) -> Tensor:
+    return g.where(abs(x) <= threshold, 0, x)
+
+
+@op
+def softshrink(g: Graph, x: Tensor, *, threshold: float = 0.5) -> Tensor:
+    return g.where(abs(x) <= threshold, 0, x - x.clip(-threshold, threshold))
+
+
+@op
+def thresholded_relu(g: Graph, x: Tensor, *, threshold: float = 1.0, value: float = 0.0) -> Tensor:
+    return g.where(x <= threshold, value, x)

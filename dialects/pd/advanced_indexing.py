@@ -6,6 +6,7 @@ from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ..graph import Graph
 from ..tensor import Tensor
+from .operands import number_in, size_of
 from .registry import op
 
 
@@ -158,3 +159,36 @@ def max_pool_positions(
     seen, own = g.gather(x, [*range(lead), *picks]), range(x.rank, len(shape))
     found = inside & (seen.eq(pooled.unsqueeze(own)) | seen.ne(seen))
     return g.where(found, flat, DType.i64.highest).reduce("min", own)
+
+
+@op
+def index_sample(g: Graph, x: Tensor, index: Tensor) -> Tensor:
+    """From each row of `x`, the elements that the same row of `index` names."""
+    index = index.conform([x.shape[0], index.shape[1]], f"{x} and {index} must have equal rows")
+    return g.gather(x, [0, g.position(index, x.shape[1], wrap=False)])
+
+
+@op
+def index_add(g: Graph, x: Tensor, index: Tensor, values: Tensor, *, axis: int = 0) -> Tensor:
+    return index_put(g, x, [index], values, axes=(axis,), accumulate=True)
+
+
+@op
+def repeat_interleave_with_tensor_index(
+    g: Graph, x: Tensor, repeats: Tensor, *, axis: int = 0, output_size: int = -1
+) -> Tensor:
+    """Slice `i` along `axis` stands `repeats[i]` times."""
+    repeats = repeats.conform([x.shape[x.axis(axis)]], "each slice must have a count")
+    places = repeated_positions(g, repeats)
+    if output_size >= 0:
+        places = places.conform([output_size], "the counts must add up to the output size")
+    return g.take(x, places, axis, wrap=False)
+
+
+@op
+def sequence_mask(g: Graph, x: Tensor, width: Tensor, *, out_dtype: DType = DType.i64) -> Tensor:
+    """A row of `x[i]` ones for each length, and then zeros. A negative `width` is the longest."""
+    lengths = x.cast(DType.i64)
+    given = (known := number_in(width)) is None or known >= 0
+    count = size_of(width) if given else lengths.reduce("max").as_size()
+    return (g.iota([count]) < lengths.unsqueeze(-1)).cast(out_dtype)

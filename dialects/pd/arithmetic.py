@@ -181,3 +181,8 @@ def round_(g: Graph, x: Tensor, *, decimals: int = 0) -> Tensor:
     if decimals > 0:
         return ((wide * unit).apply("round") / unit).cast(x.dtype)
     return ((wide / unit).apply("round") * unit).cast(x.dtype)
+
+
+@op
+def lerp(g: Graph, x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+    return (x.widened() + weight.widened() * (y.widened() - x.widened())).cast(x.dtype)

@@ -79,3 +79,22 @@ def einsum(g: Graph, x: list[Tensor], *, equation: str) -> Tensor:
         a, left = g.contract(f"{left},{right}->{kept}", a, b), kept
     a, left = _summed(a, left, out)
     return a.transpose([left.index(k) for k in out])
+
+
+@op
+def dot(g: Graph, x: Tensor, y: Tensor) -> Tensor:
+    """Of two vectors, or of each pair of rows."""
+    y = y.conform(x.shape, f"{x} and {y} must have one shape")
+    return (x.widened() * y.widened()).reduce("sum", -1).cast(x.dtype)
+
+
+@op
+def mv(g: Graph, x: Tensor, vector: Tensor) -> Tensor:
+    return g.contract("mk,k->m", x, vector)
+
+
+@op
+def addmm(
+    g: Graph, bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1.0, alpha: float = 1.0
+) -> Tensor:
+    return (bias.widened() * beta + (x @ y).widened() * alpha).cast(x.dtype)

@@ -125,6 +125,18 @@ def p_norm(
     return pow_(g, total, y=1 / porder).cast(x.dtype)
 
 
+def _running(x: Tensor, kind: str, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    empty = int(kind == "prod")
+    if not x.rank:
+        return x.graph.fill([], empty, x.dtype) if exclusive else x
+    along = x.axis(axis)
+    y = x.flip(along) if reverse else x
+    if exclusive:
+        y = y.pad_axis(along, 1, 0, empty).narrow(along, 0, x.shape[along], proved=True)
+    y = y.scan(kind, along)
+    return y.flip(along) if reverse else y
+
+
 @op
 def cumsum(
     g: Graph,
@@ -137,11 +149,29 @@ def cumsum(
 ) -> Tensor:
     if flatten or axis is None:
         x, axis = x.reshape([x.size]), None
-    if not x.rank:
-        return g.fill([], 0, x.dtype) if exclusive else x
-    along = x.axis(axis_of(axis))
-    y = x.flip(along) if reverse else x
-    if exclusive:
-        y = y.pad_axis(along, 1, 0).narrow(along, 0, x.shape[along], proved=True)
-    y = y.scan("sum", along)
-    return y.flip(along) if reverse else y
+    return _running(x, "sum", axis_of(axis), exclusive, reverse)
+
+
+@op
+def cumprod(
+    g: Graph, x: Tensor, *, dim: int = -1, exclusive: bool = False, reverse: bool = False
+) -> Tensor:
+    return _running(x, "prod", dim, exclusive, reverse)
+
+
+@op
+def amax(g: Graph, x: Tensor, *, axis: tuple[int, ...] = (), keepdim: bool = False) -> Tensor:
+    return x.reduce("max", _axes(x, axis), keepdim)
+
+
+@op
+def amin(g: Graph, x: Tensor, *, axis: tuple[int, ...] = (), keepdim: bool = False) -> Tensor:
+    return x.reduce("min", _axes(x, axis), keepdim)
+
+
+@op
+def frobenius_norm(
+    g: Graph, x: Tensor, axis: Ints, *, keep_dim: bool = False, reduce_all: bool = False
+) -> Tensor:
+    axes = tuple(constants_of(axis, "the axes"))
+    return p_norm(g, x, axis=axes, keepdim=keep_dim, asvector=reduce_all)

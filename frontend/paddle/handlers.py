@@ -84,4 +84,5 @@ HANDLERS: dict[str, Handler] = {
         for kind in ("nearest", "linear", "bilinear", "trilinear")
     },
     "rnn": _rnn,
+    "sequence_mask": lambda im, node: im.generic(node, out_dtype=tensor_type(node.types[0])[1]),
 }

@@ -292,6 +292,24 @@ class Arrays(nn.Layer):
         ]
 
 
+@case(CORPUS, "ops_rarer", [floats("x", "b", 4, "h", "w", std=2.0), ints("ids", "b", 3, high=4)], "bhw", [(2, 5, 6), (1, 2, 2), (1, 7, 3)], MODEL)
+class Rarer(nn.Layer):
+    def forward(self, x, ids):
+        matrix, rows, grid = x[0, 0], x[:, :, 0, 0], x[:, :2].transpose([0, 2, 3, 1]) * 0.5
+        return [
+            F.celu(x, 0.7), F.log_sigmoid(x), F.softsign(x), F.tanhshrink(x), F.hardshrink(x), F.softshrink(x, 0.3),
+            F.thresholded_relu(x, 0.5, -1.0), paddle.lerp(x, x * x, 0.3), paddle.amax(x, 1), paddle.amin(x, [0, 2], True),
+            paddle.cumprod(x, 1), paddle.linalg.norm(x, "fro", [2, 3]), paddle.dot(rows, rows * 2), paddle.mv(matrix, matrix[1]),
+            paddle.addmm(matrix[:, :1], matrix, matrix.T, 0.5, 2.0), paddle.index_sample(rows, ids),
+            paddle.index_add(x, ids[0], 1, x[:, :3]), F.sequence_mask(ids, 5, "float32"), F.sequence_mask(ids),
+            paddle.repeat_interleave(x[:, :3], ids[0], 1), F.adaptive_max_pool2d(x, [2, 1]),
+            F.max_pool2d(x, 3, 2, 1, return_mask=True)[0], F.adaptive_max_pool3d(x.unsqueeze(1), 1),
+            F.unfold(x, [2, 3], [1, 2], [1, 2, 0, 1], [2, 1]), F.pixel_unshuffle(x[:, :, :2, :2].reshape([-1, 4, 2, 2]), 2),
+            F.grid_sample(x, grid), F.grid_sample(x, grid, "nearest", "border", False), F.grid_sample(x, grid, padding_mode="reflection"),
+            F.interpolate(x, scale_factor=2, mode="bicubic"), F.interpolate(x, [4, 5], mode="bicubic", align_corners=True),
+        ]
+
+
 def export(spec):
     """Writes the export of `spec`, and Paddle's outputs for each of its sizes."""
     paddle.seed(seed := zlib.crc32(spec.name.encode()))

@@ -1,5 +1,6 @@
 """Holds a random graph's NumPy results against the interpreter and against compiled code."""
 
+import os
 import random
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -35,6 +36,7 @@ def reparsed(program, cpu, rng):
     return parsed
 
 
+@patch.dict(os.environ, ANYSHAPE_CACHE_SIZE="0")
 def check_graph(seed, steps):
     """Every graph is interpreted and optimised. Some are also compiled with fewer passes."""
     graph, rng = Graph(seed, steps), random.Random(seed + 1)

@@ -22,6 +22,7 @@ OPEN_OUTPUTS = {
     "ops_indexing": [22, 23, 24, 25],
     "ops_movement": [2, 3, 12, 21, 22],
     "ops_padding": [8],
+    "ops_rarer": [18, 19],
     "ops_reduction": [30, 31],
     "ops_resizing": [3, 10, 11],
     "ops_slicing": [8, 9, 12, 13],
