@@ -92,7 +92,7 @@ def _define(name: str) -> None:
         """The new size is the first given of `sizes`, `size`, `factors`, `scale` and `out_*`.
 
         Unless corners are aligned, `align_mode` 0 aligns the pixels' centres and 1 their edges.
-        By `paddle_rules`, a result of size 1 is the first pixel, and one of the same size is a copy.
+        By `paddle_rules`, a result of size 1 is the first pixel, and an unchanged size a copy.
         """
         if interp_method != name:
             raise UnsupportedError(f"the method {interp_method!r} does not belong to this op")

@@ -10,6 +10,9 @@ import sys
 
 import paddle
 import paddle.nn.functional as F
+from make_paddle_ops import main, weight
+from paddle import nn
+from paddle.vision.models import mobilenetv3
 from paddle_cases import (
     CORPUS,
     case,
@@ -22,9 +25,6 @@ from paddle_cases import (
     merge_heads,
     padded,
 )
-from make_paddle_ops import main, weight
-from paddle import nn
-from paddle.vision.models import mobilenetv3
 
 IMAGE = [image("image", "b", 3, "h", "w")]
 

@@ -12,13 +12,13 @@ import tempfile
 import zlib
 from pathlib import Path
 
-import paddle_cases as corpus
 import numpy as np
 import paddle
 import paddle.nn.functional as F
-from paddle_cases import CORPUS, MODEL, TIGHT, Input, case, floats, ints
+import paddle_cases as corpus
 from paddle import nn
 from paddle.static import InputSpec
+from paddle_cases import CORPUS, MODEL, TIGHT, Input, case, floats, ints
 
 INF = float("inf")
 
