@@ -24,9 +24,24 @@ class Atomic(Op):
 
 
 class Approximate(Op):
-    """The hardware's f32 `kind`, which is `exp2` or `reciprocal`, to within two ulps."""
+    """The hardware's f32 `kind`: `exp2`, `flushed_exp2` or `reciprocal`, to within two ulps."""
 
     name = "device.approximate"
+
+
+class Fragments(Op):
+    """Takes a shared memref and an offset. The lanes name the rows of four 8 x 8 tiles of halves.
+
+    Each lane gets a pair from each tile, which is transposed first if `flipped`.
+    """
+
+    name = "device.fragments"
+
+
+class Mma(Op):
+    """A warp's 16 x 8 x 16 product of `dtype`: takes a lane's 4 and 2 pairs, and its 4 totals."""
+
+    name = "device.mma"
 
 
 class Launch(Op):
@@ -36,4 +51,4 @@ class Launch(Op):
 
 
 def dialect() -> Dialect:
-    return Dialect("device", [Shuffle, Shared, Atomic, Approximate, Launch], [])
+    return Dialect("device", [Shuffle, Shared, Atomic, Approximate, Fragments, Mma, Launch], [])

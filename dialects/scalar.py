@@ -113,6 +113,8 @@ class Scalar:
             return self
         if self.kind == "const" and dtype.working is dtype:
             return const(self.info[0], dtype)
+        if self.kind == "cast" and self.args[0].dtype is dtype and dtype.working is self.dtype:
+            return self.args[0]
         return Scalar.make("cast", dtype, [self])
 
     def bits_as(self, dtype: DType) -> Scalar:

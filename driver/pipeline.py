@@ -17,10 +17,12 @@ from ..errors import UnsupportedError
 from ..lowering.cpu.passes import HostToLoopsPass, KernelToLoopsPass
 from ..lowering.cpu.schedule import ScheduleCpuPass
 from ..lowering.cpu.target import cpu_named
+from ..lowering.cuda.attention import FuseAttentionPass
 from ..lowering.cuda.launches import CudaToLoopsPass
 from ..lowering.cuda.products import CudaFusionPass
 from ..lowering.cuda.schedule import ScheduleCudaPass
 from ..lowering.groups import LowerGroupsPass
+from ..te.passes import UnschedulePass
 from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.constants import FoldConstantsPass
 from ..transforms.fusion import FusionMergePass, OpFusionPass
@@ -64,11 +66,24 @@ def cpu_lowering(cpu: str = "host") -> list[ModulePass]:
 
 
 def cuda_optimisations() -> list[ModulePass]:
-    return [CanonicalizePass(), FoldConstantsPass(), CudaFusionPass(), FusionMergePass()]
+    return [
+        UnschedulePass(),
+        CanonicalizePass(),
+        FoldConstantsPass(),
+        CudaFusionPass(),
+        FuseAttentionPass(),
+        FusionMergePass(),
+    ]
 
 
 def cuda_lowering(tf32: bool = False) -> list[ModulePass]:
-    return [LowerGroupsPass(), PlanMemoryPass(), ScheduleCudaPass(tf32), CudaToLoopsPass()]
+    return [
+        UnschedulePass(),
+        LowerGroupsPass(),
+        PlanMemoryPass(),
+        ScheduleCudaPass(tf32),
+        CudaToLoopsPass(),
+    ]
 
 
 def own_passes() -> dict[str, type[ModulePass]]:

@@ -154,8 +154,11 @@ class FuseRowsPass(ModulePass):
 
     name = "cinn-fuse-rows"
 
+    def wants(self, last: cinn.Group) -> bool:
+        return True
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for block in blocks_of(op):
             for group in list(block.ops):
-                if isinstance(group, cinn.Group) and group.parent is not None:
+                if isinstance(group, cinn.Group) and group.parent is not None and self.wants(group):
                     _fuse(group)

@@ -161,6 +161,8 @@ def schedule_product(plan: Plan, nest: Nest) -> Body:
 def _is_matrix_product(op: Operation) -> bool:
     if not isinstance(op, cinn.Contract) or not op.type.dtype.is_float:
         return False
+    if all(isinstance(use.operation, cinn.Cast | cinn.Transpose) for use in op.results[0].uses):
+        return False
     left, right, out = parse_spec(op.attrs["spec"])
     kept = {label for label, extent in zip(out, op.type.shape) if extent != 1}
     return bool(kept - set(left)) and bool(kept - set(right))

@@ -12,14 +12,20 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects.function import lowered_entry
 from ...dialects.sym import literal
 from ...errors import ModelError
+from ...runtime.dtypes import DType
 from ...runtime.linking import target_machine
 from ..llvm import Emitter, handles, split_type, suffix, word
 from .plan import MAX_THREADS
-from .threads import KERNEL
+from .threads import KERNEL, MOST_THREADS
 
 TRIPLE, MODEL = "nvptx64-nvidia-cuda", "sm_80"
 """The driver compiles this PTX for any later GPU."""
-_APPROXIMATIONS = {"exp2": "llvm.nvvm.ex2.approx.f", "reciprocal": "llvm.nvvm.rcp.approx.ftz.f"}
+_BLOCK_REGISTERS, _THREAD_REGISTERS = 1 << 16, 256
+_APPROXIMATIONS = {
+    "flushed_exp2": "llvm.nvvm.ex2.approx.ftz.f",
+    "exp2": "llvm.nvvm.ex2.approx.f",
+    "reciprocal": "llvm.nvvm.rcp.approx.ftz.f",
+}
 
 
 def kernels(module: ModuleOp) -> list[FuncOp]:
@@ -62,7 +68,10 @@ class DeviceEmitter(Emitter):
         pointers = [f"ptr noalias{' readonly' * (x.index in reads)} {self.names[x]}" for x in args]
         listed = [p if self.kind(x) == "ptr" else self.typed(x) for x, p in zip(args, pointers)]
         head = f"define ptx_kernel void @{name}({', '.join(listed)})"
-        self.define(name, f'{head} convergent "nvvm.maxntid"="{MAX_THREADS}"', op.body.block)
+        # With no limit, ptxas picks registers for occupancy, and does not spill to get there.
+        most = _BLOCK_REGISTERS // int(literal(op.attributes, MOST_THREADS, MAX_THREADS))
+        limit = f' "nvvm.maxnreg"="{most // 8 * 8}"' * (most < _THREAD_REGISTERS)
+        self.define(name, f"{head} convergent{limit}", op.body.block)
 
     def alignment(self, op: Operation, base: SSAValue) -> int:
         return int(literal(op.attributes, "align", 0)) or super().alignment(op, base)
@@ -107,6 +116,32 @@ class DeviceEmitter(Emitter):
             )
             result = self.put(f"insertelement {kind} {result}, float {one}, i64 {n}")
         return result
+
+    def _four(self, element: str, callee: str, *args: str) -> str:
+        """A vector of the four results of `callee`."""
+        record, result = f"{{ {', '.join([element] * 4)} }}", "poison"
+        found = self.call(record, callee, *args)
+        for n in range(4):
+            one = self.put(f"extractvalue {record} {found}, {n}")
+            result = self.put(f"insertelement <4 x {element}> {result}, {element} {one}, i64 {n}")
+        return result
+
+    @handles("device.fragments")
+    def fragments(self, op: Any, base: SSAValue, at: SSAValue) -> str:
+        name = (
+            f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{'.trans' * bool(op.attrs['flipped'])}.b16.p3"
+        )
+        self.declarations[name] = f"declare {{ i32, i32, i32, i32 }} @{name}(ptr addrspace(3))"
+        row = self.put(f"addrspacecast ptr {self.address(base, at)} to ptr addrspace(3)")
+        return self._four("i32", name, f"ptr addrspace(3) {row}")
+
+    @handles("device.mma")
+    def mma(self, op: Any, *xs: SSAValue) -> str:
+        args, types = list(map(self.typed, xs)), "bf16"
+        if op.attrs["dtype"] is DType.f16:
+            args[:6] = [f"<2 x half> {self.put(f'bitcast {x} to <2 x half>')}" for x in args[:6]]
+            types = "f32.f32"
+        return self._four("float", f"llvm.nvvm.mma.m16n8k16.row.col.{types}", *args)
 
     @handles("device.shuffle")
     def exchange(self, op: Any, x: SSAValue) -> str:

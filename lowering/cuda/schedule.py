@@ -31,12 +31,14 @@ from ...shape_infer.rules import linearize
 from .. import costs
 from ..contraction import dense_axis
 from ..schedule import Nest, merge_loops, split_divisions
+from .attention import find_attention
 from .columns import schedule_columns
 from .ordered import schedule_scan, schedule_scatter
 from .plan import Plan, size_of
 from .pointwise import each_point, schedule_points
 from .products import schedule_product
 from .rows import schedule_rows
+from .tensor_cores import schedule_attention
 
 SHORT_ROW, SHORT_WINDOW = 16, 64
 """The most terms that one thread combines for each result: if they are neighbours, and if not."""
@@ -87,6 +89,8 @@ def _nest(plan: Plan, nest: Nest) -> Body:
         nest = nest.rebuilt(tuple(pair for pair in nest.axes if pair[0] not in ones), dict(ones))
     if len(nest.stores) == len(nest.body):
         return schedule_product(plan, nest) or _stores(plan, nest)
+    if attention := find_attention(nest):
+        return schedule_attention(plan, attention)
     first, *others = nest.body
     if others and not any(isinstance(s, Let) for s in nest.body):
         return tuple(x for s in nest.body for x in schedule_body(plan, scalar.nest(nest.axes, s)))

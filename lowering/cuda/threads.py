@@ -11,23 +11,25 @@ from xdsl.dialects import builtin, gpu, vector
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ...dialects import device, scalar
+from ...dialects import device, native, scalar
 from ...dialects.kernel import Kernel
 from ...dialects.scalar import Body, Buffer, Call, Let, Loop, Scalar, Scratch, Statement, Store
 from ...dialects.sym import Literal
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from ..code import INDEX, lanes_of, memory_type
+from ..code import INDEX, lanes_of, memory_type, shaped
 from ..loops import KernelCode
-from ..operations import operate
+from ..operations import convert, operate
 from ..scopes import Values
 from .plan import ACROSS, ATOMIC, BARRIER, BLOCK, LANE, MAX_THREADS, ONLY_IF, SHARED, WARP, X, Y
+from .tensor_cores import ELEMENT, EXP2, FLIPPED, FRAGMENTS, MMA, PACK
 from .vectors import MAX_LANES, VECTOR_BYTES, divisor
 
 FEATURES = frozenset(("f16", "bf16"))
 KERNEL = "device.reads"
 """Marks a function as a GPU kernel, and lists the arguments that it only reads."""
+MOST_THREADS = "device.threads"
 _EXTREMES = {"maximum": "max", "larger": "max", "minimum": "min", "smaller": "min"}
 
 
@@ -55,8 +57,11 @@ class ThreadCode(KernelCode):
     def build(self) -> FuncOp:
         written = scalar.written_in(self.kernel.body)
         reads = [n for n, x in enumerate(self.kernel.buffers) if x not in written]
+        loops = [s for s in scalar.statements(self.kernel.body) if isinstance(s, Loop)]
+        threads = dx.bounds(dx.product(s.extent for s in loops if s.kind == "thread"))[1]
         self.body(self.kernel.body)
-        return self.function(self.kernel.name, **{KERNEL: reads})
+        facts = {KERNEL: reads, MOST_THREADS: int(min(threads, MAX_THREADS))}
+        return self.function(self.kernel.name, **facts)
 
     def body(self, body: Body) -> list[SSAValue]:
         # A `Let` may wait for other threads, so it must come before what uses it is prepared.
@@ -123,17 +128,38 @@ class ThreadCode(KernelCode):
         kind, args = node.kind, node.args
         if kind.startswith(ACROSS):
             return self._across_threads(kind.removeprefix(ACROSS), *args)
+        if kind in (ELEMENT, FRAGMENTS, FLIPPED) or kind.startswith((MMA, PACK)):
+            return self._for_tensor_cores(kind, args)
         if node.dtype is not DType.f32:
             return super()._compute(node)
         lanes = self.width(node.axes)
         if kind in ("maximum", "minimum") or (kind in _EXTREMES and args[0].kind == "const"):
             return self._combine(kind, node.dtype, *(self.value(x, lanes) for x in args))
+        if kind == EXP2:
+            return self._approximate(kind, args[0], lanes)
         if self._is_rough and kind == "exp":
             return self._approximate("exp2", args[0] * math.log2(math.e), lanes)
         if self._is_rough and kind == "divide" and any(x.kind == "exp" for x in args[1].args):
             inverse = self._approximate("reciprocal", args[1], lanes)
             return self.op("mulf", self.value(args[0], lanes), inverse)
         return super()._compute(node)
+
+    def _for_tensor_cores(self, kind: str, args: Sequence[Scalar]) -> SSAValue:
+        """A product and a load of fragments give a lane four values, which `ELEMENT` takes apart."""
+        if kind == ELEMENT:
+            return self.extract(self.value(args[0]), args[1].info[0])
+        if kind in (FRAGMENTS, FLIPPED):
+            buffer, offset = args[0].info
+            xs = self.buffers[buffer], self.size(offset)
+            return self.native(
+                device.Fragments, xs, shaped(builtin.i32, 4), flipped=kind == FLIPPED
+            )
+        xs, dtype = list(map(self.value, args)), DType[kind.partition("_")[2]]
+        if kind.startswith(MMA):
+            return self.native(device.Mma, xs, shaped(builtin.f32, 4), dtype=dtype)
+        pair = self.shuffle(self.splat(xs[0], 2), self.splat(xs[1], 2), [0, 2])
+        halves = convert(self, "cast", pair, DType.f32, dtype)
+        return self.native(native.Convert, (halves,), builtin.i32, kind="bitcast")
 
     def _approximate(self, kind: str, x: Scalar, lanes: int) -> SSAValue:
         value = self.value(x, lanes)

@@ -66,6 +66,15 @@ def _scattered(x, index, updates, add=False):
     return x
 
 
+def _attended(q, k, v, mask=0):
+    return _softmax(q @ k.swapaxes(-1, -2) / q.shape[-1] ** 0.5 + mask) @ v
+
+
+def _causal(q, k, v):
+    later = np.arange(k.shape[-2]) > np.arange(q.shape[-2])[:, None]
+    return _attended(q, k.repeat(2, 0), v.repeat(2, 0), np.where(later, -np.inf, 0))
+
+
 def _convolved(x, weight):
     windows = np.lib.stride_tricks.sliding_window_view(
         np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3)
@@ -158,6 +167,27 @@ CASES = {
         PRODUCTS,
     ),
     "vector product": Case("1,k k,n", lambda b, x, y: x @ y, np.matmul, COLUMNS),
+    "attention": Case(
+        "h,m,64 h,n,64 h,n,64",
+        lambda b, *xs: b.scaled_dot_product_attention(*xs),
+        _attended,
+        [(1, 1, 1), (2, 70, 129), (1, 3, 0), (1, 130, 64)],
+        "bf16 f16 f32",
+    ),
+    "masked attention": Case(
+        "m,128 n,128 n,48 m,n",
+        lambda b, *xs: b.scaled_dot_product_attention(*xs),
+        _attended,
+        [(5, 3), (66, 70)],
+        "bf16",
+    ),
+    "causal attention of groups": Case(
+        "4,m,16 2,n,16 2,n,32",
+        lambda b, *xs: b.scaled_dot_product_attention(*xs, causal=True),
+        _causal,
+        [(1, 1), (70, 70)],
+        "bf16",
+    ),
     "convolution": Case(
         "n,3,h,w 5,3,3,3",
         lambda b, x, weight: b.conv2d(x, weight, paddings=(1, 1)),

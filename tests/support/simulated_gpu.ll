@@ -8,14 +8,15 @@
 @gpu.y = global i32 0
 @gpu.thread = global i64 0
 @gpu.fault = global i64 0
-@gpu.waits = global [1024 x i8] zeroinitializer ; 0 new, 1 ready, 2 shuffle, 3 barrier, 4 over
+@gpu.waits = global [1024 x i8] zeroinitializer ; 0 new, 2 for its warp, 3 at a barrier, 4 over
 @gpu.handles = global [1024 x ptr] zeroinitializer
-@gpu.offered = global [32 x i32] zeroinitializer
-@gpu.seen = global [32 x i32] zeroinitializer
+@gpu.offered = global [32 x [10 x i32]] zeroinitializer
+@gpu.seen = global [32 x [10 x i32]] zeroinitializer
 @gpu.frames = global ptr null
 
 declare void @llvm.coro.resume(ptr)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
+declare ptr @memcpy(ptr, ptr, i64)
 declare i32 @memcmp(ptr, ptr, i64)
 
 define void @gpu.wait(i8 %reason) {
@@ -25,13 +26,122 @@ define void @gpu.wait(i8 %reason) {
   ret void
 }
 
-define ptr @gpu.lane(ptr %values, i32 %mask) {
+define i32 @gpu.lane() {
   %thread = load i64, ptr @gpu.thread
   %narrow = trunc i64 %thread to i32
-  %other = xor i32 %narrow, %mask
-  %lane = and i32 %other, 31
-  %at = getelementptr i32, ptr %values, i32 %lane
+  %lane = and i32 %narrow, 31
+  ret i32 %lane
+}
+
+define ptr @gpu.own(i32 %word) {
+  %lane = call i32 @gpu.lane()
+  %at = getelementptr [10 x i32], ptr @gpu.offered, i32 %lane, i32 %word
   ret ptr %at
+}
+
+define i32 @gpu.shuffle(i32 %mask) {
+  %lane = call i32 @gpu.lane()
+  %other = xor i32 %lane, %mask
+  %at = getelementptr [10 x i32], ptr @gpu.seen, i32 %other
+  %value = load i32, ptr %at
+  ret i32 %value
+}
+
+; An element of one of the four tiles whose rows the lanes have offered.
+define i32 @gpu.tile(i1 %flipped, i32 %tile, i32 %i, i32 %j) {
+  %row = select i1 %flipped, i32 %j, i32 %i
+  %column = select i1 %flipped, i32 %i, i32 %j
+  %row.at = getelementptr [8 x [10 x i32]], ptr @gpu.seen, i32 %tile, i32 %row
+  %start = load ptr, ptr %row.at, align 4
+  call void @gpu.aligned(ptr %start, i64 16)
+  %at = getelementptr i16, ptr %start, i32 %column
+  %bits = load i16, ptr %at
+  %value = zext i16 %bits to i32
+  ret i32 %value
+}
+
+define i32 @gpu.fragment(i1 %flipped, i32 %tile) {
+  %lane = call i32 @gpu.lane()
+  %row = lshr i32 %lane, 2
+  %pair = and i32 %lane, 3
+  %even = shl i32 %pair, 1
+  %odd = add i32 %even, 1
+  %low = call i32 @gpu.tile(i1 %flipped, i32 %tile, i32 %row, i32 %even)
+  %next = call i32 @gpu.tile(i1 %flipped, i32 %tile, i32 %row, i32 %odd)
+  %high = shl i32 %next, 16
+  %both = or i32 %low, %high
+  ret i32 %both
+}
+
+define { i32, i32, i32, i32 } @gpu.fragments(i1 %flipped) {
+  %x0 = call i32 @gpu.fragment(i1 %flipped, i32 0)
+  %r0 = insertvalue { i32, i32, i32, i32 } poison, i32 %x0, 0
+  %x1 = call i32 @gpu.fragment(i1 %flipped, i32 1)
+  %r1 = insertvalue { i32, i32, i32, i32 } %r0, i32 %x1, 1
+  %x2 = call i32 @gpu.fragment(i1 %flipped, i32 2)
+  %r2 = insertvalue { i32, i32, i32, i32 } %r1, i32 %x2, 2
+  %x3 = call i32 @gpu.fragment(i1 %flipped, i32 3)
+  %r3 = insertvalue { i32, i32, i32, i32 } %r2, i32 %x3, 3
+  ret { i32, i32, i32, i32 } %r3
+}
+
+; Element `k`, below 8, of the line `group` in the pairs that the lanes have offered as `word`.
+define float @gpu.factor(i1 %is.bf16, i32 %word, i32 %group, i32 %k) {
+  %pair = lshr i32 %k, 1
+  %which = and i32 %k, 1
+  %at = getelementptr [4 x [10 x [2 x i16]]], ptr @gpu.seen, i32 %group, i32 %pair, i32 %word, i32 %which
+  %bits = load i16, ptr %at
+  %half = bitcast i16 %bits to half
+  %from.f16 = fpext half %half to float
+  %wide = zext i16 %bits to i32
+  %high = shl i32 %wide, 16
+  %from.bf16 = bitcast i32 %high to float
+  %value = select i1 %is.bf16, float %from.bf16, float %from.f16
+  ret float %value
+}
+
+define float @gpu.total(i1 %is.bf16, i32 %n) {
+start:
+  %lane = call i32 @gpu.lane()
+  %group = lshr i32 %lane, 2
+  %pair = and i32 %lane, 3
+  %even = shl i32 %pair, 1
+  %odd = and i32 %n, 1
+  %column = add i32 %even, %odd
+  %lower = lshr i32 %n, 1
+  %word = add i32 %n, 6
+  %at = getelementptr [10 x float], ptr @gpu.seen, i32 %lane, i32 %word
+  %first = load float, ptr %at
+  br label %term
+term:
+  %k = phi i32 [0, %start], [%next, %term]
+  %total = phi float [%first, %start], [%sum, %term]
+  %later = lshr i32 %k, 3
+  %within = and i32 %k, 7
+  %skip = shl i32 %later, 1
+  %a.word = add i32 %skip, %lower
+  %b.word = add i32 %later, 4
+  %a = call float @gpu.factor(i1 %is.bf16, i32 %a.word, i32 %group, i32 %within)
+  %b = call float @gpu.factor(i1 %is.bf16, i32 %b.word, i32 %column, i32 %within)
+  %product = fmul float %a, %b
+  %sum = fadd float %total, %product
+  %next = add i32 %k, 1
+  %more = icmp ult i32 %next, 16
+  br i1 %more, label %term, label %done
+done:
+  ret float %sum
+}
+
+define { float, float, float, float } @gpu.mma(i1 %is.bf16) {
+  %x0 = call float @gpu.total(i1 %is.bf16, i32 0)
+  %r0 = insertvalue { float, float, float, float } poison, float %x0, 0
+  %x1 = call float @gpu.total(i1 %is.bf16, i32 1)
+  %r1 = insertvalue { float, float, float, float } %r0, float %x1, 1
+  %x2 = call float @gpu.total(i1 %is.bf16, i32 2)
+  %r2 = insertvalue { float, float, float, float } %r1, float %x2, 2
+  %x3 = call float @gpu.total(i1 %is.bf16, i32 3)
+  %r3 = insertvalue { float, float, float, float } %r2, float %x3, 3
+  ret { float, float, float, float } %r3
 }
 
 define ptr @gpu.frame(i64 %size) {
@@ -129,8 +239,7 @@ met:
   %reason = call i8 @gpu.common(i64 %first, i64 32)
   switch i8 %reason, label %stopped [i8 0, label %diverged i8 2, label %exchange]
 exchange:
-  %values = load <32 x i32>, ptr @gpu.offered, align 4
-  store <32 x i32> %values, ptr @gpu.seen, align 4
+  call ptr @memcpy(ptr @gpu.seen, ptr @gpu.offered, i64 1280)
   br label %warp
 stopped:
   %more.warps = icmp ult i64 %after, %threads

@@ -62,6 +62,18 @@ _REWRITES = [
 ]
 
 
+def _meeting(name, args):
+    """What a lane offers its warp for the intrinsic `name`, and the call that gives its result."""
+    if name.startswith("shfl.sync.bfly"):
+        return args[1:2], f"i32 @gpu.shuffle({args[2]})"
+    if name.startswith("ldmatrix"):
+        return args, f"{{ i32, i32, i32, i32 }} @gpu.fragments(i1 {int('trans' in name)})"
+    if name.startswith("mma.m16n8k16.row.col"):
+        return args, f"{{ float, float, float, float }} @gpu.mma(i1 {int('bf16' in name)})"
+    assert name == "barrier0"
+    return [], None
+
+
 def _coroutine(found):
     """A kernel as a coroutine, and the function that starts it on a launch's arguments."""
     name, parameters, body = found.groups()
@@ -69,21 +81,19 @@ def _coroutine(found):
         body = re.sub(pattern, replacement, body)
     lines, label, ends = [], "start", {}
     for n, line in enumerate(body.splitlines()):
-        shuffle = re.search(r"(%\w+) = .*shfl.sync.bfly.i32\(i32 -1, (.*), (.*), i32 31", line)
         label = line[:-1] if line.endswith(":") else label
-        if not shuffle and "llvm.nvvm.barrier0" not in line:
+        if not (call := re.search(r"(?:(%\w+) = )?call .*@llvm.nvvm.([\w.]+)\((.*)\)", line)):
             lines.append(line)
             continue
-        if shuffle:
-            lines.append(f"%own{n} = call ptr @gpu.lane(ptr @gpu.offered, i32 0)")
-            lines.append(f"store {shuffle[2]}, ptr %own{n}")
-        lines.append(f"call void @gpu.wait(i8 {2 if shuffle else 3})")
+        offers, answer = _meeting(call[2], call[3].split(", "))
+        for k, offer in enumerate(offers):
+            lines.append(f"%own{n}.{k} = call ptr @gpu.own(i32 {k})")
+            lines.append(f"store {offer}, ptr %own{n}.{k}, align 4")
+        lines.append(f"call void @gpu.wait(i8 {2 if answer else 3})")
         lines.append(f"%how{n} = call i8 @llvm.coro.suspend(token none, i1 false)")
         lines += [f"switch i8 %how{n}, label %pause [i8 0, label %again{n}]", f"again{n}:"]
+        lines += [f"{call[1]} = call {answer}"] * bool(answer)
         ends[label] = f"again{n}"
-        if shuffle:
-            lines.append(f"%other{n} = call ptr @gpu.lane(ptr @gpu.seen, {shuffle[3]})")
-            lines.append(f"{shuffle[1]} = load i32, ptr %other{n}")
     body = re.sub(r", %(\w+)\]", lambda x: f", %{ends.get(x[1], x[1])}]", "\n".join(lines))
     kinds = [x.split()[0] for x in parameters.split(", ") if x]
     reads = "".join(

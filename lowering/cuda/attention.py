@@ -1,0 +1,184 @@
+"""Recognises attention on halves in a kernel whose stages hand each other rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from ...dialects import cinn, scalar
+from ...dialects.cinn import Role
+from ...dialects.cinn.structure import yielded
+from ...dialects.scalar import Axes, Scalar, Scratch, Store
+from ...dialects.sym import type_of
+from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import Dim, DimExpr
+from ...transforms.fusion import body_of
+from ...transforms.row_fusion import FuseRowsPass
+from ..schedule import Nest
+
+HALVES = (DType.f16, DType.bf16)
+STEP, MAX_WIDTH = 16, 128
+"""A head's width must be a multiple of the one, and at most the other."""
+
+Axis = tuple[DimExpr, Dim]
+
+
+def _fits(width: Dim) -> bool:
+    return isinstance(width, int) and 0 < width <= MAX_WIDTH and width % STEP == 0
+
+
+def _holds_halves(x: SSAValue) -> bool:
+    if type_of(x).dtype in HALVES:
+        return True
+    if isinstance(op := x.owner, cinn.Group):
+        return _holds_halves(yielded(op.regions[0])[x.index])  # pyright: ignore[reportAttributeAccessIssue]
+    is_copy = isinstance(op, cinn.Primitive) and (isinstance(op, cinn.Cast) or op.role is Role.VIEW)
+    return is_copy and _holds_halves(op.operands[0])  # pyright: ignore[reportAttributeAccessIssue]
+
+
+@dataclass(frozen=True)
+class FuseAttentionPass(FuseRowsPass):
+    """As cinn-fuse-rows, where the last product's right operand is halves that fit tensor cores."""
+
+    name = "cuda-fuse-attention"
+
+    def wants(self, last: cinn.Group) -> bool:
+        return any(
+            isinstance(op, cinn.Contract)
+            and op.type.rank > 1
+            and _fits(op.type.shape[-1])
+            and _holds_halves(op.operands[1])
+            for op in body_of(last)
+        )
+
+
+@dataclass(frozen=True)
+class Attention:
+    """For each of `batch` and `rows`, `result` is stored along `columns`. Its `mixed` is the sum
+    of `value` over `keys`, weighted by the softmax of `score`, whose `dot` sums `query * key`.
+    """
+
+    batch: Axes
+    rows: Axis
+    keys: Axis
+    depth: Axis
+    columns: Axis
+    query: Scalar
+    key: Scalar
+    value: Scalar
+    score: Scalar
+    dot: Scalar
+    result: Store
+    mixed: Scalar
+
+
+def _bare(x: Scalar) -> Scalar:
+    return _bare(x.args[0]) if x.kind == "cast" and x.args[0].dtype.is_float else x
+
+
+def _half(x: Scalar) -> Scalar | None:
+    return x.args[0] if x.kind == "cast" and x.args[0].dtype in HALVES else None
+
+
+def _reductions(x: Scalar) -> list[Scalar]:
+    return [node for node in scalar.walk(x) if node.kind == "reduce"]
+
+
+def _only_product(x: Scalar, axis: DimExpr) -> tuple[Scalar, Scalar, Scalar] | None:
+    """The one reduction in `x`, and its factors: that which `axis` leaves alone is first."""
+    match _reductions(x):
+        case [dot] if dot.info[0] == "dot" and len(dot.dims) == 1:
+            if dot.args[0].kind == "multiply":
+                a, b = sorted(dot.args[0].args, key=lambda y: axis.symbols <= y.axes)
+                return None if axis.symbols <= a.axes else (dot, a, b)
+        case _:
+            pass
+    return None
+
+
+def _is_total(total: Scalar, kind: str, term: Scalar, over: Axis) -> bool:
+    if total.kind != "reduce" or (total.info[0], total.dims) != (kind, over[1:]):
+        return False
+    return total.args[0] is scalar.substitute(term, {over[0]: total.info[1][0][0]})
+
+
+def _softmax_input(x: Scalar, over: Axis) -> Scalar | None:
+    if x.kind not in ("multiply", "divide"):
+        return None
+    power, total = x.args
+    if x.kind == "multiply":
+        if total.kind != "divide" or total.args[0] is not scalar.const(1, x.dtype):
+            return None
+        total = total.args[1]
+    if power.kind != "exp" or power.args[0].kind != "subtract":
+        return None
+    score, top = power.args[0].args
+    fits = _is_total(top, "max", score, over) and _is_total(total, "sum", power, over)
+    return score if fits else None
+
+
+def _inlined(x: Scalar, stage: Nest) -> Scalar:
+    """`x`, which computes what it read from the row that `stage` fills."""
+    (store,), ((axis, _),) = stage.stores, stage.axes
+
+    def change(node: Scalar) -> Scalar:
+        if node.kind != "load" or node.info[0] != store.buffer or node.args:
+            return node
+        return scalar.substitute(store.value, {axis: node.info[1]})
+
+    return scalar.rewrite(x, change)
+
+
+def find_attention(nest: Nest) -> Attention | None:
+    body, rows = nest.body, set()
+    while len(body) == 1 and isinstance(scratch := body[0], Scratch):
+        body, rows = scratch.body, rows | {scratch.buffer}
+    stages = [Nest.of((s,)) for s in body]
+    if not nest.axes or len(stages) not in (3, 4):
+        return None
+    if any(len(x.axes) != 1 or len(x.body) != 1 or not x.stores for x in stages):
+        return None
+    if any(
+        x.stores[0].offset != x.axes[0][0] or x.stores[0].buffer not in rows for x in stages[:-1]
+    ):
+        return None
+    *first, scores, weights, results = stages
+    (keys,), (columns,), (result,) = weights.axes, results.axes, results.stores
+    score = _softmax_input(_bare(weights.stores[0].value), keys)
+    second = _only_product(result.value, columns[0])
+    if score is None or second is None or score.dtype is not DType.f32:
+        return None
+    mixed, weight, value = second
+    ((summed, extent),) = mixed.info[1]
+    if _bare(weight) is not scalar.load(weights.stores[0].buffer, summed) or extent != keys[1]:
+        return None
+    for stage in (scores, *first):
+        score = _inlined(score, stage)
+    if (product := _only_product(score, keys[0])) is None:
+        return None
+    dot, row = product[0], nest.axes[-1]
+    column = scalar.axis("column")
+    value = scalar.substitute(value, {columns[0]: column, summed: keys[0]})
+    query, key, value = map(_half, (*product[1:], value))
+    if not (query and key and value) or not query.dtype is key.dtype is value.dtype:
+        return None
+    rest = scalar.replace_nodes(result.value, {mixed: scalar.const(0, mixed.dtype)})
+    if (
+        row[0].symbols <= key.axes | value.axes
+        or not (_fits(dot.dims[0]) and _fits(columns[1]))
+        or (score.buffers | rest.buffers | value.buffers) & (rows | {result.buffer})
+        or scalar.axes_in([keys[1]])
+        or result.dynamic
+    ):
+        return None
+    offset = dx.substitute(result.offset, {columns[0]: column})
+    mark = scalar.load(weights.stores[0].buffer, 0).to(DType.f32)
+    stored = scalar.substitute(
+        scalar.replace_nodes(result.value, {mixed: mark}), {columns[0]: column}
+    )
+    axes = nest.axes[:-1], row, keys, dot.info[1][0], (column, columns[1])
+    return Attention(
+        *axes, query, key, value, score, dot, Store(result.buffer, offset, stored), mark
+    )
