@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from harness import check, normal
 
-onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnx")
 
+import onnx
 from onnx_text import load, model
 
 FUNCTION = '<domain: "local", opset_import: ["": 21, "local": 1]>'

@@ -6,19 +6,18 @@ import pytest
 from anyshape.driver import pipeline
 from harness import check, normal
 
-onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnx")
 
+import onnx
 from anyshape.driver.onnx_backend import Backend
 from onnx_text import load, model
 
 FUNCTION = '<domain: "local", opset_import: ["": 21, "local": 1]>'
 
 
-def primitives(program):
-    return [
-        op.name
-        for op in pipeline.run_passes(pipeline.to_primitives(), program.module.clone()).walk()
-    ]
+def primitives(program, *passes):
+    module = pipeline.run_passes([*pipeline.to_primitives(), *passes], program.module.clone())
+    return [op.name for op in module.walk()]
 
 
 def test_shape_arithmetic_gives_closed_forms_without_checks(tmp_path):
@@ -248,6 +247,38 @@ def test_log_softmax_keeps_small_terms_even_in_pieces(tmp_path):
     x = np.array([[0, -18, -18]], "f4")
     for program in programs:
         check(program, [([x], [x - np.float32(2 * np.exp(-18))])], atol=0)
+
+
+@pytest.mark.parametrize(
+    ("whole", "pieces"),
+    [
+        (
+            "y = LayerNormalization (x, g, g)",
+            """m = ReduceMean (x, last)  c = Sub (x, m)  p = Pow (c, two)  v = ReduceMean (p, last)
+            e = Add (v, tiny)  d = Sqrt (e)  n = Div (c, d)  s = Mul (n, g)  y = Add (s, g)""",
+        ),
+        (
+            "y = Gelu (x)",
+            """r = Sqrt (two)  d = Div (x, r)  e = Erf (d)  a = Add (e, one)  m = Mul (x, a)
+            y = Div (m, two)""",
+        ),
+        (
+            "y = Attention (x, kv, kv)",
+            """k = Transpose <perm = [0, 1, 3, 2]> (kv)  s = MatMul (x, k)  d = Div (s, four)
+            p = Softmax (d)  y = MatMul (p, kv)""",
+        ),
+    ],
+    ids=["layer norm", "gelu", "attention"],
+)
+def test_pieces_fuse_as_the_whole_op_does(tmp_path, whole, pieces):
+    head = """(float[batch, 2, seq, 16] x, float[batch, 2, n, 16] kv, float[16] g) => (float[] y)
+    <int64[1] last = {-1}, float one = {1}, float two = {2}, float four = {4},
+    float tiny = {1e-5}>"""
+    programs = [load(tmp_path, model(f"{head} {{ {body} }}", 23)) for body in (whole, pieces)]
+    for program in programs:
+        assert primitives(program, *pipeline.cpu_optimisations()).count("cinn_op.group") == 1
+    inputs = [normal(2, 2, 5, 16), normal(2, 2, 3, 16), normal(16)]
+    check(programs[1], [(inputs, anyshape.interpret(programs[0], *inputs))], atol=1e-5)
 
 
 def test_the_backend_class():

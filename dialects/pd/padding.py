@@ -1,10 +1,12 @@
 """Padding. A negative amount crops."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ...errors import ShapeError, UnsupportedError
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
+from ..base import flatten
 from ..graph import Graph
 from ..tensor import Tensor
 from .convolution import is_channels_first
@@ -100,7 +102,7 @@ def pad_by(
     sides = list(zip(entries(low), entries(high), strict=True))
     if mode not in ("constant", "reflect", "replicate", "circular"):
         raise UnsupportedError(f"the padding mode {mode!r} is not supported")
-    amounts = [n.data if n.data is None else n.data.item() for pair in sides for n in pair]
+    amounts: list[Any] = [None if n.data is None else n.data.item() for n in flatten(sides)]
     if None not in amounts and mode == "constant":
         return pad(g, x, value, paddings=tuple(amounts))
     if None not in amounts and mode != "circular" and all(dx.bounds(n)[0] >= 0 for n in amounts):

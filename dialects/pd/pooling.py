@@ -79,7 +79,7 @@ def pool2d(
     `exclusive` leaves padding out of an average.
     `trim_last` drops a last `ceil_mode` window that starts past the input, as PyTorch and ONNX do.
     By `paddle_rules`, an input that is smaller than a strided window is padded to fill one, an
-    average counts as much padding after as there is before, and the maximum of no elements is finite.
+    average counts as much padding after as there is before, and an empty maximum is finite.
     """
     if pooling_type not in ("max", "avg", "sum"):
         raise UnsupportedError(f"the pooling type {pooling_type!r} is not supported")

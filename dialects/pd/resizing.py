@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
@@ -42,7 +42,7 @@ class _Axis:
     region: list[Tensor] | None
 
     @property
-    def times(self) -> int | None:
+    def times(self) -> Dim | None:
         """The scale, if it is known to be a whole number."""
         scale = number_in(self.scale)
         whole = scale is not None and scale % 1 == 0 and self.count == self.size * int(scale)
@@ -144,21 +144,21 @@ def resize(
             common = g.stack(factors, 0).reduce("min" if aspect == "not_larger" else "max")
             factors, new = [common] * len(old), [(common * n + 0.5).as_size() for n in old]
     region = region and region.cast(real).reshape([2, len(axes)])
-    # Channels go last if they stay as they are, as they do around a convolution.
-    changed = [
-        _Axis(n, *row, region and [region.pick(0, end).pick(0, place) for end in (0, 1)])
-        for place, (n, *row) in enumerate(zip(x.axes(axes), old, new, factors))
+    every = [
+        _Axis(n, size, count, scale, region and [region.pick(0, end).pick(0, i) for end in (0, 1)])
+        for i, (n, size, count, scale) in enumerate(zip(x.axes(axes), old, new, factors))
     ]
-    changed = [axis for axis in changed if axis.times != 1]
+    changed = [axis for axis in every if axis.times != 1]
+    # Channels go last if they stay as they are, as they do around a convolution.
     turn = x.rank > 2 and all(axis.number > 1 for axis in changed)
     y = x.move_axis(1, -1) if turn else x
     y = y if method == "nearest" else y.widened() if y.dtype.is_float else y.cast(DType.f64)
     inside = []
     for axis in reversed(changed):
-        axis = _Axis(n := axis.number - turn, axis.size, axis.count, axis.scale, axis.region)
+        axis = replace(axis, number=(n := axis.number - turn))
         source = axis.sources(g, coordinates)
-        if method == "nearest" and axis.times and _repeats(coordinates, rounding):
-            y = repeat(y, [axis.times if a == n else 1 for a in range(y.rank)], each=True)
+        if method == "nearest" and (times := axis.times) and _repeats(coordinates, rounding):
+            y = repeat(y, [times if a == n else 1 for a in range(y.rank)], each=True)
         elif method == "nearest":
             y = take_along(g, y, n, _rounded(g, source, rounding, axis.scale))
         elif method == "linear" and not antialias:

@@ -104,8 +104,8 @@ class Call:
     def source(self, x: Value | None, *kinds: str) -> Any:
         """The first operand of the op that gives `x`, and so on back, if those are `kinds`."""
         for kind in kinds:
-            maker, operands = self.importer.makers.get(x, ("", ())) if x else ("", ())
-            x = operands[0] if maker == kind else None
+            maker = self.importer.makers.get(x) if x else None
+            x = maker[1][0] if maker and maker[0] == kind else None
         return x
 
     def unshaped(self, x: Value) -> Value:

@@ -33,7 +33,7 @@ class Scope:
 
     opsets: Opsets
     place: str
-    values: ChainMap[str, Any] = field(default_factory=ChainMap)
+    values: ChainMap[str, Any]
     """By name: a value, a list of values for a sequence, or a tensor that may not be needed."""
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
 

@@ -1,6 +1,7 @@
-"""Each node test of the `onnx` package passes through `compile(load(path))`, or is refused by name."""
+"""Each of ONNX's node tests passes through `compile(load(path))`, or is refused by name."""
 
 import re
+import unittest
 
 import anyshape
 import numpy as np
@@ -10,6 +11,8 @@ from harness import assert_close
 pytest.importorskip("onnx", minversion="1.24")
 
 import onnx_nodes
+from anyshape.driver.onnx_backend import Backend
+from onnx.backend.test import BackendTest
 from onnx.reference import ReferenceEvaluator
 from onnx_text import load
 
@@ -58,3 +61,10 @@ def test_agrees_with_the_reference_in_f64(name, tmp_path):
     (found,) = anyshape.compile(load(tmp_path, case.model))(*inputs)
     assert_close(found.astype(np.float64), exact, case.rtol, case.atol)
     assert np.abs(found - exact).sum() <= np.abs(stored - exact).sum()
+
+
+def test_the_standard_runner_drives_the_backend():
+    runner = BackendTest(Backend).include("test_(add|if|cast_FLOAT_to_FLOAT16)_cpu")
+    result = runner.test_suite.run(unittest.TestResult())
+    assert result.wasSuccessful(), result.errors + result.failures
+    assert result.testsRun - len(result.skipped) == 3

@@ -6,8 +6,9 @@ import pytest
 from harness import check
 
 pytest.importorskip("onnx")
-onnxruntime = pytest.importorskip("onnxruntime")
+pytest.importorskip("onnxruntime")
 
+import onnxruntime
 from onnx_text import feed, load, model
 
 SIZES = [{"n": 1, "h": 3, "w": 4}, {"n": 2, "h": 7, "w": 19}, {"n": 3, "h": 10, "w": 5}]
@@ -49,7 +50,8 @@ several(
     [
         'Resize <mode = "linear", antialias = 1> (x, , s)',
         'Resize <mode = "cubic", exclude_outside = 1, cubic_coeff_a = -0.5> (x, , t)',
-        *(f'Resize <nearest_mode = "{x}"> (x, , t)' for x in ("floor", "ceil", "round_prefer_ceil")),
+        *(f'Resize <nearest_mode = "{x}"> (x, , t)' for x in ("floor", "ceil")),
+        'Resize <nearest_mode = "round_prefer_ceil"> (x, , t)',
         'Resize <nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"> (x, , t)',
         'Resize <mode = "linear", coordinate_transformation_mode = "tf_crop_and_resize", '
         "axes = [2, 3], extrapolation_value = 9.0> (x, roi, , size)",
@@ -63,8 +65,8 @@ for mode in ("nearest", "linear", "cubic"):
     several(
         f"grid sample {mode}", f"{IMAGE}, float[n, w, 3, 2] grid", "",
         [
-            f'GridSample <mode = "{mode}", padding_mode = "{padding}", align_corners = {n}> (x, grid)'
-            for padding in ("zeros", "border", "reflection") for n in (0, 1)
+            f'GridSample <mode = "{mode}", padding_mode = "{edge}", align_corners = {n}> (x, grid)'
+            for edge in ("zeros", "border", "reflection") for n in (0, 1)
         ],
     )  # fmt: skip
 several(
@@ -89,14 +91,15 @@ several(
         for op in ("Conv", "ConvTranspose")
         for x in (
             "pads = [1, 0, 2, 1], dilations = [2, 1]", 'auto_pad = "VALID", strides = [2, 1]',
-            'auto_pad = "SAME_UPPER", strides = [2, 2]', 'auto_pad = "SAME_LOWER", strides = [3, 1]',
+            'auto_pad = "SAME_UPPER", strides = [2, 2]',
+            'auto_pad = "SAME_LOWER", strides = [3, 1]',
         )
     ],
 )  # fmt: skip
 several(
     "deformed convolution",
-    f"{IMAGE}, float[3, 2, 1, 3] k, float[n, 12, h, w] moves, float[3] bias, float[n, 6, h, w] m", "",
-    ["DeformConv <pads = [0, 1, 0, 1], offset_group = 2> (x, k, moves, bias, m)"],
+    f"{IMAGE}, float[3, 2, 1, 3] k, float[n, 12, h, w] moves, float[3] bias, float[n, 6, h, w] m",
+    "", ["DeformConv <pads = [0, 1, 0, 1], offset_group = 2> (x, k, moves, bias, m)"],
 )  # fmt: skip
 several(
     "pooling", IMAGE, "",
@@ -134,11 +137,13 @@ for op, gates, more in [
     lstm = op == "LSTM"
     case(
         f"{op} {more}",
-        f"float[h, n, 2] x, float[2, {3 * gates}, 2] k, float[2, {3 * gates}, 3] r, int32[n] ends, "
-        f"float[2, {6 * gates}] bias, float[2, n, 3] first" + ", float[2, 9] p" * lstm,
+        f"float[h, n, 2] x, float[2, {3 * gates}, 2] k, float[2, {3 * gates}, 3] r, "
+        f"int32[n] ends, float[2, {6 * gates}] bias, float[2, n, 3] first"
+        + ", float[2, 9] p"
+        * lstm,
         "y last" + " cell" * lstm,
-        f'{{ y, last{", cell" * lstm} = {op} <hidden_size = 3, direction = "bidirectional", {more}> '
-        f"(x, k, r, bias, ends, first{', first, p' * lstm}) }}",
+        f'{{ y, last{", cell" * lstm} = {op} <hidden_size = 3, direction = "bidirectional", '
+        f"{more}> (x, k, r, bias, ends, first{', first, p' * lstm}) }}",
         ends=[[3], [7, 2], [1, 10, 4]],
     )
 case(
@@ -204,7 +209,8 @@ several(
     opset=11,
 )  # fmt: skip
 several(
-    "functions of the standard", "float[n, 4, h, 6] q, float[n, 2, w, 6] k, bool[h, w] mask, float[6] s", "",
+    "functions of the standard",
+    "float[n, 4, h, 6] q, float[n, 2, w, 6] k, bool[h, w] mask, float[6] s", "",
     [
         "Attention <is_causal = 1> (q, k, k)", "Attention <softcap = 2.0> (q, k, k, mask)",
         "RMSNormalization (q, s)", "MeanVarianceNormalization (q)", "Celu (q)", "Softsign (q)",
