@@ -23,6 +23,7 @@ _PASSES = (
     "cpu-schedule",
     "kernel-to-loops",
     "host-to-loops",
+    "te-unschedule",
     "cuda-op-fusion",
     "cuda-schedule",
     "cuda-to-loops",

@@ -39,7 +39,7 @@ def sizes_in(inputs: Sequence[Tensor], stages: Sequence[Stage]) -> list[str]:
     return sorted(frozenset().union(*map(dx.symbols, dims)) - scalar.axes_in(dims))
 
 
-class _Instance:
+class Instance:
     """The attributes of an op, read."""
 
     def __init__(self, operands: Sequence[Any], sizes: Any, **attrs: Any) -> None:
@@ -82,7 +82,7 @@ class Compute(Composite):
         graph: Graph, *operands: Value, sizes: Any, inputs: Any, stages: Any, schedule: Any = ()
     ) -> Value:
         attrs = {"sizes": sizes, "inputs": inputs, "stages": stages, "schedule": schedule}
-        found, xs = _Instance(operands, **attrs), []
+        found, xs = Instance(operands, **attrs), []
         for x, wanted in zip(operands, found.inputs):
             reason = f"{x} must fit {wanted}"
             if x.dtype is not wanted.type:
@@ -107,7 +107,7 @@ class Kernel(Primitive):
 
     @staticmethod
     def infer(*xs: TensorType, sizes: Any, inputs: Any, stages: Any, schedule: Any) -> TensorType:
-        found = _Instance(xs, sizes, inputs=inputs, stages=stages, schedule=schedule)
+        found = Instance(xs, sizes, inputs=inputs, stages=stages, schedule=schedule)
         for x, wanted in zip(xs, found.inputs):
             if x.data != (found.shape(wanted), wanted.type):
                 raise ShapeError(f"{x.describe()} must fit {wanted}")
@@ -115,11 +115,11 @@ class Kernel(Primitive):
 
     @staticmethod
     def requirements(*xs: TensorType, **attrs: Any) -> Iterator[Requirement]:
-        return _Instance(xs, **attrs).requirements()
+        return Instance(xs, **attrs).requirements()
 
     @staticmethod
     def compute(out: Stored, *xs: Operand, **attrs: Any) -> Body:
-        found = _Instance(xs, **attrs)
+        found = Instance(xs, **attrs)
         places = dict(zip(found.inputs, xs)) | {found.result: out}
         body = LoopBuilder(Placement(found.stages, found.sizes), places).build()
         # A read is computed outside the loops that it does not depend on, even if they are empty.
@@ -129,7 +129,7 @@ class Kernel(Primitive):
     @staticmethod
     def reference(*arrays: Any, **attrs: Any) -> Any:
         """The definitions, without the schedule."""
-        found = _Instance(arrays, **attrs)
+        found = Instance(arrays, **attrs)
         block = Block(arg_types=[TensorType.of(found.shape(x), x.type) for x in found.inputs])
         graph = Graph(block=block)
         graph.effect(cinn.Yield, found.expand(graph, list(map(graph.wrap, block.args))))

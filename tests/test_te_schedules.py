@@ -10,6 +10,7 @@ from anyshape import te
 from fuzzing import LONG
 from harness import CPUS, assert_close, check, fenced, in_child, normal
 from random_schedules import random_case
+from simulated_gpu import compile_simulated
 
 
 def layer(dtype="float32"):
@@ -126,6 +127,16 @@ def test_a_random_schedule_keeps_the_result(seed):
             assert_close(found, expected, 0, 0, str(function))
 
     in_child(compare)
+
+
+@pytest.mark.parametrize("passes", [None, []])
+def test_on_a_gpu_the_automatic_schedule_gives_the_same_result(passes):
+    t = layer()
+    t.s[t.C].reorder(t.k, t.j, t.i).parallel(t.i)
+    t.s[t.P].compute_at(t.C, t.k)
+    a, b = normal(5, 7), normal(7, 9)
+    (found,) = compile_simulated(t.lower(), passes=passes)(a, b)
+    assert_close(found, np.maximum(2 * a @ b, 0), atol=1e-5)
 
 
 def tile(t):
