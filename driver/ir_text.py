@@ -158,7 +158,7 @@ def _verify(op: Operation, defined: set[SSAValue]) -> None:
             raise ModelError(f"{label}: operand {position} is used before it is defined")
     for region in op.regions:
         inner = set() if op.has_trait(IsolatedFromAbove) else defined
-        added = [x for block in region.blocks for x in block.args]
+        added: list[SSAValue] = [x for block in region.blocks for x in block.args]
         if len(region.blocks) > 1:  # Then order in the text says nothing of order in a run.
             added += [x for block in region.blocks for nested in block.ops for x in nested.results]
         inner.update(added)
