@@ -22,10 +22,11 @@ from ..schedule import Nest, block, define, merge_axes, shortest, unflatten
 from .plan import Plan
 from .pointwise import schedule_pointwise
 from .reductions import vector_width
-from .routines import TILE_ROWS, Tile, gemm_tile, line
+from .routines import STEPS_AHEAD, TILE_ROWS, Tile, gemm_tile
 
 BLOCK_TILES = 32
 """How many tiles of rows meet one panel before the next panel is taken."""
+FETCHING_TILES = 8
 PANEL_BYTES = 1 << 18
 """A deeper panel is cut, so that it stays in the second-level cache."""
 FEW_ROWS = 3
@@ -144,8 +145,8 @@ class _Tiles:
         self.a, self.b = (dx.substitute(x, dropped) for x in (a.info[1], panels.offset))
         self.panel, self.panels = panels.axis, dx.ceildiv(product.columns, self.width)
         self.rows = dx.product(dict(product.rows).values())
-        self.tile, self.first, self.stop, self.lead, self.height = map(
-            plan.axis, ("tile", "first", "stop", "lead", "height")
+        self.tile, self.first, self.stop, self.lead, self.share, self.height = map(
+            plan.axis, ("tile", "first", "stop", "lead", "share", "height")
         )
         self.sums = plan.buffer("sums", product.dot.dtype)
 
@@ -165,6 +166,7 @@ class _Tiles:
 
     def one_block(self) -> Body:
         values = {self.lead: 0, self.first: 0, self.stop: dx.ceildiv(self.rows, TILE_ROWS)}
+        values[self.share] = self.stop
         axes = (*self.product.batch, (self.panel, self.panels))
         return define(values, scalar.nest(axes, *self._task(), kind="serial"))
 
@@ -178,7 +180,7 @@ class _Tiles:
         if self.plan.shares(work):
             wanted = dx.ceildiv(8 * THREADS, dx.maximum(batch * blocks * self.panels, 1))
             parts = dx.maximum(dx.minimum(wanted, tiles // (4 * dx.maximum(blocks, 1))), 1)
-        number, part, share = map(self.plan.axis, ("block", "part", "share"))
+        number, part, share = self.plan.axis("block"), self.plan.axis("part"), self.share
         values = {
             self.lead: tiles * number // dx.maximum(blocks, 1),
             share: tiles * (number + 1) // dx.maximum(blocks, 1) - self.lead,
@@ -229,14 +231,15 @@ class _Tiles:
         rows, dropped = merge_axes(self.product.rows, [a])
         a, top = dx.substitute(a, dropped), self.tile * TILE_ROWS
         lefts = [(self.left, dx.substitute(a, unflatten(rows, top + i))) for i in range(TILE_ROWS)]
-        # The first tiles of a block each fetch a share of the panel that comes next.
-        each = line(self.right.dtype)
-        turn = dx.minimum(self.tile - self.lead, max(self.width // each, 1) - 1)
-        if steps[1][1] == self.width:
-            length = counts[0] * counts[1]
-            ahead, skip = b + length * (self.width + turn * each), each
+        # The first tiles of a block each fetch a share of the next panel. A lone one looks ahead.
+        turns = dx.maximum(dx.minimum(self.share, FETCHING_TILES), 1)
+        turn, several = dx.minimum(self.tile - self.lead, turns - 1), dx.minimum(turns - 1, 1)
+        each, step = dx.ceildiv(self.width, turns), steps[1][1]
+        if step == self.width:
+            ahead, skip = counts[0] * counts[1] * (self.width + turn * each), each
         else:
-            ahead, skip = b + self.width + turn * each, steps[1][1]
+            ahead, skip = self.width + turn * each, step
+        ahead = b + several * ahead + (1 - several) * STEPS_AHEAD * step
         pointers = (target[:2], *lefts, (self.right, b), (self.right, ahead))
         sizes = (self.height, more, target.stride, *counts, *steps[0], *steps[1], skip)
         left, body = self.product.columns - self.panel * self.width, ()

@@ -12,6 +12,9 @@ from ...shape_infer.dim_expr import DimExpr
 from ..values import LINE_BYTES
 
 TILE_ROWS = 6
+STREAMING_ROWS = 3
+"""A tile of so few rows waits for its panel, so it asks for all of it `STEPS_AHEAD` early."""
+STEPS_AHEAD = 16
 
 
 class Tile(NamedTuple):
@@ -28,29 +31,36 @@ def gemm_tile(tile: Tile) -> Kernel:
     """`c[i, j] (+)= sum(a_i[k1*a1 + k2*a2] * b[k1*b1 + k2*b2 + j])`, for `i` below `rows`.
 
     `c` has the row length `stride`, and is added to if `more` is above 0. Each step also asks for
-    one line from `ahead` on, `skip` elements apart.
+    the next `skip` elements from `ahead` on, up to two lines of them.
     """
     c, b, ahead = Buffer("c", tile.result), Buffer("b", tile.b), Buffer("ahead", tile.b)
     lefts = [Buffer(f"a{i}", tile.a) for i in range(TILE_ROWS)]
     names = "rows", "more", "stride", "k1", "k2", "a1", "a2", "b1", "b2", "skip"
     rows, more, stride, k1, k2, a1, a2, b1, b2, skip = sizes = tuple(map(DimExpr.symbol, names))
     j, outer, inner = map(scalar.axis, ("j", "r0", "r1"))
-    right = scalar.load(b, outer * b1 + inner * b2 + j).to(tile.result)
+    place, asked = outer * b1 + inner * b2 + j, (outer * k2 + inner) * skip
 
-    def total(i: int) -> Scalar:
+    def total(i: int, count: int, lines: int) -> Scalar:
         left = scalar.load(lefts[i], outer * a1 + inner * a2).to(tile.result)
-        if i == 0:
-            left = Scalar.make("prefetch", left.dtype, [left], ahead, (outer * k2 + inner) * skip)
+        right = scalar.load(b, place).to(tile.result)
+        if count <= STREAMING_ROWS:
+            right = Scalar.make("prefetch", right.dtype, [right], b, place + STEPS_AHEAD * b2)
+        for n in range(lines if i == 0 else 0):
+            left = Scalar.make("prefetch", left.dtype, [left], ahead, asked + n * line(tile.b))
         return scalar.reduce("dot", ((outer, k1), (inner, k2)), left * right)
 
-    body: Body = ()
-    for count in range(1, TILE_ROWS + 1):
-        totals = {i * stride + j: total(i) for i in range(count)}
+    def variant(count: int, lines: int) -> Body:
+        totals = {i * stride + j: total(i, count, lines) for i in range(count)}
         fresh = tuple(Store(c, at, x) for at, x in totals.items())
         added = tuple(Store(c, at, x + scalar.load(c, at)) for at, x in totals.items())
         steps = (*map(Let, totals.values()), When(more - 1, added, fresh))
-        loop = Loop(j, tile.width, steps, "vector", tile.width)
-        body = (When(rows - count, (loop,), body),) if body else (loop,)
+        return (Loop(j, tile.width, steps, "vector", tile.width),)
+
+    body = variant(1, 1)
+    for count in range(2, TILE_ROWS):
+        body = (When(rows - count, variant(count, 2), body),)
+    full = When(skip - line(tile.b) - 1, variant(TILE_ROWS, 2), variant(TILE_ROWS, 1))
+    body = (When(rows - TILE_ROWS, (full,), body),)
     name = f"tile_{tile.a}_{tile.b}_{tile.result}_{tile.width}"
     return Kernel(name, (c, *lefts, b, ahead), sizes, body, "routine")
 
