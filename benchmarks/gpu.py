@@ -3,7 +3,7 @@
     python benchmarks/gpu.py [--only softmax,encoder] [--types f32,bf16] [--json FILE]
 
 Each engine compiles once for all sizes. `call` is the wall time of one call among many that are
-issued back to back. `device` is the same calls replayed from a CUDA graph, which leaves out the host.
+issued back to back. `device` is the same calls replayed from a CUDA graph, without the host.
 """
 
 import argparse

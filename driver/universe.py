@@ -25,6 +25,7 @@ _PASSES = (
     "host-to-loops",
     "te-unschedule",
     "cuda-op-fusion",
+    "cuda-fuse-attention",
     "cuda-schedule",
     "cuda-to-loops",
 )

@@ -145,7 +145,7 @@ class ThreadCode(KernelCode):
         return super()._compute(node)
 
     def _for_tensor_cores(self, kind: str, args: Sequence[Scalar]) -> SSAValue:
-        """A product and a load of fragments give a lane four values, which `ELEMENT` takes apart."""
+        """Products and fragments give a lane four values, which `ELEMENT` takes apart."""
         if kind == ELEMENT:
             return self.extract(self.value(args[0]), args[1].info[0])
         if kind in (FRAGMENTS, FLIPPED):

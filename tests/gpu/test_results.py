@@ -1,18 +1,24 @@
 """On a device, compiled programs give the results of Paddle and of NumPy."""
 
-import random
 from functools import partial
 from pathlib import Path
 
 import anyshape
 import numpy as np
 import pytest
-import random_layers  # noqa: F401
-import random_ops  # noqa: F401
 from anyshape.driver.ir_files import parse_program
-from gpu_cases import CASES, COLUMNS, MODELS, ROWS, VARIANTS, check_case, check_model, program_of
+from gpu_cases import (
+    CASES,
+    COLUMNS,
+    ROWS,
+    VARIANTS,
+    check_case,
+    check_graph,
+    check_model,
+    program_of,
+)
 from harness import assert_close, normal
-from random_graphs import Graph
+from paddle_corpus import NAMES
 
 on_gpu = partial(anyshape.compile, target="cuda")
 GROUPS = Path(__file__).parents[2] / "filecheck" / "upstream" / "group-lowering.mlir"
@@ -24,16 +30,14 @@ def test_kernels(name, dtype):
     check_case(on_gpu, name, dtype, [(300, 20_000), (4099, 1001)] if is_matrix else [])
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", NAMES)
 def test_matches_paddle(name):
     check_model(on_gpu, name)
 
 
 @pytest.mark.parametrize("seed", range(60))
 def test_random_graphs(seed):
-    rng = random.Random(seed)
-    graph = Graph(seed, [rng.randrange(1000) for _ in range(rng.randint(2, 7))])
-    graph.check(on_gpu(graph.program))
+    check_graph(on_gpu, seed)
 
 
 def test_upstream_groups():

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import anyshape
 import numpy as np
 import pytest
-from gpu_cases import CORPUS, program_of
+from gpu_cases import program_of
 from harness import assert_close, normal
+from paddle_corpus import CORPUS
 
 
 @pytest.fixture(scope="module")

@@ -4,19 +4,21 @@ Each check takes the function that compiles, so the same ones run in simulation 
 """
 
 import json
+import random
 import re
 import subprocess
-from pathlib import Path
 from typing import NamedTuple
 
 import anyshape
 import ml_dtypes
 import numpy as np
+import random_layers  # noqa: F401
+import random_ops  # noqa: F401
 from anyshape.driver.compiler import emit
 from harness import assert_close, normal
+from paddle_corpus import CORPUS, runs
+from random_graphs import Graph
 
-CORPUS = Path(__file__).parents[1] / "corpus" / "paddle"
-MODELS = sorted(x.name for x in CORPUS.iterdir())
 TYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 TYPES |= {"i32": np.int32, "i64": np.int64, "bool": np.bool_}
 _SLACK = {"f16": 2e-3, "bf16": 1.6e-2, "f32": 1e-5, "f64": 1e-13}
@@ -243,13 +245,17 @@ def check_case(compile, name, dtype, more_sizes=()):
 def check_model(compile, name):
     """A Paddle export gives Paddle's outputs at each recorded size."""
     case = json.loads((CORPUS / name / "case.json").read_text())
-    run, files = compile(anyshape.load(CORPUS / name)), sorted((CORPUS / name).glob("io_*.npz"))
-    assert files
-    for file in files:
-        with np.load(file) as arrays:
-            for n, found in enumerate(run(*(arrays[f"in_{n}"] for n in range(len(run.inputs))))):
-                expected = arrays[f"out_{n}"]
-                assert_close(found, expected, case["rtol"], case["atol"], f"{file.name}, out_{n}")
+    run, recorded = compile(anyshape.load(CORPUS / name)), list(runs(CORPUS / name))
+    assert recorded
+    for inputs, outputs in recorded:
+        for n, pair in enumerate(zip(run(*inputs), outputs, strict=True)):
+            assert_close(*pair, case["rtol"], case["atol"], f"output {n}")
+
+
+def check_graph(compile, seed):
+    rng = random.Random(seed)
+    graph = Graph(seed, [rng.randrange(1000) for _ in range(rng.randint(2, 7))])
+    graph.check(compile(graph.program))
 
 
 def check_assembles(program, folder):
