@@ -85,7 +85,7 @@ class WinogradPass(ModulePass):
 
     name = "cinn-winograd"
 
-    channels: int = 64
+    channels: int = 128
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         found = [x for block in blocks_of(op) for x in block.ops if isinstance(x, cinn.Contract)]
