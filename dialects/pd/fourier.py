@@ -35,10 +35,10 @@ def fourier(
     used = g.env.simplify(dx.minimum(size, half if to_real else period))
     shape = [used, parts, half if onesided and not inverse else period, 1 if to_real else 2]
     source, part, target, result = (g.iota(shape, n) for n in range(4))
-    # In quarters of a step, as a factor of i is a quarter turn. Whole quarters come out exact.
-    quarters = 4 * source * target * (1 if inverse else -1) + (part - result) * period
-    from_peak = abs((quarters + 2 * period) % (4 * period) - 2 * period)
-    matrix = ((period - from_peak).cast(DType.f64) * (math.pi / 2) / period).apply("sin")
+    turned = (source * target % period).cast(DType.f64) / period
+    angle = turned * (2 * math.pi if inverse else -2 * math.pi)
+    cosine, sine = angle.apply("cos"), angle.apply("sin")
+    matrix = g.where(part.eq(result), cosine, g.where(part < result, sine, -sine))
     if to_real:
         matrix = g.where(source.eq(0) | (2 * source).eq(period), matrix, 2 * matrix)
     rows = x.narrow(axis, 0, used, proved=True).move_axis(axis, -2).cast(DType.f64)
