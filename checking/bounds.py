@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -96,8 +96,7 @@ def _widened(x: Range, dtype: DType, ulps: int, slack: Array | float = 0.0) -> R
     for sign, end in ((-1, wide(x.low)), (1, wide(x.high))):
         moved = np.clip(end, -largest, largest)
         moved = moved + sign * (np.abs(moved) * gap * ulps + least + slack)
-        unknown = np.isnan(moved) & ~np.isnan(end)
-        ends.append(np.asarray(np.where(unknown, sign * np.inf, moved), dtype.numpy))
+        ends.append(np.asarray(np.where(np.isfinite(slack), moved, sign * np.inf), dtype.numpy))
     return Range(*ends)
 
 
@@ -146,6 +145,32 @@ def _product_slack(op: cinn.Primitive, a: Range, b: Range, size: int, tf32: bool
     return slack
 
 
+def _least_magnitude(x: Range) -> Array:
+    return np.maximum(np.maximum(wide(x.low), -wide(x.high)), 0)
+
+
+def _combining_slack(
+    reference: Interpreter, op: cinn.Primitive, xs: Sequence[Range], middle: Array, kind: str
+) -> Array:
+    """For a reduction, scan or scatter whose `kind` is a sum or a product."""
+
+    def combined(size: Callable[[Range], Array]) -> Array:
+        sizes = [size(x) if DType.of(x.low.dtype).is_float else x.low for x in xs]
+        return wide(reference.primitive(op, sizes))
+
+    terms = max(x.low.size for x in xs)
+    if isinstance(op, cinn.Reduce):
+        terms /= middle.size
+    elif isinstance(op, cinn.Scan):
+        terms = middle.shape[op.attrs["axis"]]
+    most = combined(_magnitude)
+    slack = _summing_error(terms, op.type.dtype) * most
+    if kind != "prod":
+        return slack
+    least = combined(_least_magnitude)
+    return slack + np.where(least > 0, most - least, 2 * most)
+
+
 def range_of(
     reference: Interpreter, op: cinn.Primitive, xs: Sequence[Range], middle: Array, tf32: bool
 ) -> Range:
@@ -173,12 +198,4 @@ def range_of(
     if not own:
         gap = _PRECISION[dtype.working][0] * OPAQUE_ULPS
         return _widened(found, dtype, 1, gap * (_magnitude(found) + _typical(wide(middle))))
-    terms = max(x.low.size for x in xs)
-    if isinstance(op, cinn.Reduce):
-        terms /= middle.size
-    elif isinstance(op, cinn.Scan):
-        terms = middle.shape[op.attrs["axis"]]
-    floats = [DType.of(x.low.dtype).is_float for x in xs]
-    sizes = [_magnitude(x) if is_float else x.low for x, is_float in zip(xs, floats)]
-    total = wide(reference.primitive(op, sizes))
-    return _widened(found, dtype, 1, _summing_error(terms, dtype) * total)
+    return _widened(found, dtype, 1, _combining_slack(reference, op, xs, middle, kind))

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from anyshape.checking import Scope, summarize
 from anyshape.cli.main import main
-from anyshape.dialects import cinn, scalar
+from anyshape.dialects import cinn, host, scalar
 from anyshape.dialects.base import label_of
 from anyshape.driver import pass_names
-from anyshape.transforms import memory
+from anyshape.transforms.memory import PlanMemoryPass
 from harness import assert_close, normal
 from xdsl.passes import ModulePass
 
@@ -153,6 +153,16 @@ def test_right_code_raises_no_alarm(name):
     assert log.getvalue().endswith("agree with the reference\n")
 
 
+@pytest.mark.filterwarnings("ignore:the accuracy check failed")
+def test_halves_that_a_kernel_keeps_in_f32_raise_no_alarm():
+    """The reference rounds after each op, so its products drift and its scores overflow."""
+    rule = lambda b, x: [b.prod(x * 0.3 + 1, [1]), b.softmax(b.matmul(x, x, False, True)) @ x]  # noqa: E731
+    executable, _ = checked(program(rule, ["n", "m"], dtype="f16"))
+    for x in normal(9, 150), normal(9, 20) * 100:
+        executable(x.astype(np.float16))
+        assert not [found for found in executable.findings if found.kind == "diverges"]
+
+
 def corrupt(monkeypatch, kind, change):
     """Makes the kernels, and not the reference, compute `kind` wrongly."""
     right = kind.compute
@@ -187,17 +197,18 @@ def test_an_error_is_not_hidden_by_large_neighbours(monkeypatch):
 
 
 def test_a_fault_between_kernels_is_found(monkeypatch):
-    buffer = memory._Region.buffer
+    plan = PlanMemoryPass.apply
 
-    def confused(region, x):
-        """Gives a kernel the first input in place of the second."""
-        args = region.source.args
-        return buffer(
-            region, args[0] if region.source.last_op.prev_op.prev_op and x is args[1] else x
-        )
+    def share_wrongly(self, context, module):
+        """Lets the second of several kernels write over the result of the first."""
+        plan(self, context, module)
+        calls = [x for x in module.walk() if isinstance(x, host.Call)]
+        if len(calls) > 1:
+            calls[1].operands[1] = calls[2].operands[1] = calls[0].operands[-1]
 
-    monkeypatch.setattr(memory._Region, "buffer", confused)
-    executable, _ = checked(program(lambda b, x, y: b.exp(x) @ y, ["n", "n"], ["n", "n"]))
+    monkeypatch.setattr(PlanMemoryPass, "apply", share_wrongly)
+    source = program(lambda b, x, y: b.exp(x) - b.tanh(y), ["n", "n"], ["n", "n"])
+    executable, _ = checked(source, passes=[])
     with pytest.warns(UserWarning, match="differs from its own kernels, run one by one"):
         executable(normal(4, 4), normal(4, 4, seed=1))
     with pytest.raises(anyshape.UnsupportedError, match="no single kernel"):
