@@ -157,3 +157,34 @@ def run(model, arrays):
     with paddle.no_grad():
         result = model(*[paddle.to_tensor(a) for a in arrays])
     return [t.numpy() for t in paddle.utils.flatten(result)]
+
+
+def run_in_float64(spec, model, feeds):
+    paddle.set_default_dtype("float64")
+    try:
+        twin = spec.build()
+        twin.eval()
+        for layer in twin.sublayers(include_self=True):
+            for name, buffer in list(layer.named_buffers(include_sublayers=False)):
+                if buffer.dtype == paddle.float32:
+                    setattr(layer, name, buffer.astype("float64"))
+        twin.set_state_dict({name: t.astype("float64") for name, t in model.state_dict().items()})
+        return [
+            run(twin, [a.astype("float64") if a.dtype.kind == "f" else a for a in f]) for f in feeds
+        ]
+    finally:
+        paddle.set_default_dtype("float32")
+
+
+def tolerance_used(got, want, tolerance):
+    """The worst error as a fraction of what `tolerance` allows."""
+    rtol, atol = tolerance
+    worst = 0.0
+    for g, w in zip(got, want, strict=True):
+        assert g.shape == w.shape, (g.shape, w.shape)
+        if w.dtype.kind == "f":
+            assert np.isfinite(g).all() and np.isfinite(w).all()
+            worst = max(worst, np.max(np.abs(g - w) / (atol + rtol * np.abs(w)), initial=0.0))
+        else:
+            np.testing.assert_array_equal(g, w)
+    return worst

@@ -1,6 +1,7 @@
 """Steps of a random graph that are layers of a network: products, windows, norms and attention."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -24,6 +25,14 @@ def images(rng):
     places = rng.choice([["b", "c"]] * 5 + [["b", "b"], [7, 9], ["b", 4], ["b"], ["b", "c", 3]])
     dims = [rng.choice(["a", "a", 1, 2]), *([*places, channels] if last else [channels, *places])]
     return dims, FLOATS, [convolution, convolution, convolution, pooling, batch_norm]
+
+
+@scene(1)
+def feature_maps(rng):
+    """The middle of a residual network, where Winograd's method applies."""
+    channels = rng.choice([64, 64, 72, 128])
+    dims = [channels, "b", "c"] if rng.random() < 0.7 else ["b", "c", channels]
+    return [rng.choice(["a", 1]), *dims], FLOATS[:1], [partial(convolution, dense=True)]
 
 
 @scene(2)
@@ -106,11 +115,11 @@ class _Window:
 
 
 @step(2)
-def convolution(g, rng, x):
-    w = _Window(rng, x, usual := rng.random() < 0.45)
+def convolution(g, rng, x, dense=False):
+    w = _Window(rng, x, dense or rng.random() < 0.3)
     need(isinstance(w.channels, int) and w.channels)
-    groups = rng.choice([1, 1, 1, 1, 1, 2, 4, w.channels, w.channels])
-    each = rng.choice([1, 1, 2] if groups == w.channels > 1 else [*COLUMNS, *[64, 96] * 5 * usual])
+    groups = 1 if dense else rng.choice([1, 1, 1, 1, 2, 4, w.channels, w.channels])
+    each = rng.choice([1, 1, 2] if groups == w.channels > 1 else COLUMNS[-5 * dense :])
     need(w.channels % groups == 0)
     filters = g.operand([groups * each, w.channels // groups, *w.size], x.dtype)
 
