@@ -59,10 +59,10 @@ class Recipe:
         recipes = {x.attrs["name"]: x for x in self.derived.ops if isinstance(x, cinn.Derive)}
         weights = _Weights(given, recipes)
         try:
-            arrays = lay_out([(spec.shape, spec.dtype) for spec in self.specs])
-            large = sum(x.nbytes for x in arrays) > THREADED_BYTES
-            with ThreadPoolExecutor(min(thread_count(None), MAX_THREADS)) as pool:
+            pool = ThreadPoolExecutor(min(thread_count(None), MAX_THREADS))
+            with lay_out(self.specs) as arrays, pool:
+                large = sum(x.nbytes for x in arrays) > THREADED_BYTES
                 list((pool.map if large else map)(weights.copy_to, self.specs, arrays))
-        except (MemoryError, OSError):
+        except MemoryError:
             raise ExecutionError("out of memory for the weights") from None
         return arrays

@@ -6,6 +6,7 @@ import dataclasses
 import io
 import json
 import math
+import operator
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from ..errors import ExecutionError, ModelError, UnsupportedError
+from . import linking
 from .dtypes import DType
 from .image import Image
 from .signature import TensorSpec
@@ -83,7 +85,7 @@ def image_from(read: Any) -> tuple[Image, dict[str, Any]]:
         "code": tuple(map(read, dict.fromkeys(manifest["code"]))),
         "messages": tuple((kind, text) for kind, text in manifest["messages"]),
         "program": read(_PROGRAM).decode(errors="surrogatepass"),
-        **{name: str(manifest[name]) for name in ("triple", "features", "runtime")},
+        **{name: str(manifest[name]) for name in ("target", "triple", "features", "runtime")},
     }
     return Image(**fields), manifest
 
@@ -95,6 +97,7 @@ def _bytes_of(array: Array) -> memoryview:
 def write(file: BinaryIO, artifact: Artifact) -> None:
     """Members carry no date, so equal executables give equal files."""
     members: dict[str, Any] = members_of(artifact.image, threads=artifact.threads)
+    members[f"runtime/{linking.library_key()}.o"] = linking.library_code()
     members |= {f"weights/{n}": _bytes_of(x) for n, x in enumerate(artifact.weights)}
     with zipfile.ZipFile(file, "w") as archive:
         for name, data in members.items():
@@ -104,17 +107,14 @@ def write(file: BinaryIO, artifact: Artifact) -> None:
 def _read_weights(archive: zipfile.ZipFile, specs: Sequence[TensorSpec]) -> list[Array]:
     members = [archive.getinfo(f"weights/{n}") for n in range(len(specs))]
     for spec, member in zip(specs, members):
-        if math.prod(map(int, spec.shape)) * spec.dtype.itemsize != member.file_size:
+        if math.prod(map(operator.index, spec.shape)) * spec.dtype.itemsize != member.file_size:
             raise ValueError(f"the weight {spec} has {member.file_size} bytes")
-    try:
-        arrays = lay_out([(spec.shape, spec.dtype) for spec in specs])
-    except OSError:
-        raise MemoryError from None
-    for array, member in zip(arrays, members):
-        with archive.open(member) as source:
-            memory = _bytes_of(array)
-            for start in range(0, len(memory), _CHUNK):
-                memory[start : start + _CHUNK] = source.read(_CHUNK)
+    with lay_out(specs, hurry=True) as arrays:
+        for array, member in zip(arrays, members):
+            with archive.open(member) as source:
+                memory = _bytes_of(array)
+                for start in range(0, len(memory), _CHUNK):
+                    memory[start : start + _CHUNK] = source.read(_CHUNK)
     return arrays
 
 
@@ -129,6 +129,8 @@ def read(file: BinaryIO, name: str) -> Artifact:
             if sum(max(x.file_size, x.compress_size) for x in members) > size:
                 raise ValueError("its members are larger than the file")
             image, manifest = image_from(archive.read)
+            if (library := f"runtime/{linking.library_key()}.o") in archive.namelist():
+                linking.library_code(archive.read(library))
             return Artifact(image, _read_weights(archive, image.weights), manifest["threads"])
     except UnsupportedError as error:
         raise UnsupportedError(f"{name}: {error}") from None

@@ -29,6 +29,7 @@ _NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObj
 """Places in NumPy's table of C functions, which its ABI fixes."""
 
 _lock = threading.RLock()
+_library_code = bytearray()
 _names = (f"anyshape_{n}" for n in itertools.count())
 
 
@@ -76,6 +77,24 @@ def runtime_source() -> str:
     )
 
 
+@cache
+def library_key() -> str:
+    return key_of(runtime_source(), llvm.get_process_triple(), llvm.llvm_version_info)
+
+
+def library_code(stored: bytes | None = None) -> bytes:
+    """The object file of `runtime_source`. An artifact offers its `stored` copy, to save time."""
+
+    def build() -> bytes:
+        machine = target_machine(llvm.get_process_triple())
+        return machine.emit_object(llvm.parse_assembly(runtime_source()))
+
+    with _lock:
+        if not _library_code:
+            _library_code.extend(stored or fetch(library_key(), build))
+        return bytes(_library_code)
+
+
 def _python_symbols(source: str) -> dict[str, int]:
     read = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
     table = read(("PyCapsule_GetPointer", ctypes.pythonapi))(_multiarray_umath._ARRAY_API, None)
@@ -89,9 +108,8 @@ class _Runtime:
     def __init__(self) -> None:
         source, machine = runtime_source(), target_machine(llvm.get_process_triple())
         self.jit = llvm.create_lljit_compiler(machine)
-        key = key_of(source, machine.triple, llvm.llvm_version_info)
         self.library = self.link(
-            [fetch(key, lambda: machine.emit_object(llvm.parse_assembly(source)))],
+            [library_code()],
             re.findall(r"^define \w+ @(anyshape_\w+)", source, re.MULTILINE),
             _python_symbols(source),
         )

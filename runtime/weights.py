@@ -1,32 +1,49 @@
 """Memory for weights."""
 
+import itertools
+import math
 import mmap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
+
+from .signature import TensorSpec
 
 ALIGNMENT = 64
 HUGE_PAGE = 1 << 21
 
 
-def allocate(size: int) -> np.ndarray[Any, Any]:
-    """`size` aligned bytes. Many of them lie on huge pages, which stream faster."""
-    if size < HUGE_PAGE:
-        raw, step = np.empty(size + ALIGNMENT, np.uint8), ALIGNMENT
-    else:
-        memory = mmap.mmap(-1, size + HUGE_PAGE, mmap.MAP_PRIVATE)
-        memory.madvise(getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL))
-        raw, step = np.frombuffer(memory, np.uint8), HUGE_PAGE
-    start = -raw.ctypes.data % step
-    return raw[start : start + size]
+def _prefer_huge_pages(memory: mmap.mmap | bytearray) -> None:
+    if isinstance(memory, mmap.mmap) and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
 
 
-def lay_out(specs: list[tuple[tuple[int, ...], np.dtype[Any]]]) -> list[np.ndarray[Any, Any]]:
-    """Uninitialised, aligned arrays of these shapes and types, one after the other."""
-    sizes = [int(np.prod(shape)) * dtype.itemsize for shape, dtype in specs]
-    starts = np.cumsum([0, *(-(-size // ALIGNMENT) * ALIGNMENT for size in sizes)])
-    memory = allocate(int(starts[-1]))
-    return [
-        memory[start : start + size].view(dtype).reshape(shape)
-        for (shape, dtype), start, size in zip(specs, starts, sizes)
+@contextmanager
+def lay_out(
+    specs: Sequence[TensorSpec], hurry: bool = False
+) -> Iterator[list[np.ndarray[Any, Any]]]:
+    """Aligned arrays to fill, one after the other. Many lie on huge pages, which stream faster.
+
+    A fresh huge page can be slow to come by, above all in a virtual machine. In a `hurry` the
+    arrays are filled on small pages, which the kernel then merges in the background.
+    """
+    sizes = [math.prod(x.shape) * x.dtype.itemsize for x in specs]
+    *starts, total = itertools.accumulate((x + -x % ALIGNMENT for x in sizes), initial=0)
+    step = ALIGNMENT if total < HUGE_PAGE else HUGE_PAGE
+    try:
+        size = total + step
+        memory = bytearray(size) if total < HUGE_PAGE else mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise MemoryError from None
+    if not hurry:
+        _prefer_huge_pages(memory)
+    raw = np.frombuffer(memory, np.uint8)
+    raw = raw[-raw.ctypes.data % step :]
+    yield [
+        raw[start : start + size].view(x.dtype).reshape(x.shape)
+        for x, start, size in zip(specs, starts, sizes)
     ]
+    _prefer_huge_pages(memory)
