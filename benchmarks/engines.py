@@ -39,7 +39,9 @@ def onnxruntime(workload, threads):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     session = onnxruntime.InferenceSession(workload.onnx(), options, ["CPUExecutionProvider"])
-    inputs, outputs = ([x.name for x in side] for side in (session.get_inputs(), session.get_outputs()))
+    inputs, outputs = (
+        [x.name for x in side] for side in (session.get_inputs(), session.get_outputs())
+    )
     return lambda xs: partial(session.run, outputs, dict(zip(inputs, xs)))
 
 
@@ -80,7 +82,7 @@ def iree(workload, threads):
         flags = ["--iree-llvmcpu-target-cpu=host", "--iree-opt-level=O3", "--iree-opt-data-tiling"]
         code = iree.compiler.compile_file(text.name, target_backends=["llvm-cpu"], extra_args=flags)
     module = iree.runtime.load_vm_flatbuffer(code, driver="local-task")
-    entry = module[module.vm_module.function_names[0]]
+    entry = module[next(x for x in module.vm_module.function_names if "$" not in x and x[0] != "_")]
     device = module._context.config.device
     return lambda xs: partial(entry, *(iree.runtime.asdevicearray(device, x) for x in xs))
 
