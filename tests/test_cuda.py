@@ -24,7 +24,14 @@ from random_schedules import random_case
 from simulated_gpu import compile_simulated, simulation
 
 exactly = partial(compile_simulated, exact=True)
-SLOW = ("attention", "masked attention", "layer norm", "total", "column softmax")
+SLOW = (
+    "attention",
+    "masked attention",
+    "layer norm",
+    "total",
+    "softmax with hidden parts",
+    "column softmax",
+)
 """These run in models/test_cuda_simulated.py."""
 
 

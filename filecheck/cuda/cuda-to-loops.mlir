@@ -1,4 +1,4 @@
-// RUN: ! anyshape-opt %s -p cuda-to-loops --split-input-file > %t.out 2> %t.err
+// RUN: not anyshape-opt %s -p cuda-to-loops --split-input-file > %t.out 2> %t.err
 // RUN: cat %t.out %t.err | filecheck %s
 
 // A block loop becomes a launch on the host, and a function that each thread runs.

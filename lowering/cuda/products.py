@@ -96,7 +96,7 @@ class _Product:
     def _operand(self, x: Scalar, first: Axes, second: Axes) -> Matrix:
         load = plain_load(x)
         if load and load.dtype is self.dtype:
-            if matrix := _matrix(*load.info, self.batch, first, second):
+            if matrix := _matrix(load.info[0], load.info[1], self.batch, first, second):
                 return matrix
             if flipped := dx.stride_along(load.info[1], second[-1][0]) != 1 and any(
                 dx.stride_along(load.info[1], axis) == 1 for axis, _ in first[-1:]

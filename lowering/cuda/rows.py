@@ -4,7 +4,7 @@ Neighbouring threads read neighbouring vectors of a row. The sizes of a call pic
 
 - held: the row stays in its threads' registers, so memory is read once;
 - streamed: the threads of a row loop over it, once for each reduction;
-- split: rows are few and long, so several blocks share each, with a launch for each reduction.
+- split: rows are few and long, so several blocks share each, and meet between launches.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from .. import costs
 from ..schedule import Nest, define, unflatten
+from .centring import Centring, find_centring
 from .plan import (
     BLOCK,
     FULL_GRID,
@@ -44,6 +45,8 @@ FEW_ROWS = 256
 
 Known = Mapping[Scalar, Scalar]
 """The value of each statistic so far, by its mark."""
+Span = tuple[Dim, Dim]
+"""The first chunk of a row that a block has, and at most how many."""
 
 
 @dataclass(frozen=True)
@@ -170,22 +173,23 @@ class _Rows:
 
         return self._whole_rows(build)
 
-    def _chunks(self, width: Dim, part: Dim, parts: Dim) -> tuple[DimExpr, Dim, Dim]:
-        """An axis over every `parts`-th chunk from `part` on, its extent, and the chunk."""
+    def _chunks(self, width: Dim, span: Span | None) -> tuple[DimExpr, Dim, Dim]:
+        """An axis over the chunks of `span`, or else of the row; its extent; and the chunk."""
         step, count = self.plan.axis("step"), dx.ceildiv(self.length, width * self.each)
-        return step, dx.ceildiv(count - part, parts), step * parts + part
+        first, most = span or (0, count)
+        return step, dx.minimum(count - first, most), first + step
 
     def _looped_total(
-        self, x: Statistic, known: Known, width: Dim, part: Dim = 0, parts: Dim = 1
+        self, x: Statistic, known: Known, width: Dim, span: Span | None = None
     ) -> Scalar:
-        step, count, chunk = self._chunks(width, part, parts)
+        step, count, chunk = self._chunks(width, span)
         own = self._own_total(x, self._places(chunk, width), known)
         return across(x.kind, scalar.reduce(x.kind, ((step, count),), own), width)
 
-    def _looped_stores(self, known: Known, width: Dim, part: Dim = 0, parts: Dim = 1) -> Body:
+    def _looped_stores(self, known: Known, width: Dim, span: Span | None = None) -> Body:
         if not self.results.axes:
             return (When(-X, self._at(self.results, 0, known)),)
-        step, count, chunk = self._chunks(width, part, parts)
+        step, count, chunk = self._chunks(width, span)
         return (Loop(step, count, self._stores(self._places(chunk, width), known), "serial"),)
 
     def _streamed(self) -> Body:
@@ -197,8 +201,15 @@ class _Rows:
 
         return self._whole_rows(build)
 
+    def _centring(self, first: Statistic, second: Statistic) -> Centring | None:
+        at = self.plan.axis("at")
+        x, term = (scalar.values_in(self._at(y.nest, at, {}))[0] for y in (first, second))
+        return find_centring(first.kind, first.mark, second.kind, x, term, at)
+
     def _split(self) -> Body:
-        parts, part, row, step = map(self.plan.axis, ("parts", "part", "line", "step"))
+        names = "chunks", "parts", "part", "line", "step"
+        chunks, parts, part, row, step = map(self.plan.axis, names)
+        span, other = (part * chunks, chunks), step * THREADS + X
         known: dict[Scalar, Scalar] = {}
 
         def stage(body: Body, count: Dim) -> Body:
@@ -207,18 +218,34 @@ class _Rows:
             place = {row: BLOCK // count, part: BLOCK % count} | unflatten(self.outer, row)
             return launch(self.rows * count, THREADS, define(place, body), lanes=self.lanes)
 
-        body: Body = ()
-        for x in self.statistics:
-            total = self._looped_total(x, known, THREADS, part, parts)
-            body += stage((Let(total), When(-X, (Store(x.partials, BLOCK, total),))), parts)
-            term = scalar.load(x.partials, row * parts + step * THREADS + X)
+        def elements(n: Dim) -> Dim:
+            most = chunks * THREADS * self.each
+            return dx.minimum(self.length - n * most, most) * self.lanes
+
+        def partial(x: Statistic) -> Scalar:
+            return scalar.load(x.partials, row * parts + other)
+
+        def settle(x: Statistic, term: Scalar) -> None:
             own = scalar.reduce(x.kind, ((step, dx.ceildiv(parts - X, THREADS)),), term)
             known[x.mark] = across(x.kind, own, THREADS)
-        stores = self._looped_stores(known, THREADS, part, parts)
-        body += stage(stores, parts if self.results.axes else 1)
+
+        body, waiting = (), list(self.statistics)
+        while waiting:
+            x = waiting.pop(0)
+            totals = {x: self._looped_total(x, known, THREADS, span)}
+            settle(x, partial(x))
+            if waiting and (pair := self._centring(x, y := waiting[0])):
+                local = {pair.centre: pair.local(totals[x], elements(part))}
+                totals[waiting.pop(0)] = self._looped_total(y, known | local, THREADS, span)
+                term = pair.moved(
+                    partial(y), pair.local(partial(x), elements(other)), elements(other)
+                )
+                settle(y, scalar.replace_nodes(term, known))
+            stores = tuple(Store(y.partials, BLOCK, total) for y, total in totals.items())
+            body += stage((*map(Let, totals.values()), When(-X, stores)), parts)
+        body += stage(self._looped_stores(known, THREADS, span), parts if self.results.axes else 1)
         for x in self.statistics:
             body = (Scratch(x.partials, self.rows * parts, body),)
-        wanted = dx.ceildiv(2 * FULL_GRID, dx.maximum(self.rows, 1))
-        return define(
-            {parts: dx.minimum(wanted, dx.ceildiv(self.length, THREADS * self.each))}, body
-        )
+        count = dx.ceildiv(self.length, THREADS * self.each)
+        wanted = dx.ceildiv(FULL_GRID, dx.maximum(self.rows, 1))
+        return define({chunks: dx.ceildiv(count, wanted), parts: dx.ceildiv(count, chunks)}, body)

@@ -102,8 +102,9 @@ class DeviceProgram:
             if type(result := self._entry(stream, *capsules)) is not tuple:
                 raise self._error(*result)
             if library and library.adopt:
-                if all(x and x.export is library.export for x in libraries):
-                    self._usual[tuple(map(type, args))] = library
+                kinds = tuple(map(type, args))
+                if len(set(kinds)) == 1 or all(x and x.export is library.export for x in libraries):
+                    self._usual[kinds] = library
                 return tuple(map(library.adopt, result))
             arrays = tuple(download(device, stream, *pair) for pair in zip(image.outputs, result))
             device.call("cuStreamSynchronize", stream)

@@ -107,6 +107,12 @@ CASES = {
         "f32 i64",
     ),
     "softmax": Case("r,c", lambda b, x: b.softmax(x), _softmax, ROWS, "f32 bf16 f64"),
+    "softmax with hidden parts": Case(
+        "r,c",
+        lambda b, x: b.softmax(b.concat([x - np.inf, x], 1)),
+        lambda x: _softmax(np.concatenate([x - np.inf, x], 1)),
+        [(3, 4), (2, 20_000), (1, 9001)],
+    ),
     "static softmax": Case("r,200", lambda b, x: b.softmax(x), _softmax, [(1,), (67,)], "f16"),
     "layer norm": Case(
         "r,c r,c c",
