@@ -43,3 +43,13 @@ def test_a_load_that_all_lanes_share_stays_behind_its_guard(summed):
 
     in_child(compare, True)
     in_child(compare, False)
+
+
+def test_attention_whose_softmax_reads_a_bias_of_each_head():
+    b = anyshape.NetBuilder()
+    x, bias = b.input("x", ["n", 4, "s", 8]), b.input("bias", ["4*n", 1, "s"])
+    n, _, s, _ = x.shape
+    scores = b.reshape(b.matmul(x, x, transpose_y=True), [4 * n, s, s]) * 0.5 + bias
+    program = b.build(b.softmax(b.reshape(scores, [n, 4, s, s])) @ x)
+    feeds = [[normal(n, 4, s, 8), normal(4 * n, 1, s)] for n, s in [(1, 2), (3, 17)]]
+    check(program, [(feed, anyshape.interpret(program, *feed)) for feed in feeds], atol=1e-5)

@@ -131,7 +131,9 @@ class _Loops:
         )
         first, body = (), self._scheduled(nest.body)
         if nest is not self.nest:
-            first, body = reductions.pin_statistics(body, scalar.axes_in(dict(outer)))
+            # Loops around the nest, as in attention, count as outer ones too.
+            fixed = frozenset().union(*(x.axes for x in scalar.values_in(body))) - axis.symbols
+            first, body = reductions.pin_statistics(body, fixed)
         body = first + (self._whole(((axis, length),), body) if body else ())
         return (Scratch(spare, length, body),) if spare else body
 
