@@ -120,17 +120,17 @@ class Call:
     def full(self, shape: Sequence[Any], value: Any, dtype: DType | None = None) -> Value:
         return self.op("full_with_tensor", self.tensor(value, dtype), self.integers(shape))
 
-    def unshaped(self, x: Value) -> Value:
-        """What `x` is a reshape of, or `x` itself."""
-        return self.importer.reshaped.get(x, x)
+    def forms(self, x: Value) -> tuple[Value, ...]:
+        """`x`, what it is a reshape of, and so on."""
+        return self.importer.reshaped.get(x, (x,))
 
     def reshape(self, x: Value, shape: Sequence[Any]) -> Value:
-        source = self.unshaped(x)
-        for known in (x, source):
+        forms = self.forms(x)
+        for known in forms:
             if known.shape == tuple(shape):
                 return known
-        result = self.op("reshape", source, self.integers(shape))
-        self.importer.reshaped[result] = source
+        result = self.op("reshape", forms[-1], self.integers(shape))
+        self.importer.reshaped[result] = (result, *forms)
         return result
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:

@@ -87,8 +87,8 @@ class Importer:
     def __init__(self, source: str = "") -> None:
         self.b, self.sizes, self.source = Builder(), Sizes(), source
         self.values: dict[Node, Any] = {}
-        self.reshaped: dict[Value, Value] = {}
-        """The operand of each reshape."""
+        self.reshaped: dict[Value, tuple[Value, ...]] = {}
+        """The forms that each reshape has gone through, the latest first."""
 
     def name_sizes(self, nodes: Sequence[Node]) -> list[Node]:
         """Names the symbols in the shapes of the inputs `nodes`.

@@ -17,8 +17,8 @@ def _with_rows(c: Call, x: Value, kept: int) -> Value:
 
     A product of the original has the shape of the ops around it, and so fuses with them.
     """
-    source = c.unshaped(x)
-    return source if source.rank > x.rank and source.shape[-kept:] == x.shape[-kept:] else x
+    fits = (y for y in c.forms(x) if y.rank > x.rank and y.shape[-kept:] == x.shape[-kept:])
+    return next(fits, x)
 
 
 def _added(c: Call, product: Value, bias: Value, beta: Any, alpha: Any) -> Value:
@@ -54,6 +54,16 @@ def bmm(c: Call, x: Value, y: Value) -> Value:
     batch = max(left.shape[:-2], right.shape[:-2], key=len)
     product = c.op("matmul", *(c.reshape(z, [*batch, *z.shape[1:]]) for z in (x, y)))
     return c.reshape(product, [*x.shape[:2], y.shape[2]])
+
+
+@rule("baddbmm.default")
+def baddbmm(c: Call, bias: Value, x: Value, y: Value, beta: Any, alpha: Any) -> Value:
+    product = c.forms(bmm(c, x, y))[-1]
+    if beta != 0 and bias.rank == 3:
+        batch = product.shape[:-2] if bias.shape[0] != 1 else ()
+        bias = c.reshape(bias, [*batch, *bias.shape[1:]])
+    found = c.tensor(_added(c, product, bias, beta, alpha))
+    return c.reshape(found, [*x.shape[:2], y.shape[2]])
 
 
 @rule("_softmax")

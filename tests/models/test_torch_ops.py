@@ -97,6 +97,8 @@ def indexing(x, y, n):
 def products(x, y, n):
     cube = torch.stack([x, y])
     whole = x @ y.T, cube @ y.T, cube @ cube.mT, x @ y[0], F.linear(cube, y, x[:, 0]), n @ n.T
+    heads = torch.stack([cube, cube * 2]).flatten(0, 1)
+    whole += tuple(torch.baddbmm(z, heads, heads.mT, beta=2) for z in (heads[..., :1], x[:, 0]))
     return whole, torch.addmm(x[:, 0], x, y.T, beta=2, alpha=3), torch.einsum("bij,kj->bk", cube, y)
 
 
