@@ -177,7 +177,7 @@ def test_limits(tmp_path):
     ]
     for functions, message in [
         (["F0 (x) => (y) { y = local.F0 (x) }"], "nest at most 32 deep"),
-        ([*doubling, "F25 (x) => (y) { y = Neg (x) }"], "at most 1000000 nodes"),
+        ([*doubling, "F25 (x) => (y) { y = Neg (x) }"], "at most 200000 nodes"),
     ]:
         with pytest.raises(anyshape.UnsupportedError, match=message):
             load(tmp_path, f" {FUNCTION} ".join([graph, *functions]))

@@ -15,7 +15,7 @@ Opsets: TypeAlias = Mapping[str, int]
 
 MAX_NESTING = 32
 """Of functions and subgraphs."""
-MAX_NODES = 1_000_000
+MAX_NODES = 200_000
 """Once every function is expanded."""
 _RANDOM = "Bernoulli"
 
