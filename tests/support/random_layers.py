@@ -202,6 +202,7 @@ def attention(g, rng, x):
     need(2 <= x.rank <= 4 and is_float(x) and x.peak < 30)
     spelt = x.dtype.itemsize > 2 and rng.random() < 0.6
     lead, scale = [g.dim(x, n) for n in range(x.rank - 2)], rng.choice([1, 0.25, 0.1])
+    scale = scale if x.exact else 0.01  # Steep scores would multiply the query's rounding errors.
     queries = [max(y.size // max(min(y.shape[-2:]), 1), 1) for y in x.arrays]
     keys = rng.choice([g.free_dim([MOST_ELEMENTS // n for n in queries], 1)] * 4 + [5, 64, 70])
     keys = g.dim(x, -2) if rng.random() < 0.15 else keys
