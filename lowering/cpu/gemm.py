@@ -27,8 +27,8 @@ from .routines import STEPS_AHEAD, TILE_ROWS, Tile, gemm_tile
 BLOCK_TILES = 32
 """How many tiles of rows meet one panel before the next panel is taken."""
 FETCHING_TILES = 8
-PANEL_BYTES = 1 << 18
-"""A deeper panel is cut, so that it stays in the second-level cache."""
+PASS_DEPTH = 320
+"""A deeper product is summed in passes, which bounds its rounding error and its panels' size."""
 FEW_ROWS = 3
 """Up to this many rows, a product costs less than packing its right operand would."""
 
@@ -196,10 +196,10 @@ class _Tiles:
         return Loop(self.tile, self.stop - self.first, inner, "serial", start=self.first)
 
     def _task(self) -> Body:
-        most, size = PANEL_BYTES // (self.width * self.right.dtype.size), TILE_ROWS * self.width
+        size = TILE_ROWS * self.width
         outer, inner = self.depth[:-2], self.depth[-2:]
         (axis, extent), rest = inner[0], dx.product(n for _, n in inner[1:])
-        step = dx.maximum(most // dx.maximum(rest, 1), 1)
+        step = dx.maximum(PASS_DEPTH // dx.maximum(rest, 1), 1)
         if isinstance(extent, int) and isinstance(step, int):
             step = dx.ceildiv(extent, max(round(extent / step), 1))
         cut = block(axis, extent, step)

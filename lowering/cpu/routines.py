@@ -1,5 +1,6 @@
 """Small kernels that many others call, so that they are compiled once."""
 
+import itertools
 from functools import cache
 from typing import NamedTuple
 
@@ -38,9 +39,11 @@ def gemm_tile(tile: Tile) -> Kernel:
     names = "rows", "more", "stride", "k1", "k2", "a1", "a2", "b1", "b2", "skip"
     rows, more, stride, k1, k2, a1, a2, b1, b2, skip = sizes = tuple(map(DimExpr.symbol, names))
     j, outer, inner = map(scalar.axis, ("j", "r0", "r1"))
-    place, asked = outer * b1 + inner * b2 + j, (outer * k2 + inner) * skip
+    asked = (outer * k2 + inner) * skip
+    lanes = tile.width & -tile.width  # LLVM makes poor code of vectors that are no power of two.
 
-    def total(i: int, count: int, lines: int) -> Scalar:
+    def total(i: int, column: int, count: int, lines: int) -> Scalar:
+        place = outer * b1 + inner * b2 + column + j
         left = scalar.load(lefts[i], outer * a1 + inner * a2).to(tile.result)
         right = scalar.load(b, place).to(tile.result)
         if count <= STREAMING_ROWS:
@@ -50,11 +53,12 @@ def gemm_tile(tile: Tile) -> Kernel:
         return scalar.reduce("dot", ((outer, k1), (inner, k2)), left * right)
 
     def variant(count: int, lines: int) -> Body:
-        totals = {i * stride + j: total(i, count, lines) for i in range(count)}
+        places = itertools.product(range(count), range(0, tile.width, lanes))
+        totals = {i * stride + n + j: total(i, n, count, lines) for i, n in places}
         fresh = tuple(Store(c, at, x) for at, x in totals.items())
         added = tuple(Store(c, at, x + scalar.load(c, at)) for at, x in totals.items())
         steps = (*map(Let, totals.values()), When(more - 1, added, fresh))
-        return (Loop(j, tile.width, steps, "vector", tile.width),)
+        return (Loop(j, lanes, steps, "vector", lanes),)
 
     body = variant(1, 1)
     for count in range(2, TILE_ROWS):
