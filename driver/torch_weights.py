@@ -67,7 +67,7 @@ class _Contents:
         addresses = np.concatenate(places) if places else np.zeros(0, np.intp)
         low, end = (int(addresses.min()), int(addresses.max()) + 1) if places else (1, 1)
         span = (ctypes.c_uint8 * (end - low)).from_address(low)
-        self._memory, self._offsets = np.frombuffer(span, np.uint8), addresses - low
+        self._memory, self._offsets = np.frombuffer(memoryview(span), np.uint8), addresses - low
         self._seen = self._read()
 
     def _read(self) -> bytes:

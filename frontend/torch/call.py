@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch.fx import Node
+from torch.fx.node import map_arg
 
 from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
@@ -69,7 +70,7 @@ class Call:
 
     def traced(self, position: int) -> Any:
         """An argument, as PyTorch traced it."""
-        return torch.fx.node.map_arg(self.node.args[position], lambda x: x.meta["val"])
+        return map_arg(self.node.args[position], lambda x: x.meta["val"])
 
     def shape(self, written: Sequence[Any]) -> Sequence[Any]:
         """The result's shape as PyTorch inferred it, or else as the call spells it."""

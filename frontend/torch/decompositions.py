@@ -37,8 +37,8 @@ def _attention_backward(
         x.unsqueeze(2).expand(-1, -1, q.shape[1] // groups, -1, -1).flatten(1, 2) for x in (k, v)
     )
     grad, q, k, v = (x.to(wide) for x in (grad, q, k, v))
-    scale = 1 / torch.sym_sqrt(q.shape[-1]) if scale is None else scale  # pyright: ignore
-    scores = q @ k.mT * scale
+    factor = q.new_full((), q.shape[-1]).rsqrt() if scale is None else scale
+    scores = q @ k.mT * factor
     scores = scores if attn_mask is None else scores + attn_mask
     if causal:
         scores = scores.where(
@@ -46,7 +46,7 @@ def _attention_backward(
         )
     weights = aten._safe_softmax(scores, -1)
     change = weights * (grad @ v.mT)
-    change = (change - weights * change.sum(-1, keepdim=True)) * scale
+    change = (change - weights * change.sum(-1, keepdim=True)) * factor
     shared = (x.unflatten(1, (groups, -1)).sum(2) for x in (change.mT @ q, weights.mT @ grad))
     return tuple(x.to(dtype) for x in (change @ k, *shared))
 

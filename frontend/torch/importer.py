@@ -184,7 +184,7 @@ class Importer:
         if not isinstance(result, tuple | list):
             return self.fitted(call, found, result)
         whole = any(user.target is not operator.getitem for user in node.users)
-        used = {user.args[1] for user in node.users if not whole}
+        used = [user.args[1] for user in node.users if not whole]
         return [
             self.fitted(call, x() if callable(x) else x, result[n]) if whole or n in used else None
             for n, x in enumerate(found)
