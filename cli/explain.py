@@ -10,7 +10,6 @@ import json
 import string
 import warnings
 from argparse import ArgumentParser, Namespace
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +53,7 @@ def _kernel_rows(launches: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _page(report: dict[str, Any]) -> str:
     """The script reads the report as JSON, and writes all of it into the page as text."""
-    folder = resources.files(__package__) / "report"
+    folder = Path(__file__).parent / "report"
     parts = {x: (folder / f"page.{x}").read_text("utf-8") for x in ("html", "css", "js")}
     data = json.dumps(report, separators=(",", ":")).replace("<", "\\u003c")
     return string.Template(parts["html"]).substitute(

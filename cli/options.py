@@ -65,7 +65,14 @@ def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
 
+def _spare_the_model(args: Namespace) -> None:
+    output = getattr(args, "output", None)
+    if output and output.is_file() and args.model.is_file() and output.samefile(args.model):
+        args.usage_error(f"-o {output} would overwrite the model")
+
+
 def program_of(args: Namespace) -> Program:
+    _spare_the_model(args)
     with progress("reading the model"):
         from ..driver.loading import load
 
@@ -78,6 +85,7 @@ def saved_executable(args: Namespace) -> Executable | None:
 
     if not is_artifact(args.model):
         return None
+    _spare_the_model(args)
     if args.shape:
         args.usage_error("--shape applies to a model, not to a saved executable")
     from ..driver.artifacts import load_executable

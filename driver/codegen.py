@@ -1,9 +1,7 @@
 """From a lowered module to machine code and weights."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -15,10 +13,10 @@ from ..errors import ModelError
 from ..lowering.cpu import objects
 from ..lowering.cpu.target import Cpu
 from ..runtime import cache
-from ..runtime.executable import thread_count
 from ..runtime.image import Image
 from ..runtime.signature import TensorSpec
 from . import cuda, portable
+from .background import in_background
 from .builds import Build
 from .fingerprint import fingerprint
 from .weights import Array, Recipe
@@ -35,17 +33,6 @@ def _object_code(text: str, machine: Cpu) -> bytes:
     return cache.fetch(key, lambda: objects.object_code(text, machine))
 
 
-@contextmanager
-def _generating(texts: Sequence[str], machine: Cpu) -> Iterator[list[Future[bytes]]]:
-    """Has LLVM work on every core, while the caller does something else."""
-    logging.getLogger("anyshape").info("generating code for %d functions", len(texts))
-    pool = ThreadPoolExecutor(thread_count(None))
-    try:
-        yield [pool.submit(_object_code, x, machine) for x in sorted(texts, key=len, reverse=True)]
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def generate(
     module: ModuleOp, graph: ModuleOp, given: Mapping[str, Array], target: str, machine: Cpu
 ) -> Build:
@@ -56,7 +43,9 @@ def generate(
     texts, messages = (
         cuda.host_units(module, machine.triple) if on_gpu else objects.llvm_units(module, machine)
     )
-    with _generating(texts, machine) as jobs:
+    logging.getLogger("anyshape").info("generating code for %d functions", len(texts))
+    texts.sort(key=len, reverse=True)
+    with in_background(lambda text: _object_code(text, machine), texts) as pending:
         inputs, outputs = map(_without_sympy, signature(module))
         specs = lowered_specs(literal(entry.attributes, "host.weights", ()))
         specs = tuple(dict.fromkeys([*specs, *portable.weights_of(graph)]))
@@ -65,6 +54,6 @@ def generate(
         )
         weights, text = recipe.prepare(given), portable.text_of(graph)
         more = cuda.device_fields(module) if on_gpu else {}
-        code = tuple(job.result() for job in jobs)
+        code = tuple(pending)
     about = machine.triple, machine.flags, inputs, outputs, specs, messages
     return Build(Image(code, *about, program=text, target=target, **more), recipe, weights)

@@ -1,6 +1,7 @@
 """Programs as IR text. The weights of `m.mlir` lie beside it, in `m.safetensors`."""
 
 import importlib
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..dialects.cinn.primitive import CHECKED
 from ..dialects.function import graph_functions
 from ..errors import ModelError
 from ..frontend.program import Program
+from ..runtime.files import WriteError, replacing
 from ..transforms.shapes import BindIOPass, infer_shapes
 from .context import new_context
 from .ir_text import Source, verify
@@ -54,10 +56,12 @@ def read_program(path: Path) -> Program:
 
 
 def write_program(program: Program, path: Path) -> None:
-    path.write_text(str(program), "utf-8")
+    with replacing(path) as file:
+        file.write(str(program).encode())
     if program.weights:
         dense = {name: np.require(x, requirements="C") for name, x in program.weights.items()}
         try:
-            safetensors.numpy.save_file(dense, path.with_suffix(".safetensors"))
+            safetensors.numpy.save_file(dense, weights := path.with_suffix(".safetensors"))
         except safetensors.SafetensorError as error:
-            raise OSError(f"cannot write the weights of {path}: {error}") from None
+            raise WriteError(f"cannot write the weights of {path}: {error}") from None
+        shutil.copymode(path, weights)  # safetensors makes its file private.

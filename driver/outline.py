@@ -60,7 +60,9 @@ class Outline:
         self.launches: list[Step] = []
         self.work: list[tuple[Dim, Dim]] = []
         self._makers: dict[SSAValue, int] = {}
-        self._inputs = dict(zip(function.body.block.args, input_specs(function)))
+        self._inputs: dict[SSAValue, Any] = dict(
+            zip(function.body.block.args, input_specs(function))
+        )
         self._block(function.body.block, 0)
         for x, spec in zip(yielded(function.body.block), output_specs(function)):
             self._add("output", spec.name, [x], [], 0)["types"] = [type_of(x).describe()]

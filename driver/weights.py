@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +12,9 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects import cinn
 from ..errors import ExecutionError, ModelError
 from ..reference.interpreter import Interpreter
-from ..runtime.executable import thread_count
 from ..runtime.signature import TensorSpec
 from ..runtime.weights import lay_out
+from .background import in_background
 
 Array = np.ndarray[Any, Any]
 
@@ -59,10 +58,10 @@ class Recipe:
         recipes = {x.attrs["name"]: x for x in self.derived.ops if isinstance(x, cinn.Derive)}
         weights = _Weights(given, recipes)
         try:
-            pool = ThreadPoolExecutor(min(thread_count(None), MAX_THREADS))
-            with lay_out(self.specs) as arrays, pool:
-                large = sum(x.nbytes for x in arrays) > THREADED_BYTES
-                list((pool.map if large else map)(weights.copy_to, self.specs, arrays))
+            with lay_out(self.specs) as arrays:
+                most = MAX_THREADS if sum(x.nbytes for x in arrays) > THREADED_BYTES else 1
+                with in_background(weights.copy_to, self.specs, arrays, most=most) as copies:
+                    list(copies)
         except MemoryError:
             raise ExecutionError("out of memory for the weights") from None
         return arrays

@@ -12,7 +12,7 @@ from .dtypes import DType
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An input or output. A dynamic dim is a `DimExpr` in a program, and its text in an executable."""
+    """An input or output. A dynamic dim is a `DimExpr` in a program, and text in an executable."""
 
     name: str
     dtype: np.dtype[Any]
@@ -56,4 +56,4 @@ def as_input(spec: TensorSpec, value: Any) -> np.ndarray[Any, Any]:
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f'input "{spec.name}" is not an array: {error}') from None
     check_type(spec, array.dtype, array.shape)
-    return np.require(array, spec.dtype, "CAE")
+    return np.require(array, spec.dtype, ["C", "A", "E"])

@@ -12,7 +12,7 @@ import mutations
 import numpy as np
 import pytest
 from anyshape.dialects import limits
-from anyshape.driver import codegen
+from anyshape.driver import background
 from anyshape.driver.ir_files import parse_program
 from anyshape.lowering.cpu import objects
 from anyshape.shape_infer.parser import parse_dim
@@ -126,7 +126,7 @@ def test_ctrl_c_stops_code_generation(monkeypatch):
         started.append(text)
         return real(text, cpu)
 
-    monkeypatch.setattr(codegen, "thread_count", lambda _: 1)
+    monkeypatch.setattr(background, "thread_count", lambda _: 1)
     monkeypatch.setattr(objects, "object_code", interrupt)
     with pytest.raises(KeyboardInterrupt):
         anyshape.compile(anyshape.load(CORPUS / "mlp"))
@@ -145,3 +145,16 @@ def test_mutated_inputs_give_a_result_or_an_error():
 def test_memory_stays_flat_over_many_calls_from_many_threads():
     resident = list(soak(20 * int(os.environ.get("ANYSHAPE_FUZZ", "200"))))
     assert resident[-1] - resident[4] < 4
+
+
+def test_a_thread_compiles_after_the_main_one_has_ended():
+    script = """
+        import threading
+        import anyshape, numpy as np
+        compile, b = anyshape.compile, anyshape.NetBuilder()
+        def work():
+            threading.main_thread().join()
+            print(*compile(b.build(-b.input("x", [])))(np.float32(2)))
+        threading.Thread(target=work).start()
+    """
+    assert output_of(python(script)) == "-2.0\n"

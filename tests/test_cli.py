@@ -88,6 +88,7 @@ def test_a_saved_executable_runs_whatever_it_is_called(tmp_path):
     cli("compile", MLP, "--shape", "x=batch,1,14,14", "-o", path := tmp_path / "my model.bin")
     assert "[batch, 10]" in cli("shapes", path)
     assert "[3, 10]" in cli("run", path, "--dim", "batch=3")
+    assert "would overwrite the model" in cli("run", path, "-o", path, status=2)
     assert "it can only be run" in cli("import", path, status=1)
 
 
