@@ -94,4 +94,6 @@ def _launch(plan: Plan, nest: Nest, x: Scalar, lanes: int, part: DimExpr, parts:
         height: THREADS // width,
         steps: dx.ceildiv(depth, parts * height * ROWS_AT_ONCE),
     }
-    return define(sizes, launch(dx.ceildiv(columns, width) * parts, width, body, height, lanes))
+    return define(
+        sizes, launch(dx.ceildiv(columns, width) * parts, width, body, height, lanes, THREADS)
+    )

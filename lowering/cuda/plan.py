@@ -48,11 +48,16 @@ class Plan:
         return Buffer(f"{name}_{next(self._numbers)}", dtype)
 
 
-def launch(blocks: Dim, width: Dim, body: Body, height: Dim = 1, lanes: int = 1) -> Body:
-    """Runs `body` in `blocks` blocks of `width` by `height` threads, which make whole warps."""
+def launch(
+    blocks: Dim, width: Dim, body: Body, height: Dim = 1, lanes: int = 1, most: int = MAX_THREADS
+) -> Body:
+    """Runs `body` in `blocks` blocks of `width` by `height` threads, which make whole warps.
+
+    The block loop's `width` is the `most` threads that a block can have.
+    """
     body = (Loop(Y, height, (Loop(X, width, body, "thread"),), "thread"),)
     body = (Loop(LANE, lanes, body, "vector", lanes),) if lanes > 1 else body
-    return (Loop(BLOCK, blocks, body, "block"),)
+    return (Loop(BLOCK, blocks, body, "block", int(min(dx.bounds(width * height)[1], most))),)
 
 
 def barrier(written: Buffer) -> Call:

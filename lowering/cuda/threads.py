@@ -58,9 +58,8 @@ class ThreadCode(KernelCode):
         written = scalar.written_in(self.kernel.body)
         reads = [n for n, x in enumerate(self.kernel.buffers) if x not in written]
         loops = [s for s in scalar.statements(self.kernel.body) if isinstance(s, Loop)]
-        threads = dx.bounds(dx.product(s.extent for s in loops if s.kind == "thread"))[1]
         self.body(self.kernel.body)
-        facts = {KERNEL: reads, MOST_THREADS: int(min(threads, MAX_THREADS))}
+        facts = {KERNEL: reads, MOST_THREADS: loops[0].width}
         return self.function(self.kernel.name, **facts)
 
     def body(self, body: Body) -> list[SSAValue]:
