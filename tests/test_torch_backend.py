@@ -1,6 +1,5 @@
 """`torch.compile(backend="anyshape")` behaves as eager PyTorch does."""
 
-import copy
 import gc
 import warnings
 import weakref
@@ -54,14 +53,11 @@ def test_one_compile_serves_every_size():
 
 
 def test_gradients():
-    eager = Block()
-    model = copy.deepcopy(eager)
+    model = nn.Sequential(nn.Linear(6, 4), nn.Tanh())
     fast = compiled(model)
-    for shape in [(2, 5, 16), (3, 9, 16)]:
-        x, found = torch.randn(shape, requires_grad=True), []
-        for run, owner in ((fast, model), (eager, eager)):
-            found.append(torch.autograd.grad(run(x).square().mean(), [x, *owner.parameters()]))
-        torch.testing.assert_close(*found, rtol=1e-4, atol=1e-6)
+    for x in (torch.randn(batch, 6, requires_grad=True) for batch in (3, 9)):
+        leaves = [x, *model.parameters()]
+        assert_same(*(torch.autograd.grad(run(x).sum(), leaves) for run in (fast, model)))
 
 
 @torch.no_grad()

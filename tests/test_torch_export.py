@@ -43,13 +43,15 @@ def test_a_saved_network_runs_at_every_size(tmp_path):
     check(program, cases(model, *(torch.randn(b, 3, 9, w) for b, w in [(1, 1), (3, 20), (0, 4)])))
 
 
-def test_control_flow():
+def test_sizes_that_take_another_branch_are_refused():
     def function(x):
-        y = torch.cond(x.sum() > 0, torch.exp, torch.abs, (x,))
-        return torch.while_loop(lambda y: y.sum() < 100, lambda y: (y * 2,), (y,))
+        return x * 2 if x.shape[0] % 2 == 0 and x.shape[0] < max(x.shape[1], 5) else x
 
-    program = anyshape.load(export(function, torch.ones(4), _0=Dim.DYNAMIC))
-    check(program, cases(function, torch.ones(3), -torch.ones(7), torch.full([1], 5.0)))
+    program = anyshape.load(export(function, torch.ones(4, 9), _0=Dim.AUTO, _1=Dim.AUTO))
+    assert anyshape.interpret(program, np.ones((6, 7), np.float32))[0].min() == 2
+    for shape in [(3, 9), (8, 8)]:
+        with pytest.raises(anyshape.ShapeError, match="traced for sizes where"):
+            anyshape.interpret(program, np.ones(shape, np.float32))
 
 
 def test_sizes_outside_the_exported_range_are_refused():

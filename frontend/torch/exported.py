@@ -3,6 +3,7 @@
 import logging
 import warnings
 import zipfile
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch.fx import Node
 from ...errors import ModelError, UnsupportedError
 from ..program import Program
 from .decompositions import for_export
+from .guards import margin
 from .importer import Importer, body_of, traced
 from .sizes import expression
 from .tensors import as_array, check_tensor
@@ -31,7 +33,8 @@ def read_exported(path: Path) -> Program:
         log = logging.getLogger("torch.export")
         silent, log.disabled = log.disabled, True
         try:
-            exported = torch.export.load(file)
+            with warnings.catch_warnings(action="ignore"):
+                exported = torch.export.load(file)
         except Exception as error:
             raise ModelError(f"{path}: PyTorch cannot read this program: {error}") from None
         finally:
@@ -41,7 +44,10 @@ def read_exported(path: Path) -> Program:
 
 def import_exported(exported: ExportedProgram, source: str = "") -> Program:
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        exported = exported.run_decompositions(for_export())
+        guards, exported = (
+            getattr(exported, "_guards_code", []),
+            exported.run_decompositions(for_export()),
+        )
     signature, module = exported.graph_signature, exported.graph_module
     if changed := [
         x.target for x in signature.output_specs if x.kind is not OutputKind.USER_OUTPUT
@@ -50,7 +56,7 @@ def import_exported(exported: ExportedProgram, source: str = "") -> Program:
         raise UnsupportedError(f"{source}the program changes {names} in place; return new values")
     module.graph.eliminate_dead_code()
     importer = Importer(source)
-    _bind_inputs(importer, exported)
+    _require_guards(importer, exported, guards, _bind_inputs(importer, exported))
     if refused := importer.attempt(body_of(module)):
         reasons = ", ".join(sorted(set(refused.values())))
         raise UnsupportedError(f"{source}these ops are not supported: {reasons}")
@@ -58,7 +64,8 @@ def import_exported(exported: ExportedProgram, source: str = "") -> Program:
     return importer.b.build([importer.output(x) for x in outputs if x is not None])
 
 
-def _bind_inputs(importer: Importer, exported: ExportedProgram) -> None:
+def _bind_inputs(importer: Importer, exported: ExportedProgram) -> list[Any]:
+    """Gives the values of the caller's inputs."""
     nodes = exported.graph.find_nodes(op="placeholder")
     specs = dict(zip(nodes, exported.graph_signature.input_specs, strict=True))
     given = [node for node, spec in specs.items() if spec.kind is InputKind.USER_INPUT]
@@ -77,6 +84,21 @@ def _bind_inputs(importer: Importer, exported: ExportedProgram) -> None:
             elif node.users:
                 check_tensor(tensor)
                 importer.values[node] = importer.b.constant(as_array(tensor), name=name)
+    return [importer.values[node] for node in given]
+
+
+def _require_guards(
+    importer: Importer, exported: ExportedProgram, guards: list[str], given: list[Any]
+) -> None:
+    call: Any = exported.module_call_graph[0].signature
+    args, named = call.in_spec.unflatten(given)
+    known = {"flat_args": given, "kwargs": named, **dict(zip(call.forward_arg_names or (), args))}
+    arguments = defaultdict(lambda: args, known | named)  # Any other name is that of `*args`.
+    for guard in dict.fromkeys(guards):
+        if (size := margin(guard, arguments)) is not None:
+            with importer.b.at(f"{importer.source}torch.export"):
+                message = f"the model was traced for sizes where {guard}"
+                importer.b.op("ensure_at_least", size=size, least=0, message=message)
 
 
 def _require_ranges(importer: Importer, exported: ExportedProgram, node: Node) -> None:

@@ -4,6 +4,7 @@ import math
 
 import anyshape
 import pytest
+from anyshape.driver import pipeline
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -155,15 +156,70 @@ def test_compile(name):
             assert_same(compiled(*args), function(*args))
 
 
+def exported(function, args, axes):
+    module = type("Function", (nn.Module,), {"forward": staticmethod(function)})()
+    free = [dict.fromkeys(axes, torch.export.Dim.AUTO)] * len(args)
+    return anyshape.load(torch.export.export(module, args, dynamic_shapes=free))
+
+
 @pytest.mark.parametrize("name", FAMILIES)
 def test_export(name):
-    module = type("Family", (nn.Module,), {"forward": staticmethod(FAMILIES[name])})()
-    free = [dict.fromkeys((0, 1), torch.export.Dim.AUTO)] * 3
-    exported = torch.export.export(module, operands(*SIZES[0]), dynamic_shapes=free)
-    executable = anyshape.compile(anyshape.load(exported))
+    executable = anyshape.compile(exported(FAMILIES[name], operands(*SIZES[0]), (0, 1)))
     for size in SIZES:
         args = operands(*size)
-        assert_same(executable(*args), module(*args))
+        assert_same(executable(*args), FAMILIES[name](*args))
+
+
+def test_control_flow():
+    def function(x):
+        y = torch.cond(x.sum() > 0, torch.exp, torch.abs, (x,))
+        return torch.while_loop(lambda y: y.sum() < 100, lambda y: (y * 2,), (y,))
+
+    executable = anyshape.compile(exported(function, (torch.ones(4),), [0]))
+    for x in (torch.ones(3), -torch.ones(7), torch.full([1], 5.0)):
+        assert_same(executable(x), function(x))
+
+
+@pytest.mark.parametrize(
+    ("whole", "pieces"),
+    [
+        (F.gelu, lambda x: x * 0.5 * (1 + torch.erf(x / math.sqrt(2)))),
+        (
+            lambda x: F.layer_norm(x, [16]),
+            lambda x: (x - x.mean(-1, True)) / (x.var(-1, False, True) + 1e-5).sqrt(),
+        ),
+        (
+            lambda x: F.rms_norm(x, [16], eps=1e-5),
+            lambda x: x * (x.pow(2).mean(-1, True) + 1e-5).rsqrt(),
+        ),
+        (
+            lambda x: F.scaled_dot_product_attention(x, x, x),
+            lambda x: (x @ x.mT / 4).softmax(-1) @ x,
+        ),
+    ],
+    ids=["gelu", "layer norm", "rms norm", "attention"],
+)
+def test_pieces_make_one_kernel_as_the_whole_op_does(whole, pieces):
+    x, passes = torch.randn(5, 2, 7, 16), [*pipeline.to_primitives(), *pipeline.cpu_optimisations()]
+    for function in (whole, pieces):
+        program = exported(lambda x: function(x), (x,), (0, 2))  # noqa: B023
+        module = pipeline.run_passes(passes, program.module.clone())
+        assert [op.name for op in module.walk()].count("cinn_op.group") == 1
+        assert_same(anyshape.compile(program)(x), whole(x))
+
+
+def test_gradients_of_attention_and_norms():
+    def function(x, scale, seen):
+        heads = F.layer_norm(x, [16], scale).unflatten(-1, (4, 4)).transpose(1, 2)
+        q, k, v = heads, heads[:, :2].cos(), F.gelu(heads[:, 2:])
+        masked = F.scaled_dot_product_attention(q, k, v, seen, enable_gqa=True)
+        return F.scaled_dot_product_attention(masked, q, q, is_causal=True).square().sum()
+
+    compiled = torch.compile(function, backend="anyshape", dynamic=True, options={"strict": True})
+    for batch, length in [(2, 5), (3, 9)]:
+        leaves = [torch.randn(shape, requires_grad=True) for shape in [(batch, length, 16), [16]]]
+        seen = torch.ones(length, length, dtype=torch.bool).tril(-1)
+        assert_same(*(torch.autograd.grad(f(*leaves, seen), leaves) for f in (compiled, function)))
 
 
 @pytest.mark.filterwarnings("ignore:The tensor attributes")
@@ -172,8 +228,8 @@ def test_export(name):
 def test_recurrent_layers(kind):
     model = kind(5, 7, num_layers=2, bidirectional=True, batch_first=True).eval()
     free = [dict.fromkeys((0, 1), torch.export.Dim.AUTO)]
-    exported = torch.export.export(model, (torch.randn(2, 3, 5),), dynamic_shapes=free)
-    executable = anyshape.compile(anyshape.load(exported))
+    traced = torch.export.export(model, (torch.randn(2, 3, 5),), dynamic_shapes=free)
+    executable = anyshape.compile(anyshape.load(traced))
     for batch in (1, 2, 9):
         x = torch.randn(batch, 3, 5)
         assert_same(executable(x), model(x))

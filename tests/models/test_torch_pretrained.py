@@ -5,7 +5,7 @@ import pytest
 from exports import pretrained
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("transformers")
+transformers = pytest.importorskip("transformers")
 
 
 def tokens(batch, length):
@@ -29,13 +29,18 @@ def t5():
 
 def whisper():
     model = pretrained("AutoModel", "openai/whisper-tiny").encoder
-    return model, [{"input_features": torch.randn(batch, 80, 3000) / 2} for batch in (2, 3, 4)]
+    time, pitch = torch.arange(480_000) / 16_000, torch.arange(200, 360, 40)[:, None]
+    tones = (2 * torch.pi * (pitch + 30 * (3 * time).sin()) * time).sin() * (2 * time).sin().relu()
+    sounds = list((0.3 * tones + 0.01 * torch.randn(tones.shape)).numpy())
+    extract = transformers.WhisperFeatureExtractor()
+    features = extract(sounds, sampling_rate=16_000, return_tensors="pt").input_features
+    return model, [{"input_features": features[:batch].clone()} for batch in (2, 3, 4)]
 
 
 def assert_matches(found, expected):
     for x, y in zip(found, expected, strict=True):
         assert x.shape == y.shape
-        assert (torch.as_tensor(x) - y).abs().max() <= 1e-4 * y.abs().max()
+        assert (torch.as_tensor(x) - y).abs().max() / y.abs().max() <= 1e-4
 
 
 @pytest.fixture(params=[bert, t5, whisper])
