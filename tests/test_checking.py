@@ -17,6 +17,7 @@ from anyshape.dialects.base import label_of
 from anyshape.driver import pass_names
 from anyshape.transforms.memory import PlanMemoryPass
 from harness import assert_close, normal
+from simulated_gpu import simulation
 from xdsl.passes import ModulePass
 
 ENCODER = Path(__file__).parent / "corpus" / "paddle" / "transformer_encoder"
@@ -194,6 +195,14 @@ def test_an_error_is_not_hidden_by_large_neighbours(monkeypatch):
     executable, _ = checked(program(lambda b, x, y: x + y, ["n"], ["n"]))
     with pytest.warns(UserWarning, match=r"4 of 10 elements are wrong; the first, at \[6\]"):
         executable(normal(10), np.array([-1e9] * 6 + [0] * 4, np.float32))
+
+
+def test_kernels_for_a_gpu_are_checked_too(monkeypatch):
+    corrupt(monkeypatch, cinn.ELEMENTWISE["tanh"], lambda y: y * 1.01)
+    with simulation(), pytest.warns(UserWarning, match=r"pd_op.tanh: kernel 1, fn_tanh, diverges"):
+        executable, _ = checked(program(lambda b, x: b.tanh(x @ x), ["n", "n"]), target="cuda")
+        executable(normal(5, 5))
+    assert len(executable.findings) == 1
 
 
 def test_a_fault_between_kernels_is_found(monkeypatch):

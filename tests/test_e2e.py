@@ -1,6 +1,7 @@
 """`anyshape e2e`: which tests it runs, their inputs, and how it compares their results."""
 
 import re
+from pathlib import Path
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -56,6 +57,11 @@ def test_runs_the_functions_without_arguments_results_or_underscores(e2e):
     )
     status, printed = e2e("--filter", "far", text=text)
     assert status == 1 and "no test whose name contains 'far'" in printed
+
+
+def test_every_op_of_the_check_dialect_runs(e2e):
+    status, printed = e2e(Path(__file__).parents[1] / "filecheck" / "dialects" / "check.mlir")
+    assert (status, printed.splitlines()[-1]) == (0, "2 passed, 0 failed")
 
 
 def test_a_failure_does_not_stop_the_other_tests(e2e):

@@ -1,9 +1,5 @@
 // RUN: ROUNDTRIP
-// RUN: anyshape e2e %s | filecheck %s
 
-// CHECK:      PASS product: a dynamic product, with its right operand transposed
-// CHECK-NEXT: PASS identity
-// CHECK-NEXT: 2 passed, 0 failed
 builtin.module {
   func.func @matmul(%a: !sym.tensor<[m, k], f32>, %b: !sym.tensor<[n, k], f32>) -> !sym.tensor<[m, n], f32> {
     %c = pd_op.matmul %a, %b {transpose_y = true} : !sym.tensor<[m, n], f32>
