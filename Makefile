@@ -29,11 +29,12 @@ lint: $(VENV)/with-lint $(VENV)/with-importers
 	$(BIN)/basedpyright --pythonpath $(BIN)/python
 
 fuzz: $(VENV)/with-test
-	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/test_fuzz.py tests/test_sizes.py tests/test_schedules.py
+	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/test_fuzz.py tests/test_sizes.py tests/test_schedules.py tests/test_bad_input.py
 
 bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/pip install -q --no-deps openvino
 	$(BIN)/python benchmarks/cpu.py
+	$(BIN)/python benchmarks/startup.py
 
 bench-gpu: $(VENV)/with-cuda $(VENV)/with-importers
 	$(BIN)/python benchmarks/gpu.py

@@ -16,6 +16,7 @@ from ..dialects.sym import type_of
 from ..frontend.program import print_module
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim
+from ..transforms.memory import _home
 from ..transforms.rewriting import outer_operands
 
 Step = dict[str, Any]
@@ -63,15 +64,20 @@ class Outline:
         self._inputs: dict[SSAValue, Any] = dict(
             zip(function.body.block.args, input_specs(function))
         )
+        self._outputs = list(zip(yielded(function.body.block), output_specs(function)))
         self._block(function.body.block, 0)
-        for x, spec in zip(yielded(function.body.block), output_specs(function)):
-            self._add("output", spec.name, [x], [], 0)["types"] = [type_of(x).describe()]
+        self._add_outputs(only_ready=False)
+
+    def _add_outputs(self, only_ready: bool) -> None:
+        """An output follows the step that makes it, which keeps its edge short."""
+        for x, spec in list(self._outputs):
+            if not only_ready or _home(x) in self._makers:
+                self._outputs.remove((x, spec))
+                self._add("output", spec.name, [x], [], 0)["types"] = [type_of(x).describe()]
 
     def _maker(self, x: SSAValue) -> int | None:
         """An input appears just before its first use, which keeps its edges short."""
-        while isinstance(x.owner, cinn.Reshape):
-            x = x.owner.operands[0]
-        if x in self._inputs and x not in self._makers:
+        if (x := _home(x)) in self._inputs and x not in self._makers:
             self._add("input", self._inputs[x].name, [], [x], 0)
         return self._makers.get(x)
 
@@ -111,3 +117,5 @@ class Outline:
                     self._block(region.block, depth + 1)
                 last = [x for region in op.regions for x in yielded(region)]
                 self._add("control", f"end {name}", last, op.results, depth)
+            if op.results and not depth:
+                self._add_outputs(only_ready=True)
