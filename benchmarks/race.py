@@ -30,7 +30,7 @@ class _Engine:
         return time.perf_counter() - clock["start"]
 
     def choose(self, row, reference):
-        """Gives the error against the results in `reference`, or writes them, and the bytes moved."""
+        """Gives the error against `reference`, which the first writes, and the bytes moved."""
         self.call = None
         self.call = self.bind(inputs := self.workload.arrays(row))
         outputs = self.call()

@@ -103,7 +103,7 @@ def costs(results):
 def text(results):
     limits, growth = results["machine"], results["growth"]
     notes = [
-        f"With {limits['threads']} threads, the machine copies {limits['bandwidth'] / 1e9:.0f} GB/s "
+        f"On {limits['threads']} threads, the machine copies {limits['bandwidth'] / 1e9:.0f} GB/s "
         f"(read and written) and peaks at {limits['flops'] / 1e9:.0f} GFLOP/s.",
         f"A graph ten times as long takes {growth['seconds']:.1f}x the time to compile, "
         f"and {growth['memory']:.1f}x the memory.",

@@ -102,7 +102,7 @@ def _test(callee: _Product, shape: tuple[int, ...], seed: int) -> Iterator[str]:
 
 def _pair(text: str) -> tuple[DType, DType]:
     element, _, accumulator = text.partition(":")
-    usual = dict(x.partition(":")[::2] for x in TYPES)
+    usual = {name: wide for name, _, wide in (x.partition(":") for x in TYPES)}
     pair = DType.of(element), DType.of(accumulator or usual.get(element, element))
     if DType.bool in pair or pair[0].size > pair[1].size or pair[0].is_float > pair[1].is_float:
         raise InputError(f"{pair[1]} cannot accumulate products of {pair[0]}")

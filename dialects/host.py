@@ -38,7 +38,7 @@ class Launch(_HostOp):
 
 
 class Func(_HostOp):
-    """`inputs` and `outputs` list [name, dtype, shape]. Axis `a` of input `i` is the size `_i_a`."""
+    """`inputs` and `outputs` list [name, dtype, shape]. Input `i`'s axis `a` has size `_i_a`."""
 
     name = "host.func"
     needs = ("name", "inputs", "outputs")

@@ -63,7 +63,7 @@ def solve_symbols(axes: list[InputAxis]) -> list[Solved]:
 
 
 def size_checks(function: FuncOp) -> list[tuple[InputAxis, str]]:
-    """The axes whose sizes follow from others, each with an error to format with (found, wanted)."""
+    """The axes whose sizes follow from others, and errors to format with (found, wanted)."""
     axes, reasons = input_axes(function), tie_reasons(function)
     solved = solve_symbols(axes)
     checks = []

@@ -1,4 +1,4 @@
-"""The `native` dialect: what loops need beside xDSL's `scf`, `vector`, `memref`, `arith` and `math`."""
+"""The `native` dialect: what loops need beside `scf`, `vector`, `memref`, `arith` and `math`."""
 
 from xdsl.ir import Dialect
 from xdsl.irdl import traits_def

@@ -84,7 +84,7 @@ class LowerGroupsPass(ModulePass):
                     taken.add(kernels.setdefault(found, _kernel_name(group, taken)))
                     op.body.block.add_op(kernel.Func.of(replace(found, name=kernels[found])))
                 launches[key] = kernels[found], tuple(sizes.values())
-            attrs = dict(zip(("kernel", "sizes"), launches[key]))
+            attrs = {"kernel": launches[key][0], "sizes": launches[key][1]}
             launch = host.Launch.make(inputs, group.result_types, attrs, group.location)
             assert group.parent is not None
             group.parent.insert_op_before(launch, group)

@@ -20,7 +20,7 @@ from .scopes import ScopedCode, Values
 
 
 class HostCode(ScopedCode):
-    """A target whose buffers lie elsewhere overrides `allocate`, `free`, `copy`, `read`, `launch`."""
+    """A target with other memory overrides `allocate`, `free`, `copy`, `read`, `launch`."""
 
     def __init__(self) -> None:
         super().__init__([WORDS] * 3)

@@ -354,10 +354,12 @@ class Emitter:
         return f"{suffix(data)}.{suffix(pointer)}", *place, self.typed(mask)
 
     @handles("vector.maskedload", "native.gather")
-    def masked_load(self, op: Operation, base: SSAValue, at: SSAValue, *rest: SSAValue) -> str:
-        kind, name = self.kind(op.results[0]), "load" if len(rest) > 1 else "gather"
-        types, *args = self._masked(base, at, kind, rest[0])
-        other = self.typed(rest[1]) if len(rest) > 1 else f"{kind} zeroinitializer"
+    def masked_load(
+        self, op: Operation, base: SSAValue, at: SSAValue, mask: SSAValue, *fill: SSAValue
+    ) -> str:
+        kind, name = self.kind(op.results[0]), "load" if fill else "gather"
+        types, *args = self._masked(base, at, kind, mask)
+        other = self.typed(fill[0]) if fill else f"{kind} zeroinitializer"
         return self.call(kind, f"llvm.masked.{name}.{types}", *args, other)
 
     @handles("vector.maskedstore", "native.scatter")

@@ -157,7 +157,7 @@ def unroll_cases(nest: Nest, keep: DimExpr | None) -> Nest:
 
 
 def merge_axes(axes: Axes, dims: Sequence[Dim]) -> tuple[Axes, dict[DimExpr, Dim]]:
-    """Joins neighbouring axes that `dims` only use as one. Gives the axes left, and those to zero."""
+    """Joins neighbouring axes that `dims` use as one. Gives the axes left, and those to zero."""
     merged, dropped = list(axes[-1:]), {}
     for outer, count in reversed(axes[:-1]):
         inner, extent = merged[0]
@@ -208,7 +208,7 @@ def block(axis: DimExpr, extent: Dim, size: Dim, tag: str = "b") -> Blocks:
 
 
 def define(values: Mapping[DimExpr, Dim], body: Body) -> Body:
-    """`body`, in which each axis has its value: a loop that runs once. Later ones may use earlier."""
+    """`body` with each axis set, by a loop that runs once. Later values may use earlier axes."""
     for axis, value in reversed(list(values.items())):
         body = (Loop(axis, 1, body, "serial", start=value),)
     return body
@@ -244,7 +244,7 @@ def partition(loop: Loop, prover: Prover, budget: int = MAX_PIECES) -> Body:
             dx.minimum(dx.maximum(-rest if slope == 1 else rest + 1, 0), loop.extent)
         )
         pieces: list[Statement] = []
-        for start, count, holds in ((0, cut, slope < 0), (cut, loop.extent - cut, slope > 0)):
+        for start, count, holds in ((0, cut, slope == -1), (cut, loop.extent - cut, slope == 1)):
 
             def decide(x: Scalar, guard: Dim = guard, holds: bool = holds) -> Scalar:
                 return x.args[not holds] if x.kind == "choose" and x.info[0] == guard else x

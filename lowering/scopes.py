@@ -25,10 +25,10 @@ _NOTHING: frozenset[Any] = frozenset()
 
 
 class Lanes(NamedTuple):
-    """`axis` runs `count` values at a time. With `guarded`, the mask may have no lane on."""
+    """`axis` runs `width` values at a time. With `guarded`, the mask may have no lane on."""
 
     axis: DimExpr
-    count: int
+    width: int
     mask: SSAValue | None = None
     guarded: bool = False
 
@@ -149,7 +149,7 @@ class ScopedCode(Code):
                     return found
             raise ModelError(f"the size {dim} is used where it has no value")
         compute = self._function if dim.kind != "polynomial" else self._polynomial
-        return self.once((dim, lanes and lanes.count), dim.symbols, lambda: compute(dim, lanes))
+        return self.once((dim, lanes and lanes.width), dim.symbols, lambda: compute(dim, lanes))
 
     def arithmetic(self, name: str, a: SSAValue, b: SSAValue) -> SSAValue:
         return self.op(name, a, b)
@@ -160,7 +160,7 @@ class ScopedCode(Code):
         result, names = value(parts[0][0]), parts[0][1]
         for n, (key, more) in enumerate(parts[1:], 2):
             names = names | more
-            count = lanes.count if lanes and lanes.axis.symbols <= names else 0
+            count = lanes.width if lanes and lanes.axis.symbols <= names else 0
 
             def combine(a: SSAValue = result, key: Any = key, count: int = count) -> SSAValue:
                 return self.arithmetic(name, self.splat(a, count), self.splat(value(key), count))
@@ -177,12 +177,12 @@ class ScopedCode(Code):
         total = self._chain("addi", terms, term, lanes)
         if offset := dim.terms.get(()):  # Last, where it folds into an address.
             return self.arithmetic(
-                "addi", total, self.splat(self.size(offset), lanes.count if lanes else 0)
+                "addi", total, self.splat(self.size(offset), lanes.width if lanes else 0)
             )
         return total
 
     def _function(self, dim: DimExpr, lanes: Lanes | None) -> SSAValue:
-        count = lanes.count if lanes else 0
+        count = lanes.width if lanes else 0
         if dim.kind == "symbol":
             return self.op("addi", self.splat(self.size(dim), count), self.step(count))
         result, *rest = [self.splat(self.size(arg, lanes), count) for arg in dim.args]

@@ -35,7 +35,7 @@ class ValueCode(ScopedCode):
     def width(self, names: frozenset[str]) -> int:
         """How many lanes a value that depends on `names` has here; 0 for a scalar."""
         lanes = self.scope.lanes
-        return lanes.count if lanes and lanes.axis.symbols <= names else 0
+        return lanes.width if lanes and lanes.axis.symbols <= names else 0
 
     def value(self, node: Scalar, lanes: int = 0) -> SSAValue:
         """The value of `node`, spread over `lanes` if it is a scalar."""
@@ -66,7 +66,8 @@ class ValueCode(ScopedCode):
             case "choose":
                 return self._choose(node, lanes)
             case "keep":
-                self.write(*node.info, x := self.value(args[0], lanes))
+                buffer, offset = node.info
+                self.write(buffer, offset, x := self.value(args[0], lanes))
                 return x
             case "prefetch":
                 buffer, offset = node.info
@@ -77,7 +78,8 @@ class ValueCode(ScopedCode):
                 condition, fast = self.value(args[0], lanes), self.value(args[2], lanes)
                 return self._if_any(condition, args[1], fast)
             case "zip":
-                return interleave(self, *[self.value(x, lanes) for x in args], node.info[0])
+                a, b = (self.value(x, lanes) for x in args)
+                return interleave(self, a, b, node.info[0])
             case _:
                 pass
         if (expanded := expand(node, self.features)) is not node:
@@ -212,9 +214,9 @@ class ValueCode(ScopedCode):
     def run(
         self, axis: DimExpr, start: Dim, extent: Dim, first: Values, step: Step, **options: Any
     ) -> Values:
-        """A loop over `axis`, which moves by `lanes.count` if it is the vector axis."""
+        """A loop over `axis`, which moves by `lanes.width` if it is the vector axis."""
         lanes: Lanes | None = options.get("lanes")
-        stride, name = lanes.count if lanes else 1, str(axis)
+        stride, name = lanes.width if lanes else 1, str(axis)
         if isinstance(extent, int) and extent <= stride:
             if extent <= 0:
                 return first

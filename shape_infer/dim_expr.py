@@ -10,7 +10,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, TypeGuard, cast
 
 import sympy
 
@@ -219,7 +219,7 @@ def symbols(dim: Dim) -> frozenset[str]:
     return dim.symbols if isinstance(dim, DimExpr) else frozenset()
 
 
-def is_symbol(dim: object) -> bool:
+def is_symbol(dim: object) -> TypeGuard[DimExpr]:
     return isinstance(dim, DimExpr) and dim.kind == "symbol"
 
 

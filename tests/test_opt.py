@@ -134,7 +134,8 @@ def test_refusals(opt, args, status, message):
 @pytest.mark.parametrize("name", all_dialects())
 def test_each_dialect_survives_the_generic_form_and_locations(opt, name):
     file = "lowered" if name in ("kernel", "host", "native", "device") else name
-    assert f"{name}." in (text := (SUITE / "dialects" / f"{file}.mlir").read_text())
+    text = (SUITE / "dialects" / f"{file}.mlir").read_text()
+    assert f"{name}." in text
     status, expected, _ = opt(text)
     assert status == 0
     for flag in ("--print-op-generic", "--print-debuginfo"):

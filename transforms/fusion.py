@@ -127,7 +127,7 @@ def join_groups(groups: Sequence[Operation], **attrs: object) -> tuple[cinn.Grou
     for group in groups:
         block.add_ops(op.clone(copies) for op in body_of(group))
         copies |= {x: copies[y] for x, y in zip(group.results, yielded(group.regions[0]))}
-    kept = [
+    kept: list[SSAValue] = [
         x
         for group in groups
         for x in group.results

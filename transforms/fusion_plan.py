@@ -82,6 +82,10 @@ class _Probe:
         return scalar.Store(Buffer("probe", DType.bool), 0, value)
 
 
+def _own_loops(index: Shape, shape: Shape) -> Axes:
+    return tuple((axis, extent) for axis, extent in zip(index, shape) if dx.is_symbol(axis))
+
+
 def _reads(op: cinn.Primitive, access: Access) -> list[tuple[int, Access]]:
     """The accesses to its operands that computing `op` for `access` makes."""
     if isinstance(op, cinn.Elementwise):
@@ -92,14 +96,7 @@ def _reads(op: cinn.Primitive, access: Access) -> list[tuple[int, Access]]:
     if op.role is Role.OPAQUE:
         op.compute(_Probe(op.results[0]), *probes, **op.attrs)
         return [
-            (
-                n,
-                Access(
-                    access.cluster,
-                    index,
-                    tuple(p for p in zip(index, x.shape) if dx.is_symbol(p[0])),
-                ),
-            )
+            (n, Access(access.cluster, index, _own_loops(index, x.shape)))
             for n, x in enumerate(probes)
             for index in x.indices
         ]
@@ -132,7 +129,7 @@ def keeps_order(index: Shape, shape: Shape, root: Shape) -> bool:
 
 
 def _is_epilogue(op: cinn.Primitive, access: Access) -> bool:
-    """Whether the kernel can run in the loops of the contraction `op`, and still store whole rows."""
+    """Whether the kernel can run in the contraction `op`'s loops, and still store whole rows."""
     root = access.cluster.roots[0].type.shape
     loops, _ = scalar.spatial_axes(root)
     used = [(i, n) for i, n in zip(access.index, op.type.shape) if n != 1]

@@ -116,7 +116,7 @@ def _fuse(last: cinn.Group) -> None:
 
 
 def _join(
-    start: Operation, first: Operation, middle: Operation, last: Operation, second: Operation
+    start: Operation, first: Operation, middle: Operation, last: cinn.Group, second: Operation
 ) -> None:
     light = {Role.VIEW, Role.SOURCE, Role.ELEMENTWISE}
     feeders: dict[Operation, None] = {}
@@ -134,9 +134,8 @@ def _join(
     groups = [*feeders, start, middle, last]
     ops = [op for group in groups for op in body_of(group)]
     lead = type_of(middle.results[0]).rank - 1
-    joined, kept = join_groups(
-        groups, why=last.attrs.get("why", ""), **{SCHEDULED: True, ROW_AXES: lead}
-    )  # pyright: ignore[reportAttributeAccessIssue]
+    attrs = {"why": last.attrs.get("why", ""), SCHEDULED: True, ROW_AXES: lead}
+    joined, kept = join_groups(groups, **attrs)
     copies = dict(zip(ops, body_of(joined)))
     scores, weights = (copies[yielded(x.regions[0])[0].owner].results[0] for x in (start, middle))  # pyright: ignore[reportArgumentType]
     rows = [copies[first].operands[0]] * (left in feeders) + [_last_alone(scores, weights), weights]

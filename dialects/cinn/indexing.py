@@ -48,7 +48,7 @@ def _requirements(x: TensorType, indices: TensorType, follow: Follow) -> Iterato
 def _address(
     index: Shape, x: Stored, indices: Sequence[Operand], follow: Follow
 ) -> tuple[Shape, Scalar]:
-    """The part of the position that is known without the data, and the offset that the data adds."""
+    """The part of the position that needs no data, and the offset that the data adds."""
     picked = [pair for *pair, a in zip(x.shape, strides(x.shape), follow, strict=True) if a is None]
     offsets = [
         scalar.apply(

@@ -158,7 +158,7 @@ class Window(Primitive):
         if min(stride + dilation, default=1) < 1 or not set(axes) <= set(range(x.rank)):
             raise ShapeError("strides and dilations must be positive, and axes in range")
         shape = list(x.shape)
-        for axis, *window in zip(axes, size, stride, dilation, strict=True):
+        for axis, window in zip(axes, zip(size, stride, dilation), strict=True):
             shape[axis] = window_count(shape[axis], *window)
             if dx.bounds(shape[axis])[1] < 0:
                 raise ShapeError(f"a window of {list(size)} does not fit in {x.describe()}")
@@ -168,7 +168,7 @@ class Window(Primitive):
     def requirements(
         x: TensorType, *, axes: Ints, size: Shape, stride: Ints, dilation: Ints
     ) -> Iterator[Requirement]:
-        for axis, *window in zip(axes, size, stride, dilation, strict=True):
+        for axis, window in zip(axes, zip(size, stride, dilation), strict=True):
             reason = f"the number of windows along axis {axis} must not be negative"
             yield Requirement(window_count(x.shape[axis], *window), ">=", 0, reason)
 

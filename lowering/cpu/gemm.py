@@ -86,7 +86,7 @@ def pack_right(plan: Plan, product: Contraction) -> Packing:
         steps = [dx.stride_along(offset, axis) for axis, _ in product.depth]
         linear = not any(step is None or scalar.axes_in([step]) for step in steps)
         if linear and dx.stride_along(offset, column) == 1:
-            # Whole vectors must be readable. Rows a multiple of a page apart would share cache sets.
+            # Whole vectors must be readable. Rows that lie whole pages apart share cache sets.
             others = [c for atoms, c in dx.terms(offset).items() if column not in atoms]
             padded = steps[-1] == width and all(c % width == 0 for c in others)
             aliased = (steps[-1] or 0) * b.dtype.size % 4096 == 0

@@ -78,8 +78,9 @@ class _Loops:
 
     def _streamed(self, *loops: scalar.Statement) -> Body:
         def visit(s: scalar.Statement) -> Body:
-            is_vector = isinstance(s, Loop) and s.kind == "vector"
-            return streamed(self.plan, s, self.streams) if is_vector else (s,)
+            if isinstance(s, Loop) and s.kind == "vector":
+                return streamed(self.plan, s, self.streams)
+            return (s,)
 
         return tuple(x for s in loops for x in visit(s))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ...dialects import scalar
-from ...dialects.scalar import Body, Buffer, Let, Scalar, Store
+from ...dialects.scalar import Axes, Body, Buffer, Let, Scalar, Store
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
@@ -51,6 +51,7 @@ def wide_type(node: Scalar) -> DType:
 
 def schedule_reduction(cpu: Cpu, node: Scalar, vector: DimExpr | None) -> Scalar:
     """Gives `node` lanes, unless it lies across those of `vector`, and blocks a long float sum."""
+    axes: Axes
     (kind, axes, lanes), body = node.info, node.args[0]
     if lanes > 1:  # Chosen by hand.
         return node

@@ -34,14 +34,14 @@ def _statement(plan: Plan, s: Statement) -> Body:
         case Loop(kind="vector"):
             width = s.width or vector_width(plan.cpu, scalar.values_in(s.body), s.axis, s.extent)
             return (replace(s, width=width, body=_in_order(s.body)),)
-        case Loop() if not (nest := Nest.of((s,))).axes:
+        case Loop() if (nest := Nest.of((s,))).axes:
+            return _nest(plan, nest)
+        case Loop():
             inner = plan.serial if s.kind == "parallel" else plan
             kind = "serial" if s.kind == "free" else s.kind
             unrolls = kind in ("unroll", "jam") or scalar.written_in(s.body) & _read_in(s.body)
             body = s.body if unrolls and Nest((), s.body).is_flat else schedule_body(inner, s.body)
             return (replace(s, kind=kind, body=body),)
-        case Loop():
-            return _nest(plan, nest)
         case When():
             return (When(s.guard, schedule_body(plan, s.body), schedule_body(plan, s.otherwise)),)
         case Scratch():

@@ -172,11 +172,11 @@ class ThreadCode(KernelCode):
     def reduce(self, nodes: Sequence[Scalar]) -> Values:
         """A reduction over the lanes of the enclosing loop uses the vectors that are there."""
         lanes = self.scope.lanes
-        if not lanes or nodes[0].info[1] != ((lanes.axis, lanes.count),):
+        if not lanes or nodes[0].info[1] != ((lanes.axis, lanes.width),):
             return super().reduce(nodes)
         totals = []
         for node in nodes:
-            x, kind = self.value(node.args[0], lanes.count), scalar.COMBINERS[node.info[0]]
+            x, kind = self.value(node.args[0], lanes.width), scalar.COMBINERS[node.info[0]]
             parts = [self.extract(x, n) for n in range(lanes_of(x))]
             while len(parts) > 1:
                 pairs = zip(parts[::2], parts[1::2])

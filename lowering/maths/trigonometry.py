@@ -24,7 +24,9 @@ _DIGIT = 24
 """The bits in a digit of 1/pi: few enough that a product with half of an f64 is exact."""
 _WINDOW = 8
 """The digits that matter to one argument. Earlier ones give whole turns; later ones, too little."""
-_PI = Fraction(1) / sum(Fraction(d, 2 ** (_DIGIT * n)) for n, d in enumerate(INVERSE_PI_DIGITS[:10], 1))
+_PI = Fraction(1) / sum(
+    Fraction(d, 2 ** (_DIGIT * n)) for n, d in enumerate(INVERSE_PI_DIGITS[:10], 1)
+)
 _HUGE = {DType.f32: 2.0**16, DType.f64: 2.0**40}
 
 
