@@ -1,55 +1,68 @@
-"""The Python and the commands on these pages run, and print what the pages say."""
+"""The README and the docs say what happens. The importers' tests run the importers' pages."""
 
-import contextlib
 import re
-import shlex
-from pathlib import Path
 
 import anyshape
 import numpy as np
 import pytest
-from command import cli
+from harness import assert_close
+from pages import (
+    ROOT,
+    blocks,
+    check_console,
+    check_python,
+    run_pipeline,
+    run_python,
+    scratch_checkout,
+)
+from simulated_gpu import simulation
 
-ROOT = Path(__file__).parents[1]
-PAGES = ["docs/command-line.md", "docs/deploying.md", "docs/shapes.md"]
-
-
-@pytest.fixture
-def blocks(request, tmp_path):
-    """A page's blocks by language, in a scratch folder that looks like the checkout."""
-    for name in "examples", "tests":
-        (tmp_path / name).symlink_to(ROOT / name)
-    with contextlib.chdir(tmp_path):
-        text = (ROOT / request.param).read_text()
-        yield lambda language: re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
-
-
-@pytest.mark.parametrize("blocks", PAGES, indirect=True)
-def test_a_page_says_what_happens(blocks, capsys):
-    assert blocks("python") or blocks("console")
-    exec(code := "".join(blocks("python")), {"anyshape": anyshape})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"^# (.*)", code, re.M)
-    for session in re.split(r"^\$ anyshape ", "".join(blocks("console")), flags=re.M)[1:]:
-        command, *shown = session.splitlines()
-        printed = iter(cli(*shlex.split(command)).splitlines())
-        for line in shown:
-            pattern = ".*".join(map(re.escape, re.split(r" ?\.\.\. ?", line)))
-            assert any(re.fullmatch(pattern, x) for x in printed), line
+PAGES = ["README.md", *sorted(f"docs/{x.name}" for x in ROOT.glob("docs/*.md"))]
+NEED_A_SETTING = {"docs/checking.md", "docs/gpu.md", "docs/onnx.md", "docs/pytorch.md"}
 
 
-@pytest.mark.parametrize("blocks", ["docs/checking.md"], indirect=True)
-def test_the_checker_is_used_as_its_page_says(blocks, capsys):
-    x = np.full((2, 4), -1, np.float32)
-    given = {"program": anyshape.load("examples/roots.mlir"), "x": x, "data": x.tobytes()}
-    exec("".join(blocks("python")), {"anyshape": anyshape, **given})
-    assert capsys.readouterr().out.endswith("NaN\n")
-    assert Path("fault.mlir").exists()
+@pytest.fixture(autouse=True)
+def folder():
+    with scratch_checkout() as path:
+        yield path
 
 
 @pytest.mark.parametrize(
-    "page", sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")]), ids=lambda x: x.name
+    "page", [x for x in PAGES if blocks(x, "python") and x not in NEED_A_SETTING]
 )
+def test_python(page):
+    check_python("".join(blocks(page, "python")))
+
+
+@pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, "console")])
+def test_commands(page):
+    check_console("".join(blocks(page, "console")))
+
+
+def test_the_commands_of_the_readme():
+    lines = re.findall(r"^anyshape .*", "".join(blocks("README.md", "sh")), re.M)
+    assert [run_pipeline(line)[0] for line in lines] == [0] * 4
+
+
+def test_the_tutorial_shows_its_program():
+    assert blocks("docs/tutorial.md", "mlir")[0] in (ROOT / "examples/classify.mlir").read_text()
+
+
+def test_the_checker_is_used_as_its_page_says(folder):
+    x, code = np.full((2, 4), -1, np.float32), "".join(blocks("docs/checking.md", "python"))
+    _, printed = run_python(code, program=anyshape.load("roots.mlir"), x=x, data=x.tobytes())
+    assert printed[-1] == "NaN" and (folder / "fault.mlir").exists()
+
+
+def test_the_gpu_is_used_as_its_page_says():
+    ids = np.arange(10).reshape(2, 5)
+    with simulation():
+        found = check_python("".join(blocks("docs/gpu.md", "python")), ids=ids).pop("pooled")
+    assert_close(found, anyshape.interpret(anyshape.load("examples/encoder"), ids)[1], atol=1e-5)
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.S)
+    prose = re.sub(r"```.*?```|`[^`]*`", "", (ROOT / page).read_text(), flags=re.S)
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert not [x for x in links if not (page.parent / x).exists()]
+    assert not [x for x in links if not ((ROOT / page).parent / x).exists()]

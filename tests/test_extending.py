@@ -52,14 +52,6 @@ def test_the_custom_op_example_is_one_kernel(capsys):
     check(program, [(xs, expected(*xs)) for xs in inputs])
 
 
-@pytest.mark.parametrize("page", ["te.md", "extending.md"])
-def test_a_page_prints_what_it_says(page, capsys):
-    text = (EXAMPLES.parent / "docs" / page).read_text()
-    code = "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
-    exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"^# (.*)", code, re.MULTILINE)
-
-
 def linear(X, W):
     k = te.reduce_axis(X.shape[1])
     return te.compute((X.shape[0], W.shape[0]), lambda i, j: te.sum(X[i, k] * W[j, k], k))

@@ -6,6 +6,7 @@ import anyshape
 import numpy as np
 import pytest
 from harness import check
+from pages import blocks, check_python
 
 torch = pytest.importorskip("torch")
 nn, Dim = torch.nn, torch.export.Dim
@@ -52,6 +53,11 @@ def test_sizes_that_take_another_branch_are_refused():
     for shape in [(3, 9), (8, 8)]:
         with pytest.raises(anyshape.ShapeError, match="traced for sizes where"):
             anyshape.interpret(program, np.ones(shape, np.float32))
+
+
+def test_the_page_on_pytorch():
+    names = check_python("".join(blocks("docs/pytorch.md", "python")))
+    np.testing.assert_array_equal(names["y"][0], names["model"].bias.detach())
 
 
 def test_sizes_outside_the_exported_range_are_refused():

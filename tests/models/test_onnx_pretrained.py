@@ -9,6 +9,7 @@ import exports
 import numpy as np
 import pytest
 from harness import check_shapes, normal
+from pages import blocks, check_python
 
 onnxruntime = pytest.importorskip("onnxruntime")
 torch = pytest.importorskip("torch")
@@ -42,6 +43,17 @@ def check(path, cases):
 def logits(model, **inputs):
     with torch.no_grad():
         return [model(**{name: torch.from_numpy(x) for name, x in inputs.items()}).logits.numpy()]
+
+
+def test_the_page_on_onnx(monkeypatch):
+    monkeypatch.chdir(exports.minilm().parents[1])
+    loading, backend = blocks("docs/onnx.md", "python")
+    ids, mask = tokens(2, 9)
+    found = check_python(loading, ids=ids, mask=mask, types=0 * ids)["tokens"]
+    model = pytest.importorskip("onnx").load("onnx/model.onnx")
+    names = check_python(backend, model=model, inputs=[ids, mask, 0 * ids])
+    assert_matches(names["outputs"], [found])
+    assert "OnnxBackendNodeModelTest" in names
 
 
 def test_minilm():
