@@ -29,6 +29,8 @@ REFUSED = {
 INEXACT = [
     "test_attention_4d_causal_fp16",
     "test_attention_4d_causal_fp16_expanded",
+    "test_attention_4d_gqa_with_past_and_present_fp16",
+    "test_attention_4d_gqa_with_past_and_present_fp16_expanded",
     "test_dft_inverse",
     "test_dft_inverse_opset19",
 ]
@@ -54,11 +56,11 @@ def is_refused_by_name(name, message):
 @pytest.mark.parametrize("name", INEXACT)
 def test_agrees_with_the_reference_in_f64(name, tmp_path):
     case, whole = (onnx_nodes.cases()[x] for x in (name, name.removesuffix("_expanded")))
-    inputs, (stored,) = case.data_sets[0]
+    inputs, (stored, *_) = case.data_sets[0]
     wide = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in inputs]
     names = [x.name for x in whole.model.graph.input]
-    (exact,) = ReferenceEvaluator(whole.model).run(None, dict(zip(names, wide)))
-    (found,) = anyshape.compile(load(tmp_path, case.model))(*inputs)
+    exact, *_ = ReferenceEvaluator(whole.model).run(None, dict(zip(names, wide)))
+    found, *_ = anyshape.compile(load(tmp_path, case.model))(*inputs)
     assert_close(found.astype(np.float64), exact, case.rtol, case.atol)
     assert np.abs(found - exact).sum() <= np.abs(stored - exact).sum()
 

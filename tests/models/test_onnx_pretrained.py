@@ -45,6 +45,7 @@ def logits(model, **inputs):
         return [model(**{name: torch.from_numpy(x) for name, x in inputs.items()}).logits.numpy()]
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:onnx")
 def test_the_page_on_onnx(monkeypatch):
     monkeypatch.chdir(exports.minilm().parents[1])
     loading, backend = blocks("docs/onnx.md", "python")
