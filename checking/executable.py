@@ -27,6 +27,7 @@ from ..lowering.groups import LowerGroupsPass, group_everything
 from ..reference.interpreter import Interpreter, input_sizes, run_function
 from ..runtime.dtypes import DType
 from ..runtime.signature import TensorSpec, as_input, order_arguments
+from ..transforms.memory import home_of
 from ..transforms.rewriting import outer_operands
 from .bounds import wide
 from .comparison import Comparison, difference, has_nan
@@ -58,7 +59,7 @@ class _Names(dict[SSAValue, str]):
                 if (name := op.attrs["name"]) not in self.weights:
                     self.weights[name] = self._fresh(name)
                 self[op.results[0]] = self.weights[name]
-        for value, spec in zip(map(self._home, returned(function)), output_specs(function)):
+        for value, spec in zip(map(home_of, returned(function)), output_specs(function)):
             self[value] = self.get(value) or self._fresh(spec.name)
         self._numbers = itertools.count()
 
@@ -68,13 +69,8 @@ class _Names(dict[SSAValue, str]):
         self._taken.add(name)
         return name
 
-    def _home(self, value: SSAValue) -> SSAValue:
-        return (
-            self._home(value.owner.operands[0]) if isinstance(value.owner, cinn.Reshape) else value
-        )
-
     def __missing__(self, value: SSAValue) -> str:
-        if (home := self._home(value)) not in self:
+        if (home := home_of(value)) not in self:
             self[home] = self._fresh(f"t{next(self._numbers)}")
         return self[home]
 

@@ -16,7 +16,7 @@ from ..dialects.sym import type_of
 from ..frontend.program import print_module
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim
-from ..transforms.memory import _home
+from ..transforms.memory import home_of
 from ..transforms.rewriting import outer_operands
 
 Step = dict[str, Any]
@@ -71,13 +71,13 @@ class Outline:
     def _add_outputs(self, only_ready: bool) -> None:
         """An output follows the step that makes it, which keeps its edge short."""
         for x, spec in list(self._outputs):
-            if not only_ready or _home(x) in self._makers:
+            if not only_ready or home_of(x) in self._makers:
                 self._outputs.remove((x, spec))
                 self._add("output", spec.name, [x], [], 0)["types"] = [type_of(x).describe()]
 
     def _maker(self, x: SSAValue) -> int | None:
         """An input appears just before its first use, which keeps its edges short."""
-        if (x := _home(x)) in self._inputs and x not in self._makers:
+        if (x := home_of(x)) in self._inputs and x not in self._makers:
             self._add("input", self._inputs[x].name, [], [x], 0)
         return self._makers.get(x)
 

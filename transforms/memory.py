@@ -34,7 +34,7 @@ def _bytes(x: SSAValue) -> Dim:
     return type_of(x).size * type_of(x).dtype.size
 
 
-def _home(x: SSAValue) -> SSAValue:
+def home_of(x: SSAValue) -> SSAValue:
     """The value whose memory `x` is."""
     while isinstance(x.owner, cinn.Reshape):
         x = x.owner.operands[0]
@@ -62,7 +62,7 @@ class _Region:
 
     def __post_init__(self) -> None:
         self._ops = list(self.source.ops)
-        self._ends = {_home(x): op for op in self._ops for x in outer_operands(op)}
+        self._ends = {home_of(x): op for op in self._ops for x in outer_operands(op)}
         self._slots: dict[SSAValue, _Slot] = {}
         self._idle: list[_Slot] = []
         self._all: list[_Slot] = []
@@ -80,7 +80,7 @@ class _Region:
         return op
 
     def buffer(self, x: SSAValue) -> SSAValue:
-        return self.buffers[_home(x)]
+        return self.buffers[home_of(x)]
 
     def _allocate(self, x: SSAValue) -> SSAValue:
         size = _bytes(x)
@@ -102,7 +102,7 @@ class _Region:
 
     def _release(self, op: Operation) -> None:
         """Frees what `op` was the last to use, and those of its results that nothing uses."""
-        for x in dict.fromkeys([*map(_home, outer_operands(op)), *op.results]):
+        for x in dict.fromkeys([*map(home_of, outer_operands(op)), *op.results]):
             if self._ends.get(x, op) is not op:
                 continue
             if x in self._slots:
@@ -114,11 +114,15 @@ class _Region:
 
     def _hand_over(self, xs: Sequence[SSAValue], op: Operation) -> list[SSAValue]:
         """Buffers with the contents of `xs` that nothing else uses: their own, or else copies."""
-        inside = {_home(x) for region in op.regions for y in region.walk() for x in y.operands}
+        inside = {home_of(x) for region in op.regions for y in region.walk() for x in y.operands}
         result = []
         for x in xs:
-            if _home(x) in self.owned and self._ends[_home(x)] is op and _home(x) not in inside:
-                self.owned.remove(_home(x))
+            if (
+                home_of(x) in self.owned
+                and self._ends[home_of(x)] is op
+                and home_of(x) not in inside
+            ):
+                self.owned.remove(home_of(x))
                 result.append(self.buffer(x))
             else:
                 result.append(self.add(host.Alloc, (), 1, bytes=_bytes(x)).results[0])

@@ -47,7 +47,7 @@ class ThreadCode(KernelCode):
 
     def __init__(self, kernel: Kernel, is_rough: bool) -> None:
         super().__init__(kernel, MAX_LANES, FEATURES)
-        self._is_rough, self._alignment = is_rough, 0
+        self._is_rough = is_rough
         places = {BLOCK: (gpu.BlockIdOp, "x"), X: (gpu.ThreadIdOp, "x"), Y: (gpu.ThreadIdOp, "y")}
         self._ids = {
             axis: self.add(kind, (), INDEX, dimension=gpu.DimensionAttr(gpu.DimensionEnum(name)))
