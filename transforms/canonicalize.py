@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from ..dialects import cinn
 from ..dialects.cinn import Role
 from ..dialects.sym import type_of
+from ..shape_infer.rules import reshape_runs
 from .rewriting import blocks_of, checked_functions, erase, insert, remove_dead, replace
 
 _IDENTITIES = {"cinn_op.multiply": 1, "cinn_op.divide": 1, "cinn_op.subtract": 0}
@@ -26,6 +27,12 @@ def _has_no_layout(value: SSAValue) -> bool:
     """Whether `value` is so small or so cheap that any order of reading it is as good."""
     owner = value.owner
     return isinstance(owner, cinn.Broadcast) or getattr(owner, "role", None) is Role.SOURCE
+
+
+def _pads_windows(op: cinn.Primitive) -> bool:
+    """Such a copy is made anyway, and so had better be in the layout that the windows ask for."""
+    users = [use.operation for use in op.results[0].uses]
+    return isinstance(op, cinn.Pad) and any(isinstance(x, cinn.Window) for x in users)
 
 
 def _is_one(value: SSAValue) -> bool:
@@ -59,6 +66,8 @@ class _Simplifier:
                 return x
             case cinn.Reshape() if isinstance(source, cinn.Reshape):
                 return self._make(op, cinn.Reshape, source.operands[0], **attrs)
+            case cinn.Reshape() if isinstance(source, cinn.Transpose):
+                return self._reshape_first(op, source)
             case cinn.Transpose() if isinstance(source, cinn.Transpose):
                 perm = [source.attrs["perm"][axis] for axis in attrs["perm"]]
                 return self._make(op, cinn.Transpose, source.operands[0], perm=perm)
@@ -91,18 +100,34 @@ class _Simplifier:
         x = self._make(op, cinn.ELEMENTWISE["add"], self._make(op, cinn.ELEMENTWISE["exp"], x), one)
         return self._make(op, cinn.ELEMENTWISE["divide"], two, x)
 
+    def _reshape_first(self, op: cinn.Reshape, source: cinn.Transpose) -> SSAValue | None:
+        """Moves a transpose past a reshape that only joins axes which were neighbours before it."""
+        x, shape, perm = source.operands[0], op.type.shape, source.attrs["perm"]
+        places = [axis for axis, n in enumerate(type_of(x).shape) if n != 1]
+        runs = [
+            ([places.index(perm[axis]) for axis in old], new)
+            for old, new in reshape_runs(source.type.shape, shape)
+        ]
+        if not all(old and old == list(range(old[0], old[0] + len(old))) for old, _ in runs):
+            return None
+        moved = iter(axis for _, new in sorted(runs) for axis in new)
+        order = [axis if n == 1 else next(moved) for axis, n in enumerate(shape)]
+        x = self._make(op, cinn.Reshape, x, shape=[shape[axis] for axis in order])
+        return self._make(op, cinn.Transpose, x, perm=_inverse(order))
+
     def _sink_transpose(self, op: cinn.Primitive) -> SSAValue | None:
         """Moves a transpose past `op`, towards its inverse or the program's end."""
         perms = {x.owner.attrs["perm"] for x in op.operands if isinstance(x.owner, cinn.Transpose)}
         movable = all(isinstance(x.owner, cinn.Transpose) or _has_no_layout(x) for x in op.operands)
-        if len(perms) != 1 or not movable:
+        if len(perms) != 1 or not movable or _pads_windows(op):
             return None
         perm, attrs = perms.pop(), op.attrs
         back = _inverse(perm)
         if isinstance(op, cinn.Concat):
             attrs["axis"] = perm[attrs["axis"]]
-        elif isinstance(op, cinn.Pad):
-            attrs |= {side: [attrs[side][axis] for axis in back] for side in ("low", "high")}
+        elif isinstance(op, cinn.Pad | cinn.Slice):
+            lists = ("low", "high") if isinstance(op, cinn.Pad) else ("start", "step", "shape")
+            attrs |= {name: [attrs[name][axis] for axis in back] for name in lists}
         elif isinstance(op, cinn.Reduce):
             kept = [axis for n, axis in enumerate(perm) if n not in attrs["axes"]]
             attrs["axes"] = sorted(perm[axis] for axis in attrs["axes"])

@@ -80,3 +80,26 @@ func.func @one_plus_tanh(%x: !v) -> !v {
   %1 = cinn_op.add %one, %0 : !v
   func.return %1 : !v
 }
+
+// Pixels become tokens, and the first is dropped. Channels were last all along.
+// CHECK-LABEL: func.func @transposes_cancel_across_views(
+// CHECK-NEXT:    %[[TOKENS:.*]] = cinn_op.reshape %x : !sym.tensor<[b, 12, 8], f32>
+// CHECK-NEXT:    %[[REST:.*]] = cinn_op.slice %[[TOKENS]] {start = [0, 1, 0]
+// CHECK-NEXT:    func.return %[[REST]]
+func.func @transposes_cancel_across_views(%x: !sym.tensor<[b, 3, 4, 8], f32>) -> !sym.tensor<[b, 11, 8], f32> {
+  %0 = cinn_op.transpose %x {perm = [0, 3, 1, 2]} : !sym.tensor<[b, 8, 3, 4], f32>
+  %1 = cinn_op.reshape %0 : !sym.tensor<[b, 8, 12], f32>
+  %2 = cinn_op.slice %1 {start = [0, 0, 1], step = [1, 1, 1]} : !sym.tensor<[b, 8, 11], f32>
+  %3 = cinn_op.transpose %2 {perm = [0, 2, 1]} : !sym.tensor<[b, 11, 8], f32>
+  func.return %3 : !sym.tensor<[b, 11, 8], f32>
+}
+
+// These two axes were the other way round, so joining them first would give another order.
+// CHECK-LABEL: func.func @reshape_joins_swapped_axes(
+// CHECK-NEXT:    cinn_op.transpose %x
+// CHECK-NEXT:    cinn_op.reshape
+func.func @reshape_joins_swapped_axes(%x: !sym.tensor<[b, 3, 4], f32>) -> !sym.tensor<[b, 12], f32> {
+  %0 = cinn_op.transpose %x {perm = [0, 2, 1]} : !sym.tensor<[b, 4, 3], f32>
+  %1 = cinn_op.reshape %0 : !sym.tensor<[b, 12], f32>
+  func.return %1 : !sym.tensor<[b, 12], f32>
+}
