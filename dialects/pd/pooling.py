@@ -54,6 +54,13 @@ def _covered(g: Graph, count: Dim, size: Dim, stride: int, gap: int, low: Dim, e
     return (last.minimum(size) - first.maximum(0)).maximum(0)
 
 
+def _unreached(size: Dim, window: Dim, gap: int, low: Dim, high: Dim) -> Dim:
+    """How many last elements of a window that is far larger than the input meet only padding."""
+    if dx.hint(high) < 32:
+        return 0
+    return dx.maximum(dx.minimum(window - 1 - dx.ceildiv(low + size, gap), high // gap), 0)
+
+
 @op
 def pool2d(
     g: Graph,
@@ -109,8 +116,11 @@ def pool2d(
     after = [h + n for h, n in zip(high, extra, strict=True)]
     if paddle_rules and padding_algorithm != "SAME":
         after = one_window_at_least(sizes, spans, steps, low, after)
-    y = y.pad([0, *low, 0], [0, *after, 0], y.dtype.lowest if kind == "max" else 0)
-    y = y.window(axes, window, steps, gaps).reduce(kind, range(x.rank, x.rank + len(sizes)))
+    cuts = list(map(_unreached, sizes, window, gaps, low, after))
+    taps = [n - cut for n, cut in zip(window, cuts)]
+    needed = [n - cut * gap for n, cut, gap in zip(after, cuts, gaps)]
+    y = y.pad([0, *low, 0], [0, *needed, 0], y.dtype.lowest if kind == "max" else 0)
+    y = y.window(axes, taps, steps, gaps).reduce(kind, range(x.rank, x.rank + len(sizes)))
     if pooling_type == "sum":
         y = y.cast(x.dtype)
     elif kind == "sum":
