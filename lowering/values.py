@@ -19,6 +19,8 @@ from .operations import convert, interleave, operate
 from .scopes import Lanes, ScopedCode, Values
 
 Step = Callable[[Values], Values]
+UNROLLED_NODES = 40
+"""A reduction this short, such as over a window of 3 x 3, needs no loop."""
 LINE_BYTES = 64
 
 
@@ -294,11 +296,19 @@ class ValueCode(ScopedCode):
             results.append(self.select(mask, new, total) if mask else new)
         return results
 
-    def _nested(self, axes: Axes, first: Values, step: Step, writes: frozenset[Buffer]) -> Values:
+    def _nested(
+        self, axes: Axes, first: Values, step: Step, writes: frozenset[Buffer], copies: int = 0
+    ) -> Values:
+        """The last loops are written out, as far as that makes at most `copies` of `step`."""
         if not axes:
             return step(first)
-        inner: Step = lambda carried: self._nested(axes[1:], carried, step, writes)  # noqa: E731
-        return self.run(axes[0][0], 0, axes[0][1], first, inner, writes=writes)
+        (axis, extent), count = axes[0], dx.product(n for _, n in axes)
+        inner: Step = lambda xs: self._nested(axes[1:], xs, step, writes, copies)  # noqa: E731
+        if not (isinstance(count, int) and isinstance(extent, int) and 0 < count <= copies):
+            return self.run(axis, 0, extent, first, inner, writes=writes)
+        for position in range(extent):
+            first = self.run(axis, position, 1, first, inner, writes=writes)
+        return first
 
     def reduce(self, nodes: Sequence[Scalar]) -> Values:
         """The values of reductions that have the same axes."""
@@ -309,7 +319,9 @@ class ValueCode(ScopedCode):
             return [self.value(scalar.identity(x.info[0], x.dtype), count) for x in nodes]
 
         if (count := self.width(nodes[0].axes)) or width == 1:
-            return self._nested(axes, empty(count), lambda xs: self._accumulate(nodes, xs), kept)
+            copies = UNROLLED_NODES // len(scalar.walk(*nodes)) if count else 0
+            add: Step = lambda xs: self._accumulate(nodes, xs)  # noqa: E731
+            return self._nested(axes, empty(count), add, kept, copies)
         parts, n = self.vector_parts(0, axes[-1][1], width), len(nodes)
 
         def row(totals: Values) -> Values:
