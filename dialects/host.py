@@ -31,7 +31,10 @@ class _HostOp(Op):
 
 
 class Launch(_HostOp):
-    """Runs `kernel` on its operands, then its new results, then `sizes`."""
+    """Runs `kernel` on its operands, then its new results, then `sizes`.
+
+    One without results changes its last operand, which is why nothing may move past it.
+    """
 
     name = "host.launch"
     needs = ("kernel", "sizes")

@@ -26,8 +26,10 @@ from ..te.passes import UnschedulePass
 from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.constants import FoldConstantsPass
 from ..transforms.fusion import FusionMergePass, OpFusionPass
+from ..transforms.in_place import UpdateInPlacePass
 from ..transforms.memory import PlanMemoryPass
 from ..transforms.pack_weights import PackWeightsPass
+from ..transforms.pad_fusion import FusePaddingPass
 from ..transforms.row_fusion import FuseRowsPass
 from ..transforms.shapes import BindIOPass, DecomposePass, InferShapesPass
 from ..transforms.winograd import WinogradPass
@@ -51,6 +53,7 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
         PackWeightsPass(bytes=found.vector_bytes * found.tile_vectors),
         OpFusionPass(),
         FuseRowsPass(),
+        FusePaddingPass(),
         FusionMergePass(),
     ]
 
@@ -58,6 +61,7 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
 def cpu_lowering(cpu: str = "host") -> list[ModulePass]:
     return [
         LowerGroupsPass(),
+        UpdateInPlacePass(),
         PlanMemoryPass(),
         ScheduleCpuPass(cpu),
         KernelToLoopsPass(cpu),
@@ -80,6 +84,7 @@ def cuda_lowering(tf32: bool = False) -> list[ModulePass]:
     return [
         UnschedulePass(),
         LowerGroupsPass(),
+        UpdateInPlacePass(),
         PlanMemoryPass(),
         ScheduleCudaPass(tf32),
         CudaToLoopsPass(),

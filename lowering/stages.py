@@ -15,7 +15,7 @@ from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, Shape
 from ..shape_infer.prover import Prover
 from ..shape_infer.rules import reshape_index
-from ..transforms.fusion import ROW_AXES, body_of
+from ..transforms.fusion import BORDERED, ROW_AXES, body_of
 from .schedule import simplify
 
 
@@ -64,7 +64,7 @@ class _Stages:
                 operand.elements.clear()
         return axes, index
 
-    def _space(self, root: SSAValue) -> tuple[Axes, Shape]:
+    def space(self, root: SSAValue) -> tuple[Axes, Shape]:
         """The loops, and the root's index. A contraction's own axes win over its epilogue's."""
         shape = type_of(root).shape
         axes, index = self._visit(shape)
@@ -86,7 +86,7 @@ class _Stages:
 
     def stage(self, targets: dict[SSAValue, Stored | _Row]) -> tuple[Axes, Body]:
         """The loops and stores that fill `targets`, which are read from memory afterwards."""
-        axes, index = self._space(next(iter(targets)))
+        axes, index = self.space(next(iter(targets)))
         stores = tuple(out.write(index, self.operands[x][index]) for x, out in targets.items())
         self.operands |= targets
         return axes, stores
@@ -108,10 +108,29 @@ def lower_group(group: cinn.Group, inputs: Sequence[SSAValue]) -> tuple[tuple[Bu
         body = type(root).compute(outputs[results[0]], *operands, **root.attrs)
     elif ROW_AXES in group.attrs:
         body = _row_stages(stages, group, outputs)
+    elif BORDERED in group.attrs and isinstance(root, cinn.Pad) and len(results) == 1:
+        body = _bordered(stages, root, outputs[results[0]])
     else:
         axes, stores = stages.stage(dict(outputs))
         body = scalar.nest(axes, *stores)
     return tuple(x.buffer for x in (*sources.values(), *outputs.values())), simplify(body)
+
+
+def _bordered(stages: _Stages, pad: cinn.Pad, out: Stored) -> Body:
+    """Loops over both borders of each padded axis, and then over the inside."""
+    (x,), low, value = pad.operands, pad.attrs["low"], scalar.number(pad.attrs["value"], out.dtype)
+    body: Body = ()
+    for axis, (size, whole) in enumerate(zip(type_of(x).shape, out.shape)):
+        if size != whole:
+            axes, index = scalar.spatial_axes(
+                (*out.shape[:axis], whole - size, *out.shape[axis + 1 :])
+            )
+            place = list(index)
+            place[axis] += size * dx.minimum(dx.maximum(index[axis] - low[axis] + 1, 0), 1)
+            body += scalar.nest(axes, out.write(place, value))
+    axes, index = stages.space(x)
+    place = [i + before for i, before in zip(index, low)]
+    return body + scalar.nest(axes, out.write(place, stages.operands[x][index]))
 
 
 def _row_stages(stages: _Stages, group: cinn.Group, outputs: dict[SSAValue, Stored]) -> Body:

@@ -20,6 +20,8 @@ SCHEDULED = "scheduled"
 """Marks a group that a pass has shaped for lowering, so that the planner need not agree."""
 ROW_AXES = "row_axes"
 """How many leading axes a group's stages share. Its `rows` are the ops that end a stage."""
+BORDERED = "bordered"
+"""Marks a group that ends in padding, and fills the border apart from the inside."""
 MERGE_WINDOW = 32
 
 

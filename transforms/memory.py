@@ -41,6 +41,11 @@ def home_of(x: SSAValue) -> SSAValue:
     return x
 
 
+def last_uses(block: Block) -> dict[SSAValue, Operation]:
+    """The last op of `block` that reads each value, or any reshape of it."""
+    return {home_of(x): op for op in block.ops for x in outer_operands(op)}
+
+
 @dataclass(eq=False)
 class _Slot:
     alloc: Op
@@ -62,7 +67,7 @@ class _Region:
 
     def __post_init__(self) -> None:
         self._ops = list(self.source.ops)
-        self._ends = {home_of(x): op for op in self._ops for x in outer_operands(op)}
+        self._ends = last_uses(self.source)
         self._slots: dict[SSAValue, _Slot] = {}
         self._idle: list[_Slot] = []
         self._all: list[_Slot] = []
