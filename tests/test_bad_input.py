@@ -117,7 +117,10 @@ def test_ctrl_c_stops_an_endless_loop():
     in_child(_interrupt_a_loop, patience=60)
 
 
-def test_ctrl_c_stops_code_generation(monkeypatch):
+def test_ctrl_c_stops_code_generation(monkeypatch, request):
+    # A background job starts with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     started, main, real = [], threading.get_ident(), objects.object_code
 
     def interrupt(text, cpu):
