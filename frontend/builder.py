@@ -63,7 +63,9 @@ class Builder:
     def __init__(self, name: str = "main") -> None:
         self._name = name
         self._graph = Graph(ShapeEnv())
-        self._top = self._block = Block()
+        self._top = Block()
+        self._open = [self._top]
+        """The block that ops are added to, last, after those around it."""
         self._inputs: list[str] = []
         self._weights: dict[str, np.ndarray[Any, Any]] = {}
 
@@ -142,6 +144,9 @@ class Builder:
     def _unwrap(self, value: Any) -> Tensor:
         if not isinstance(value, Value) or value._builder is not self:
             raise ModelError(f"expected a value of this builder, found {value!r}")
+        owner = value._ssa.owner
+        if (owner if isinstance(owner, Block) else owner.parent) not in self._open:
+            raise ModelError("a value is used outside the region that makes it")
         return value._tensor
 
     def _append(
@@ -159,23 +164,23 @@ class Builder:
             location_of(self._graph.label or kind.name),
             [Region(block) for block in blocks],
         )
-        self._block.add_op(op)
+        self._open[-1].add_op(op)
         return [self.value_class(self, ssa, x) for ssa, x in zip(op.results, results)]
 
     def _traced(self, body: Callable[..., Any], blocks: list[Block]) -> Callable[..., list[Tensor]]:
         """`body` as the graph calls it. Each call puts a new region into `blocks`."""
 
         def trace(carried: Sequence[Tensor] = ()) -> list[Tensor]:
-            outer, self._block = self._block, Block(arg_types=[x.type for x in carried])
+            self._open.append(block := Block(arg_types=[x.type for x in carried]))
             try:
-                args = [self.value_class(self, *pair) for pair in zip(self._block.args, carried)]
+                args = [self.value_class(self, *pair) for pair in zip(block.args, carried)]
                 results = flatten([body(*args)])
                 tensors = list(map(self._unwrap, results))
                 self._append(cinn.Yield, results, [])
-                blocks.append(self._block)
+                blocks.append(block)
                 return tensors
             finally:
-                self._block = outer
+                self._open.pop()
 
         return trace
 
@@ -215,6 +220,8 @@ class Builder:
         self, *outputs: Value | Sequence[Value], names: Sequence[str] | None = None
     ) -> Program:
         """The program that computes `outputs`. The builder can go on, and build others."""
+        if len(self._open) > 1:
+            raise ModelError("a program cannot be built from inside a region")
         values = flatten(outputs)
         for value in values:
             self._unwrap(value)
@@ -223,8 +230,6 @@ class Builder:
         for old, new in zip(self._top.args, body.args):
             copies[old], new.name_hint = new, old.name_hint
         body.add_ops(op.clone(copies) for op in self._top.ops)
-        if any(value._ssa not in copies for value in values):
-            raise ModelError("an output is used outside the region that makes it")
         names = [f"out_{n}" for n in range(len(values))] if names is None else names
         function = make_function(
             self._name, body, [copies[x._ssa] for x in values], self._inputs, names

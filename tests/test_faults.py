@@ -53,3 +53,12 @@ def test_attention_whose_softmax_reads_a_bias_of_each_head():
     program = b.build(b.softmax(b.reshape(scores, [n, 4, s, s])) @ x)
     feeds = [[normal(n, 4, s, 8), normal(4 * n, 1, s)] for n, s in [(1, 2), (3, 17)]]
     check(program, [(feed, anyshape.interpret(program, *feed)) for feed in feeds], atol=1e-5)
+
+
+def test_a_value_cannot_leave_its_branch():
+    b = anyshape.NetBuilder()
+    x, inside = b.input("x", ["n"]), []
+    b.cond(b.input("c", [], "bool"), lambda: inside.append(b.exp(x)) or x, lambda: x)
+    for use in (b.tanh, b.build):
+        with pytest.raises(anyshape.ModelError, match="outside the region that makes it"):
+            use(*inside)
