@@ -362,10 +362,18 @@ class Emitter:
         other = self.typed(fill[0]) if fill else f"{kind} zeroinitializer"
         return self.call(kind, f"llvm.masked.{name}.{types}", *args, other)
 
+    def _hidden(self, mask: SSAValue) -> str:
+        """`mask`, unknown to LLVM, which makes a narrowing store of one known lane too wide."""
+        self.early.append(f'{(one := self.fresh())} = call i32 asm "", "=r,0"(i32 1)')
+        ones = self.splat(self.put(f"trunc i32 {one} to i1"), kind := self.kind(mask))
+        return f"{kind} {self.put(f'and {self.typed(mask)}, {ones}')}"
+
     @handles("vector.maskedstore", "native.scatter")
     def masked_store(self, op: Operation, *xs: SSAValue) -> None:
         base, at, mask, x = xs
         types, *args = self._masked(base, at, self.kind(x), mask)
+        if "narrowing_store" in self.features and self.element(base) in ("i8", "i16", "i32"):
+            args[-1] = self._hidden(mask)
         name = "scatter" if op.name == "native.scatter" else "store"
         self.call("void", f"llvm.masked.{name}.{types}", self.typed(x), *args)
 

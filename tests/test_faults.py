@@ -4,6 +4,7 @@ import anyshape
 import numpy as np
 import pytest
 from harness import assert_close, check, fenced, in_child, normal
+from ml_dtypes import bfloat16
 
 
 def test_attention_with_unnamed_heads_takes_none_and_a_shared_mask():
@@ -62,3 +63,12 @@ def test_a_value_cannot_leave_its_branch():
     for use in (b.tanh, b.build):
         with pytest.raises(anyshape.ModelError, match="outside the region that makes it"):
             use(*inside)
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("f4", bfloat16), ("i4", "i2"), ("i2", "i1")])
+def test_a_narrowing_store_of_one_last_lane_spares_its_neighbour(wide, narrow):
+    b = anyshape.NetBuilder()
+    x, at = np.arange(1, 86).reshape(1, 5, 17).astype(wide), np.array([4, 0, 2])
+    rows = b.index_select(b.input("x", x.shape, x.dtype), b.input("at", ["n"], "int64"), axis=1)
+    twice = b.concat([b.cast(rows, np.dtype(narrow))] * 2, 0)
+    check(b.build(twice), [([x, at], [np.tile(x[:, at].astype(narrow), (2, 1, 1))])])

@@ -20,7 +20,7 @@ class Cpu:
     vector_bytes: int
     registers: int
     features: frozenset[str]
-    """The operations that need no expansion: see `maths.expand`."""
+    """The operations that are one instruction, and so need no `maths.expand`."""
 
     @property
     def streams(self) -> bool:
@@ -43,7 +43,7 @@ class Cpu:
 _AVX2 = "+avx,+avx2,+bmi,+bmi2,+f16c,+fma"
 _AVX512 = f"{_AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl"
 _FAMILIES = {
-    "avx512": ("x86_64", _AVX512, 64, 32, ("scale", "f16")),
+    "avx512": ("x86_64", _AVX512, 64, 32, ("scale", "f16", "narrowing_store")),
     "avx2": ("x86_64", _AVX2, 32, 16, ("f16",)),
     "sse2": ("x86_64", "+sse2", 16, 16, ()),
     "neon": ("aarch64", "+neon", 16, 32, ("f16",)),
