@@ -1,5 +1,7 @@
 """Pretrained `transformers` models match eager PyTorch from one compile, with no op left to it."""
 
+import copy
+
 import anyshape
 import pytest
 from exports import pretrained
@@ -37,7 +39,10 @@ def whisper():
     return model, [{"input_features": features[:batch].clone()} for batch in (2, 3, 4)]
 
 
-def assert_matches(found, expected):
+def assert_matches(found, model, feed):
+    """Against the model in f64: on Whisper, two of PyTorch's f32 paths can differ by the bound."""
+    wide = {name: x.double() if x.is_floating_point() else x for name, x in feed.items()}
+    expected = copy.deepcopy(model).double()(**wide).values()
     for x, y in zip(found, expected, strict=True):
         assert x.shape == y.shape
         assert (torch.as_tensor(x) - y).abs().max() / y.abs().max() <= 1e-4
@@ -58,7 +63,7 @@ def test_compile(case):
     )
     for n, feed in enumerate(feeds):
         with torch.compiler.set_stance("fail_on_recompile" if n else "default"):
-            assert_matches(compiled(**feed).values(), model(**feed).values())
+            assert_matches(compiled(**feed).values(), model, feed)
 
 
 def test_export(case):
@@ -69,4 +74,4 @@ def test_export(case):
     program = anyshape.load(torch.export.export(model, (), feeds[0], dynamic_shapes=free))
     executable = anyshape.compile(program)
     for feed in [*feeds, {name: x[:1] for name, x in feeds[0].items()}]:
-        assert_matches(executable(**feed), model(**feed).values())
+        assert_matches(executable(**feed), model, feed)
