@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .driver.collector import without_collection
 from .errors import Error, ExecutionError, InputError, ModelError, ShapeError, UnsupportedError
+from .runtime.forking import delaying_fork
 
 if TYPE_CHECKING:
     from .checking.entry import compile
@@ -51,7 +52,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with without_collection():
+    with delaying_fork(), without_collection():
         globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
     return globals()[name]
 

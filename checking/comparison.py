@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -11,6 +10,7 @@ from xdsl.ir import SSAValue
 from ..dialects import cinn
 from ..reference import Interpreter
 from ..runtime.dtypes import DType
+from ..runtime.forking import cached_property
 from ..transforms.fusion import body_of
 from .bounds import Range, plainly_equal, range_of, wide
 from .scopes import Array, number_text

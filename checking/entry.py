@@ -10,6 +10,7 @@ from ..driver import compiler
 from ..errors import InputError
 from ..frontend.program import Program
 from ..runtime.executable import Executable
+from ..runtime.forking import delaying_fork
 from .executable import CheckedExecutable
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ def compile(
     check: Literal[True] | str | os.PathLike[str] | TextIO,
     **options: Any,
 ) -> CheckedExecutable: ...
+@delaying_fork()
 def compile(
     program: Program | Function,
     target: str = "cpu",

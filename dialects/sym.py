@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from xdsl.utils.mlir_lexer import StringLiteral
 
 from ..errors import ShapeError, UnsupportedError
 from ..runtime.dtypes import DType
+from ..runtime.forking import cached_property
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr, Shape
 from ..shape_infer.parser import parse_dim

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 from ..errors import InputError, ModelError
 from ..runtime import artifact
 from ..runtime.executable import Executable
+from ..runtime.forking import delaying_fork
 
 
 def load_executable(path: str | os.PathLike[str], *, threads: int | None = None) -> Executable:
@@ -28,6 +29,7 @@ def load_executable(path: str | os.PathLike[str], *, threads: int | None = None)
         raise ModelError(f"{os.fspath(path)}: {error.strerror or error}") from None
 
 
+@delaying_fork()
 def _open(file: BinaryIO, name: str, threads: int | None = None) -> Executable:
     image, weights, saved_threads = found = artifact.read(file, name)
     threads = saved_threads if threads is None else threads

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import ModelError, UnsupportedError
 from ..frontend.program import Program
 from ..runtime.artifact import is_artifact
+from ..runtime.forking import delaying_fork
 from .collector import without_collection
 from .input_shapes import Shapes, with_shapes
 from .ir_files import read_program
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
 
+@delaying_fork()
 @without_collection()
 def load(path: "str | os.PathLike[str] | ExportedProgram", shapes: Shapes | None = None) -> Program:
     """Reads a Paddle export (or its folder), an `.onnx` or `.mlir` file, or a `torch.export`

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import enum
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..errors import UnsupportedError
+from .forking import cached_property
 
 
 class DType(enum.Enum):

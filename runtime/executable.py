@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import InputError, ShapeError
 from . import artifact, frame, linking
 from .files import replacing
+from .forking import delaying_fork
 from .image import Image
 from .signature import TensorSpec, as_input, order_arguments
 
@@ -65,6 +66,7 @@ class Executable:
     def threads(self) -> int:
         return self._threads
 
+    @delaying_fork()
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the code and the weights to one file, which `load_executable` opens."""
         with replacing(path) as file:

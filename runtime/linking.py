@@ -16,11 +16,13 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
+from llvmlite.binding import ffi
 from numpy._core import _multiarray_umath  # pyright: ignore[reportAttributeAccessIssue]
 
 from ..errors import ModelError
 from . import frame
 from .cache import fetch, key_of
+from .forking import hold_during_fork
 
 SERVICES = [f"anyshape_{x}" for x in ("alloc", "free", "nanoseconds", "parallel", "poll")]
 """What compiled code may call."""
@@ -29,6 +31,8 @@ _NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObj
 """Places in NumPy's table of C functions, which its ABI fixes."""
 
 _lock = threading.RLock()
+hold_during_fork(_lock)
+hold_during_fork(ffi.lib._lock)  # Any thread takes llvmlite's lock when it frees an executable.
 _library_code = bytearray()
 _names = (f"anyshape_{n}" for n in itertools.count())
 
@@ -107,7 +111,9 @@ def _python_symbols(source: str) -> dict[str, int]:
 class _Runtime:
     def __init__(self) -> None:
         source, machine = runtime_source(), target_machine(llvm.get_process_triple())
-        self.jit = llvm.create_lljit_compiler(machine)
+        # JITLink keeps an object's sections together. The default linker maps each on its own,
+        # and aborts the process if they land further apart than a 32-bit offset reaches.
+        self.jit = llvm.create_lljit_compiler(machine, use_jit_link=True)
         self.library = self.link(
             [library_code()],
             re.findall(r"^define \w+ @(anyshape_\w+)", source, re.MULTILINE),

@@ -9,12 +9,13 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, TypeAlias, TypeGuard, cast
 
 import sympy
 
 from ..errors import ShapeError
+from ..runtime.forking import cached_property
 from . import intervals
 from .intervals import Interval
 

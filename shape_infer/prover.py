@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
 
 from ..errors import ShapeError
+from ..runtime.forking import cached_property
 from . import dim_expr as dx
 from .dim_expr import Dim, DimExpr
 from .intervals import Interval
