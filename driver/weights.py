@@ -24,16 +24,17 @@ MAX_THREADS = 4
 
 
 class _Weights(dict[str, Array]):
-    """Derives a weight each time that it is asked for, so that none is held for long."""
+    """Reads or derives a weight each time that it is asked for, so that none is held for long."""
 
     def __init__(self, given: Mapping[str, Array], recipes: Mapping[str, cinn.Derive]) -> None:
-        super().__init__(given)
-        self._recipes = recipes
+        self._given, self._recipes = given, recipes
 
     def __contains__(self, name: object) -> bool:
-        return name in self._recipes or super().__contains__(name)
+        return name in self._recipes or name in self._given
 
     def __missing__(self, name: str) -> Array:
+        if name in self._given:
+            return self._given[name]
         if name not in self._recipes:
             raise ModelError(f'the weight "{name}" is missing')
         return Interpreter(self).block(self._recipes[name].regions[0].block)[0]

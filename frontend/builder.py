@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +27,7 @@ from ..shape_infer.dim_expr import Dim, Shape
 from ..shape_infer.parser import parse_dim
 from ..transforms.shapes import infer_shapes
 from .program import Program
+from .weights import Array, DeferredArray, Weights
 
 
 class Value:
@@ -67,7 +69,7 @@ class Builder:
         self._open = [self._top]
         """The block that ops are added to, last, after those around it."""
         self._inputs: list[str] = []
-        self._weights: dict[str, np.ndarray[Any, Any]] = {}
+        self._weights: dict[str, Array | DeferredArray] = {}
 
     @contextmanager
     def at(self, label: str) -> Iterator[None]:
@@ -112,7 +114,9 @@ class Builder:
 
     def constant(self, values: Any, dtype: Any = None, name: str | None = None) -> Any:
         """An array, or a nested list of numbers and sizes. Large ones become weights, uncopied."""
-        if not isinstance(values, np.ndarray | np.generic):
+        if isinstance(values, DeferredArray) and math.prod(values.shape) > MAX_TRACKED:
+            return self._parameter(values, name)
+        if not isinstance(values, np.ndarray | np.generic | DeferredArray):
             items = np.array(values, object)
             if any(isinstance(x, dx.DimExpr) for x in items.flat):
                 attrs = {"shape": items.shape, "dtype": DType.of(dtype or "int64")}
@@ -121,10 +125,13 @@ class Builder:
         attrs = {"shape": array.shape, "dtype": DType.of(array.dtype)}
         if array.size <= 8 or (array.size <= MAX_TRACKED and not attrs["dtype"].is_float):
             return self.op("constant", values=array.ravel().tolist(), **attrs)
+        return self._parameter(array, name)
+
+    def _parameter(self, array: Array | DeferredArray, name: str | None) -> Any:
         name = name or f"constant_{len(self._weights)}"
         while self._weights.setdefault(name, array) is not array:
             name += "_"
-        return self.op("parameter", name=name, **attrs)
+        return self.op("parameter", name=name, shape=array.shape, dtype=DType.of(array.dtype))
 
     def op(self, kind: str | type[Op], /, *arguments: Any, **attrs: Any) -> Any:
         """One op, such as `"softmax"`. Gives a value, or a list if the op has a list of results."""
@@ -236,4 +243,4 @@ class Builder:
         )
         if self._graph.env.ties:
             infer_shapes(function)
-        return Program(ModuleOp([function]), dict(self._weights))
+        return Program(ModuleOp([function]), Weights(self._weights))

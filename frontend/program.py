@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import MutableMapping
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class Program:
     """An xDSL module, and the arrays that its `parameter` ops name. `str` gives its IR."""
 
     def __init__(
-        self, module: ModuleOp, weights: dict[str, np.ndarray[Any, Any]] | None = None
+        self, module: ModuleOp, weights: MutableMapping[str, np.ndarray[Any, Any]] | None = None
     ) -> None:
         self.module = module
         self.weights = weights or {}

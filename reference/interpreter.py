@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -127,9 +127,9 @@ def input_sizes(function: FuncOp, arrays: Sequence[Array]) -> dict[str, int]:
 
 
 def run_function(
-    function: FuncOp, weights: Mapping[str, Array], arrays: Sequence[Array]
+    function: FuncOp, weights: MutableMapping[str, Array], arrays: Sequence[Array]
 ) -> tuple[Array, ...]:
-    interpreter = Interpreter(dict(weights), input_sizes(function, arrays))
+    interpreter = Interpreter(ChainMap({}, weights), input_sizes(function, arrays))
     try:
         return tuple(np.array(x, order="C") for x in interpreter.block(function.body.block, arrays))
     except MemoryError:

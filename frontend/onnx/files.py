@@ -1,8 +1,8 @@
 """Reads a model and its tensors, which may lie in other files of the model's folder."""
 
 import math
-import mmap
 import os
+import weakref
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ from onnx import numpy_helper
 
 from ...errors import ModelError, UnsupportedError
 from ...runtime.dtypes import DType
+from ..weights import DeferredArray
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Stored: TypeAlias = onnx.TensorProto | onnx.SparseTensorProto
@@ -36,19 +37,12 @@ def dtype_of(code: int) -> DType:
     return _DTYPES[code]
 
 
-def _mapped(path: Path) -> mmap.mmap | bytes:
-    with path.open("rb") as file:
-        if not os.fstat(file.fileno()).st_size:
-            return file.read()
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
 def read_model(path: Path) -> onnx.ModelProto:
-    model, data = onnx.ModelProto(), _mapped(path)
+    model, data = onnx.ModelProto(), path.read_bytes()
     if data[:23] == b"version https://git-lfs":
         raise ModelError(f"{path}: this is a Git LFS pointer; run git lfs pull")
     try:
-        model.ParseFromString(memoryview(data))  # pyright: ignore[reportArgumentType]
+        model.ParseFromString(data)
     except (DecodeError, UnicodeDecodeError):
         model.Clear()
     if not model.HasField("graph"):
@@ -56,14 +50,56 @@ def read_model(path: Path) -> onnx.ModelProto:
     return model
 
 
+class _DataFile:
+    """A file of external data. It is read and not mapped, since a map faults if the file shrinks.
+
+    It stays open, so it may be renamed or deleted. A change to its contents is an error.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, path.open("rb")
+        weakref.finalize(self, self._file.close)
+        self._at_load = self._status()
+        self.size = self._at_load[0]
+
+    def _status(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    def read(self, offset: int, size: int) -> Array:
+        data, done = np.empty(size, np.uint8), 0
+        try:
+            while count := os.preadv(self._file.fileno(), [data[done:].data], offset + done):
+                done += count
+        except OSError as error:
+            raise ModelError(f"{self._path}: {error.strerror}") from None
+        if done < size or self._status() != self._at_load:
+            raise ModelError(f"{self._path}: the external data has changed since it was loaded")
+        return data
+
+
+class _ExternalArray(DeferredArray):
+    def __init__(self, file: _DataFile, offset: int, shape: list[int], dtype: DType) -> None:
+        super().__init__(tuple(shape), dtype.numpy)
+        self._file, self._offset = file, offset
+
+    def read(self) -> Array:
+        data = self._file.read(self._offset, math.prod(self.shape) * self.dtype.itemsize)
+        return data.view(self.dtype).reshape(self.shape)
+
+
 class Tensors:
     """Turns the tensors of the model at `path` into arrays."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._files: dict[str, mmap.mmap | bytes] = {}
+        self._files: dict[str, _DataFile] = {}
 
     def array(self, tensor: Stored) -> Array:
+        return np.asarray(self.weight(tensor))
+
+    def weight(self, tensor: Stored) -> Array | DeferredArray:
+        """External data is not read until it is needed."""
         if isinstance(tensor, onnx.SparseTensorProto):
             return self._dense(tensor)
         dtype, shape = dtype_of(tensor.data_type), list(tensor.dims)
@@ -86,17 +122,16 @@ class Tensors:
         (array.reshape(-1) if places.ndim == 1 else array)[tuple(np.atleast_2d(places.T))] = values
         return array
 
-    def _external(self, tensor: onnx.TensorProto, dtype: DType, shape: list[int]) -> Array:
-        """A view of the mapped file, so nothing is read until the weight is packed."""
+    def _external(self, tensor: onnx.TensorProto, dtype: DType, shape: list[int]) -> DeferredArray:
         fields = {entry.key: entry.value for entry in tensor.external_data}
-        data, size = self._file(fields["location"]), math.prod(shape) * dtype.size
+        file, size = self._file(fields["location"]), math.prod(shape) * dtype.size
         if (offset := int(fields.get("offset", 0))) < 0 or int(fields.get("length", size)) != size:
             raise ValueError
-        if offset + size > len(data):
+        if offset + size > file.size:
             raise ModelError(f'"{fields["location"]}" is cut short at the weight "{tensor.name}"')
-        return np.ndarray(shape, dtype.numpy, data, offset)
+        return _ExternalArray(file, offset, shape, dtype)
 
-    def _file(self, location: str) -> mmap.mmap | bytes:
+    def _file(self, location: str) -> _DataFile:
         """Links may also lead to the folder that the model's file leads to, as in a hub's cache."""
         if self._path is None:
             raise ModelError("a model with external data must be loaded from its file")
@@ -107,5 +142,5 @@ class Tensors:
                 raise ModelError(f'the external data "{location}" is outside the model\'s folder')
             if not path.is_file():
                 raise ModelError(f'the external data "{location}" is not in {self._path.parent}')
-            self._files[location] = _mapped(path)
+            self._files[location] = _DataFile(path)
         return self._files[location]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,12 +12,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from ...dialects.base import blaming
 from ...errors import ModelError, UnsupportedError
 from ..builder import Builder, Value
 from ..program import Program
+from ..weights import DeferredArray
 from . import control_flow, elementwise, indexing, layers, movement, reductions, sequences, windows
 from .call import RULES, Call, Subgraph
 from .files import Array, Stored, Tensors
@@ -63,7 +66,7 @@ class Importer:
         self.b, self._model = Builder(), model
         self._source = path.name if path else model.graph.name or "the model"
         self._tensors, self._functions = Tensors(path), Functions(model)
-        self._arrays: dict[int, tuple[Stored, Array]] = {}
+        self._arrays: dict[int, tuple[Stored, Array | DeferredArray]] = {}
         self._made: ChainMap[Any, Any] = ChainMap()
         """What the open regions hold already. An export repeats its shape arithmetic per layer."""
         self.makers: dict[Value, tuple[str, tuple[Any, ...]]] = {}
@@ -109,8 +112,9 @@ class Importer:
             return self._made.setdefault((x.dtype, x.shape, *data), x)
         return x
 
-    def constant(self, array: Array, name: str | None = None) -> Value:
-        key = (array.dtype, array.shape, array.tobytes()) if array.size <= 8 else id(array)
+    def constant(self, array: Array | DeferredArray, name: str | None = None) -> Value:
+        small = math.prod(array.shape) <= 8
+        key = (array.dtype, array.shape, np.asarray(array).tobytes()) if small else id(array)
         if key not in self._made:
             self._made[key] = self._shared(self.b.constant(array, name=name)), array
         return self._made[key][0]
@@ -132,7 +136,7 @@ class Importer:
         if not isinstance(found := scope.values[name], Stored):
             return found
         if id(found) not in self._arrays:
-            self._arrays[id(found)] = found, self._tensors.array(found)
+            self._arrays[id(found)] = found, self._tensors.weight(found)
         return self.constant(self._arrays[id(found)][1], name)
 
     def _walk(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: Scope) -> Any:
