@@ -1,10 +1,11 @@
 """What a compile makes, and how the cache keeps it, which is without the weights."""
 
 import marshal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 from ..frontend.program import print_module
 from ..lowering.cpu.target import Cpu
@@ -30,12 +31,15 @@ class Build(NamedTuple):
         return result
 
 
-def key_for(module: ModuleOp, target: str, machine: Cpu) -> str | None:
+def key_for(
+    module: ModuleOp, target: str, machine: Cpu, lowering: Sequence[ModulePass]
+) -> str | None:
     """A module with the ops of a plug-in has none, as the fingerprint does not cover them."""
     if not cache.limit() or {x.dialect_name() for x in module.walk()} - _OWN_DIALECTS:
         return None
     about = [sorted(x) if isinstance(x, frozenset) else x for x in vars(machine).values()]
-    return cache.key_of(print_module(module, locations=True), target, about, fingerprint())
+    text, names = print_module(module, locations=True), [x.name for x in lowering]
+    return cache.key_of(text, target, about, names, fingerprint())
 
 
 def remember(key: str, build: Build) -> None:

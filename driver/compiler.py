@@ -17,6 +17,7 @@ from ..frontend.program import Program
 from ..lowering.cpu import objects
 from ..lowering.cpu.target import cpu_named
 from ..runtime.executable import Executable, thread_count
+from ..runtime.forking import delaying_fork
 from ..te import Function
 from . import builds, codegen, cuda, pipeline, portable
 from .builds import Build
@@ -34,7 +35,7 @@ def _compiling(program: Program) -> Iterator[None]:
     ops, functions = list(program.module.ops), graph_functions(program.module)
     inferred_here = ops == functions and not any(CHECKED in x.attributes for x in functions)
     try:
-        with without_collection(), pipeline.deep_recursion():
+        with delaying_fork(), without_collection(), pipeline.deep_recursion():
             yield
     except () if inferred_here else MALFORMED as error:  # noqa: B030
         raise ModelError(f"the IR is malformed: {error!r}") from error
@@ -82,13 +83,21 @@ def emit(program: Program, form: str, target: str = "cpu", cpu: str = "host") ->
 
 
 def build(
-    program: Program, target: str = "cpu", passes: Sequence[str] | None = None, cpu: str = "host"
+    program: Program,
+    target: str = "cpu",
+    passes: Sequence[str] | None = None,
+    cpu: str = "host",
+    lowering: Sequence[ModulePass] = (),
 ) -> Build:
-    """Code and weights, for any machine. They come from the cache if they can."""
-    (optimisations, lowering), machine = steps_for(target, passes, cpu), cpu_named(cpu)
+    """Code and weights, for any machine. They come from the cache if they can.
+
+    `lowering` replaces the target's own passes from groups to loops.
+    """
+    (optimisations, usual), machine = steps_for(target, passes, cpu), cpu_named(cpu)
+    lowering = lowering or usual
     with _compiling(program):
         module = primitives_of(program)
-        key = builds.key_for(module, target, machine) if passes is None else None
+        key = builds.key_for(module, target, machine, lowering) if passes is None else None
         if key and (found := builds.recall(key, program.weights)):
             return found
         graph = portable.snapshot(pipeline.run_passes(optimisations, module))
@@ -99,6 +108,7 @@ def build(
     return found
 
 
+@delaying_fork()
 def compile(
     program: Program | Function,
     target: str = "cpu",
@@ -121,6 +131,7 @@ def compile(
     return build(program, target, passes, cpu).executable(threads)
 
 
+@delaying_fork()
 def rebind(executable: Executable, weights: Mapping[str, Array]) -> Executable:
     """The same code on other weights, which have the names and types of the program's."""
     recipe = executable._recipe

@@ -30,6 +30,7 @@ from ..transforms.in_place import UpdateInPlacePass
 from ..transforms.memory import PlanMemoryPass
 from ..transforms.pack_weights import PackWeightsPass
 from ..transforms.pad_fusion import FusePaddingPass
+from ..transforms.result_arguments import ResultsToArgumentsPass
 from ..transforms.row_fusion import FuseRowsPass
 from ..transforms.shapes import BindIOPass, DecomposePass, InferShapesPass
 from ..transforms.winograd import WinogradPass
@@ -58,11 +59,13 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
     ]
 
 
-def cpu_lowering(cpu: str = "host") -> list[ModulePass]:
+def cpu_lowering(cpu: str = "host", result_arguments: bool = False) -> list[ModulePass]:
+    """With `result_arguments`, the caller allocates the results whose shapes it can know."""
     return [
         LowerGroupsPass(),
         UpdateInPlacePass(),
         PlanMemoryPass(),
+        *([ResultsToArgumentsPass()] if result_arguments else []),
         ScheduleCpuPass(cpu),
         KernelToLoopsPass(cpu),
         HostToLoopsPass(),
@@ -92,7 +95,8 @@ def cuda_lowering(tf32: bool = False) -> list[ModulePass]:
 
 
 def own_passes() -> dict[str, type[ModulePass]]:
-    passes = [*to_primitives(), InferShapesPass(), *cpu_optimisations(), *cpu_lowering()]
+    passes = [*to_primitives(), InferShapesPass(), *cpu_optimisations()]
+    passes += cpu_lowering(result_arguments=True)
     return {x.name: type(x) for x in (*passes, *cuda_optimisations(), *cuda_lowering())}
 
 

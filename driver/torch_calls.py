@@ -1,4 +1,4 @@
-"""Writes the Python function that hands PyTorch's tensors to executables and back, uncopied."""
+"""Writes the Python function that calls a graph's compiled regions, and eager ops between them."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -11,8 +11,7 @@ from torch.fx import Graph, GraphModule, Node
 from ..frontend.torch.importer import traced
 from ..frontend.torch.regions import Region, layout
 from ..frontend.torch.scalars import dtype_for
-from ..frontend.torch.tensors import as_array, as_tensor, inverse
-from .torch_weights import Executables
+from .torch_regions import CompiledRegion
 
 
 def _size_array(size: int) -> Any:
@@ -41,32 +40,26 @@ class _Assembler:
     def call(self, function: Callable[..., Any], *args: Any) -> Node:
         return self.graph.call_function(function, args)
 
-    def array(self, node: Node) -> Node:
+    def operand(self, node: Node) -> Node:
+        """A tensor with its axes in the order of memory, or a number as an array."""
         x, value = self.fetch(node), traced(node)
         if not isinstance(value, torch.Tensor):
             return self.call(_scalar_array, x, dtype_for(value).value)
-        if order := layout(node):
-            x = self.graph.call_method("permute", (x, order))
-        return self.call(as_array, x)
-
-    def result(self, node: Node, array: Node) -> Node:
-        if not isinstance(value := traced(node), torch.Tensor):
-            return self.graph.call_method("item", (array,))
-        x = self.call(as_tensor if value.dtype is torch.bfloat16 else torch.from_numpy, array)
-        return (
-            self.graph.call_method("permute", (x, inverse(order))) if (order := layout(node)) else x
-        )
+        if value.is_neg():
+            x = self.graph.call_method("resolve_neg", (x,))
+        return self.graph.call_method("permute", (x, order)) if (order := layout(node)) else x
 
     def run(self, region: Region, threads: int) -> None:
         name = f"region_{len(self.attributes)}"
-        names = [node.name for node in region.weights]
-        self.attributes[name] = Executables(region.program, names, threads)
-        holder, weights = self.graph.get_attr(name), map(self.fetch, region.weights)
-        executable = self.graph.call_method("holding", (holder, *weights))
+        self.attributes[name] = CompiledRegion(region, threads)
+        weights = list(map(self.fetch, region.weights))
         sizes = [self.call(_size_array, self.fetch(node)) for node in region.sizes]
-        arrays = self.call(operator.call, executable, *sizes, *map(self.array, region.inputs))
+        operands = weights, *sizes, *map(self.operand, region.inputs)
+        results = self.graph.call_method("run", (self.graph.get_attr(name), *operands))
         for position, node in enumerate(region.outputs):
-            self.copies[node] = self.result(node, self.call(operator.getitem, arrays, position))
+            x = self.call(operator.getitem, results, position)
+            is_tensor = isinstance(traced(node), torch.Tensor)
+            self.copies[node] = x if is_tensor else self.graph.call_method("item", (x,))
 
 
 def assemble(

@@ -22,6 +22,7 @@ _PASSES = (
     "cinn-lower-groups",
     "host-update-in-place",
     "host-plan-memory",
+    "host-results-to-arguments",
     "cpu-schedule",
     "kernel-to-loops",
     "host-to-loops",

@@ -14,6 +14,7 @@ from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ..builder import Value
+from .casts import convert
 from .tensors import dtype_of
 
 if TYPE_CHECKING:
@@ -85,12 +86,16 @@ class Call:
         dtype = dtype or self.dtype
         if not isinstance(x, Value):
             return self.op("full", shape=(), value=x, dtype=dtype)
-        return x if x.dtype == dtype.numpy else self.op("cast", x, dtype=dtype)
+        return convert(self.importer.b, x, dtype)
 
     def apply(self, kind: str, /, *operands: Any, **attrs: Any) -> Value:
         """An op on a tensor and on others that take its type."""
         dtype = DType.of(next(x.dtype for x in operands if isinstance(x, Value)))
         return self.op(kind, *(self.tensor(x, dtype) for x in operands), **attrs)
+
+    def check(self, holds: Value, message: str) -> None:
+        """Stops the run where eager raises an error, which is unless all of `holds` is true."""
+        self.op("check", holds, message=message)
 
     def wide(self, x: Any) -> Value:
         """`x` in the type that the result is computed in."""

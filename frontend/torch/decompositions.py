@@ -51,6 +51,31 @@ def _attention_backward(
     return tuple(x.to(dtype) for x in (change @ k, *shared))
 
 
+def _bce_is_defined(x: Tensor, target: Tensor, *_: Any, **__: Any) -> Tensor:
+    return (x >= 0).all() & (x <= 1).all() & (target >= 0).all() & (target <= 1).all()
+
+
+def _index_is_not_negative(x: Tensor, axis: int, index: Tensor, *_: Any, **__: Any) -> Tensor:
+    return (index >= 0).all()
+
+
+_NEGATIVE_INDEX = _index_is_not_negative, "an index is out of range, as it is negative"
+_LOST_CHECKS = {
+    aten.binary_cross_entropy.default: (_bce_is_defined, "all elements must be between 0 and 1"),
+    aten.index_add.default: _NEGATIVE_INDEX,
+    aten.index_copy.default: _NEGATIVE_INDEX,
+}
+"""What eager requires of its operands' values, and PyTorch's decomposition does not."""
+
+
+def _checking(decompose: Callable[..., Any], holds: Callable[..., Tensor], message: str) -> Any:
+    def checked(*args: Any, **named: Any) -> Any:
+        aten._assert_async.msg(holds(*args, **named), message)
+        return decompose(*args, **named)
+
+    return checked
+
+
 def _without_rules(table: Table) -> Table:
     return {op: function for op, function in table.items() if rule_for(op) is None}
 
@@ -59,7 +84,8 @@ def _without_rules(table: Table) -> Table:
 def for_compile() -> Table:
     more = get_decompositions([getattr(aten, name) for name in _BEYOND_CORE.split()])
     more[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
-    return _without_rules(_core_aten_decompositions_post_autograd() | more)
+    table = _without_rules(_core_aten_decompositions_post_autograd() | more)
+    return table | {op: _checking(table[op], *check) for op, check in _LOST_CHECKS.items()}
 
 
 def for_export() -> Table:

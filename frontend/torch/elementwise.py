@@ -12,8 +12,8 @@ from .tensors import dtype_of
 
 _SAME_NAME = """
 abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil cos
-cosh erf exp expm1 floor floor_divide fmod hardsigmoid hardswish log log10 log1p log2 maximum
-minimum mish reciprocal relu remainder rsqrt sigmoid silu sin sinh sqrt tan tanh trunc
+cosh erf exp expm1 floor hardsigmoid hardswish log log10 log1p log2 maximum
+minimum mish reciprocal relu rsqrt sigmoid silu sin sinh sqrt tan tanh trunc
 """
 _RENAMED = {
     "mul": "multiply", "neg": "negative", "clamp_min": "maximum", "clamp_max": "minimum",
@@ -68,9 +68,27 @@ _sum("add", "add")
 _sum("sub", "subtract")
 
 
+def _divided(c: Call, kind: str, x: Any, y: Any) -> Value:
+    """An integer must not be divided by zero, unless there is nothing to divide."""
+    x, y = _promoted(c, x, y)
+    quotient = c.op(kind, x, y)
+    if not c.dtype.is_float:
+        is_empty = c.apply("equal", c.op("numel", quotient), 0)
+        c.check(c.op("logical_or", c.apply("not_equal", y, 0), is_empty), "ZeroDivisionError")
+    return quotient
+
+
+def _division(kind: str) -> None:
+    rule(kind)(lambda c, x, y: _divided(c, kind, x, y))
+
+
+for _kind in ("floor_divide", "fmod", "remainder"):
+    _division(_kind)
+
+
 @rule("div", "true_divide")
 def div(c: Call, x: Any, y: Any, rounding_mode: str | None = None) -> Value:
-    quotient = c.op("floor_divide" if rounding_mode == "floor" else "divide", *_promoted(c, x, y))
+    quotient = _divided(c, "floor_divide" if rounding_mode == "floor" else "divide", x, y)
     return c.op("trunc", quotient) if rounding_mode == "trunc" else quotient
 
 

@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._export.utils import _get_shape_env_from_gm
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
+from torch.utils._sympy.printers import PythonPrinter
 
 from ...errors import ModelError, UnsupportedError
 from ..program import Program
 from .decompositions import for_export
-from .guards import margin
+from .guards import Guards
 from .importer import Importer, body_of, traced
 from .sizes import expression
-from .tensors import as_array, check_tensor
+from .tensors import TensorCopy, check_tensor
 
 _ASSUMED_LEAST = 2
 """Tracing supposes that a dynamic size is at least this, but the program holds below it too."""
@@ -42,12 +44,31 @@ def read_exported(path: Path) -> Program:
     return import_exported(exported, f"{path}: ")
 
 
+def _traced_guards(exported: ExportedProgram) -> list[str]:
+    """The guards of the tracing in this process, over PyTorch's names of the sizes."""
+    env = _get_shape_env_from_gm(exported.graph_module)
+    return [PythonPrinter().doprint(guard.expr) for guard in env.guards] if env else []
+
+
+def _decomposed(exported: ExportedProgram, source: str) -> ExportedProgram:
+    for guard in exported._guards_code:
+        if "._base." in guard:
+            raise UnsupportedError(
+                f"{source}the guard {guard} is about a tensor that an example input is a view of"
+                "\n  help: export with example.clone()"
+            )
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return exported.run_decompositions(for_export())
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise UnsupportedError(f"{source}PyTorch cannot decompose the program: {cause}") from error
+
+
 def import_exported(exported: ExportedProgram, source: str = "") -> Program:
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        guards, exported = (
-            getattr(exported, "_guards_code", []),
-            exported.run_decompositions(for_export()),
-        )
+    guards, earlier = exported._guards_code, _traced_guards(exported)
+    exported = _decomposed(exported, source)
+    later = [guard for guard in _traced_guards(exported) if guard not in earlier]
     signature, module = exported.graph_signature, exported.graph_module
     if changed := [
         x.target for x in signature.output_specs if x.kind is not OutputKind.USER_OUTPUT
@@ -56,7 +77,7 @@ def import_exported(exported: ExportedProgram, source: str = "") -> Program:
         raise UnsupportedError(f"{source}the program changes {names} in place; return new values")
     module.graph.eliminate_dead_code()
     importer = Importer(source)
-    _require_guards(importer, exported, guards, _bind_inputs(importer, exported))
+    _require_guards(importer, exported, [*guards, *later], _bind_inputs(importer, exported))
     if refused := importer.attempt(body_of(module)):
         reasons = ", ".join(sorted(set(refused.values())))
         raise UnsupportedError(f"{source}these ops are not supported: {reasons}")
@@ -69,6 +90,8 @@ def _bind_inputs(importer: Importer, exported: ExportedProgram) -> list[Any]:
     nodes = exported.graph.find_nodes(op="placeholder")
     specs = dict(zip(nodes, exported.graph_signature.input_specs, strict=True))
     given = [node for node, spec in specs.items() if spec.kind is InputKind.USER_INPUT]
+    for size in (n for node in given for n in getattr(traced(node), "shape", ())):
+        importer.sizes.name_symbols(size)
     importer.name_sizes([node for node in given if isinstance(traced(node), torch.Tensor)])
     stored = {**exported.state_dict, **exported.constants}
     for node, spec in specs.items():
@@ -83,7 +106,7 @@ def _bind_inputs(importer: Importer, exported: ExportedProgram) -> list[Any]:
                 raise UnsupportedError("an input that is not a tensor is not supported")
             elif node.users:
                 check_tensor(tensor)
-                importer.values[node] = importer.b.constant(as_array(tensor), name=name)
+                importer.values[node] = importer.b.constant(TensorCopy(tensor), name=name)
     return [importer.values[node] for node in given]
 
 
@@ -94,15 +117,22 @@ def _require_guards(
     args, named = call.in_spec.unflatten(given)
     known = {"flat_args": given, "kwargs": named, **dict(zip(call.forward_arg_names or (), args))}
     arguments = defaultdict(lambda: args, known | named)  # Any other name is that of `*args`.
-    for guard in dict.fromkeys(guards):
-        if (size := margin(guard, arguments)) is not None:
-            with importer.b.at(f"{importer.source}torch.export"):
-                message = f"the model was traced for sizes where {guard}"
-                importer.b.op("ensure_at_least", size=size, least=0, message=message)
+    numbers = {
+        str(expression(traced(node))): importer.values[node]
+        for node in exported.graph.find_nodes(op="placeholder")
+        if isinstance(traced(node), torch.SymInt)
+    }
+    with importer.b.at(f"{importer.source}torch.export"):
+        Guards(importer.b, numbers | importer.sizes.by_name() | {"L": arguments}).require(guards)
 
 
 def _require_ranges(importer: Importer, exported: ExportedProgram, node: Node) -> None:
     """The trace is only right for the sizes that it was exported for."""
+    if isinstance(number := traced(node), torch.SymInt):
+        allowed = exported.range_constraints.get(expression(number))
+        bounds = {">=": allowed.lower, "<=": allowed.upper} if allowed else {}
+        guards = [f"{node.name} {sign} {n}" for sign, n in bounds.items() if n.is_Integer]
+        Guards(importer.b, {node.name: importer.values[node]}).require(guards)
     for axis, size in enumerate(getattr(traced(node), "shape", ())):
         if (allowed := exported.range_constraints.get(expression(size))) is None:
             continue

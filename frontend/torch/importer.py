@@ -21,7 +21,7 @@ from ..builder import Builder, Value
 from . import control_flow, elementwise, indexing, layers, movement, reductions, scalars
 from .call import Call, rule_for
 from .sizes import Sizes, expression, is_size
-from .tensors import as_array, check_tensor, dtype_of, inverse
+from .tensors import TensorCopy, check_tensor, dtype_of, inverse
 
 _FAMILIES = control_flow, elementwise, indexing, layers, movement, reductions, scalars
 _WITHOUT_EFFECT = frozenset(
@@ -122,10 +122,13 @@ class Importer:
         )
         self.values[node] = Call(self, node).transpose(x, inverse(order))
 
-    def weight(self, node: Node) -> None:
-        """A weight that is named like `node`, and whose array comes later."""
-        shape, dtype = tuple(traced(node).shape), dtype_of(traced(node).dtype)
-        self.values[node] = self.b.op("parameter", name=node.name, shape=shape, dtype=dtype)
+    def weight(self, node: Node, order: list[int] | None = None) -> None:
+        """A weight that is named like `node`. Its array comes later, with its axes in `order`."""
+        value = traced(node)
+        order = order or list(range(value.ndim))
+        shape, dtype = [value.shape[axis] for axis in order], dtype_of(value.dtype)
+        x = self.b.op("parameter", name=node.name, shape=shape, dtype=dtype)
+        self.values[node] = Call(self, node).transpose(x, inverse(order))
 
     def output(self, node: Any, order: list[int] | None = None) -> Value:
         """A tensor with its axes in `order`, or a scalar as a tensor."""
@@ -169,7 +172,7 @@ class Importer:
                 return found
             check_tensor(found)
             with unset_fake_temporarily():
-                return self.b.constant(as_array(found))
+                return self.b.constant(TensorCopy(found).read())
         if (function := rule_for(node.target)) is None:
             raise UnsupportedError("the op is not supported")
         result, call = traced(node), Call(self, node)

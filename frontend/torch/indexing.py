@@ -15,6 +15,12 @@ def _ranked(c: Call, x: Value) -> Value:
     return x if x.rank else c.reshape(x, [1])
 
 
+def _from_start(c: Call, index: Value) -> Value:
+    """Only Python-style indexing counts a negative index from the end."""
+    c.check(c.apply("greater_equal", index, 0), "an index is out of range, as it is negative")
+    return _ranked(c, index)
+
+
 @rule("embedding")
 def embedding(c: Call, weight: Value, index: Value, *for_gradients: Any) -> Value:
     return c.op("embedding", index, weight)
@@ -22,13 +28,13 @@ def embedding(c: Call, weight: Value, index: Value, *for_gradients: Any) -> Valu
 
 @rule("index_select")
 def index_select(c: Call, x: Value, axis: int, index: Value) -> Value:
-    found = c.op("index_select", _ranked(c, x), _ranked(c, index), axis=axis)
+    found = c.op("index_select", _ranked(c, x), _from_start(c, index), axis=axis)
     return found if x.rank else c.reshape(found, [])
 
 
 @rule("gather")
 def gather(c: Call, x: Value, axis: int, index: Value) -> Value:
-    found = c.op("take_along_axis", _ranked(c, x), _ranked(c, index), axis=axis)
+    found = c.op("take_along_axis", _ranked(c, x), _from_start(c, index), axis=axis)
     return c.reshape(found, index.shape)
 
 
@@ -42,7 +48,7 @@ def scatter(
     reduce: str = "assign",
     include_self: bool = True,
 ) -> Value:
-    operands = (_ranked(c, y) for y in (x, index, c.tensor(values)))
+    operands = _ranked(c, x), _from_start(c, index), _ranked(c, c.tensor(values))
     reduce = _REDUCTIONS.get(reduce, reduce)
     found = c.op("put_along_axis", *operands, axis=axis, reduce=reduce, include_self=include_self)
     return c.reshape(found, x.shape)

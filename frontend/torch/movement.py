@@ -5,9 +5,11 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
 from ..builder import Value
 from .call import Call, rule
 from .sizes import expression
@@ -66,10 +68,14 @@ def view_bits(c: Call, x: Value, dtype: Any) -> Value:
 
 @rule("squeeze")
 def squeeze(c: Call, x: Value, axes: Any = None) -> Value:
-    if x.rank == c.result.ndim:
-        return x
+    """Tracing takes a dynamic size not to be 1, and records no guard for that."""
     listed = range(x.rank) if axes is None else [axes] if isinstance(axes, int) else axes
-    dropped = {axis % x.rank for axis in listed if x.shape[axis] == 1}
+    listed = {axis % x.rank for axis in listed} if x.rank else set()
+    dropped = {axis for axis in listed if statically_known_true(c.traced(0).shape[axis] == 1)}
+    for axis in listed - dropped:
+        message = f"the model was traced for sizes where axis {axis} of {x} is not 1"
+        distance = dx.maximum(x.shape[axis] - 1, 1 - x.shape[axis])
+        c.op("ensure_at_least", size=distance, least=1, message=message)
     return c.reshape(x, c.shape([dim for n, dim in enumerate(x.shape) if n not in dropped]))
 
 

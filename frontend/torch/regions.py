@@ -22,6 +22,7 @@ from .tensors import memory_order
 class Region:
     """A program takes `sizes`, each as an array of `[size, 0]`, and then `inputs`.
 
+    It holds `weights` as constants if they are `frozen`, and else takes them last.
     The axes of its inputs and outputs are in the order of `layout`.
     """
 
@@ -30,6 +31,7 @@ class Region:
     sizes: list[Node] = field(default_factory=list)
     inputs: list[Node] = field(default_factory=list)
     outputs: list[Node] = field(default_factory=list)
+    frozen: bool = False
     program: Program = field(init=False)
 
 
@@ -104,10 +106,11 @@ def _steps(module: GraphModule, eager: Collection[Node]) -> list[Node | Region]:
     return steps
 
 
-def _translate(region: Region, weights: Collection[Node]) -> dict[Node, str]:
+def _translate(region: Region, weights: Collection[Node], frozen: bool) -> dict[Node, str]:
     """Gives `region` its program, unless some of its nodes turn out not to be supported."""
     importer = Importer()
     region.weights = [node for node in region.inputs if node in weights]
+    region.frozen = frozen
     region.sizes = importer.name_sizes(region.inputs)
     region.inputs = [x for x in region.inputs if x not in weights and x not in importer.values]
     for node in region.sizes:
@@ -115,18 +118,21 @@ def _translate(region: Region, weights: Collection[Node]) -> dict[Node, str]:
     for node in region.inputs:
         importer.input(node, layout(node))
     for node in region.weights:
-        importer.weight(node)
+        if frozen:
+            importer.weight(node, layout(node))
+        else:
+            importer.input(node, layout(node))
     if not (refused := importer.attempt(region.nodes)):
         region.program = importer.b.build([importer.output(x, layout(x)) for x in region.outputs])
     return refused
 
 
 def partition(
-    module: GraphModule, weights: Collection[Node]
+    module: GraphModule, weights: Collection[Node], frozen: bool
 ) -> tuple[list[Node | Region], set[str]]:
     """The steps to take in turn, and the ops that are not supported, with reasons.
 
-    `weights` are the placeholders that a program is to hold as constants.
+    `weights` are placeholders of fixed shape. Programs hold `frozen` ones as constants.
     """
     refused: dict[Node, str] = {}
     more = {node: reason for node in body_of(module) if (reason := screen(node))}
@@ -136,7 +142,7 @@ def partition(
             refused |= dict.fromkeys([node, *parts], reason)
         steps, more = _steps(module, refused), {}
         for step in steps:
-            more |= _translate(step, weights) if isinstance(step, Region) else {}
+            more |= _translate(step, weights, frozen) if isinstance(step, Region) else {}
         if not more:
             named = (x for x in refused if x.op != "get_attr" and not _is_number(x))
             return steps, {refused[node] for node in named}

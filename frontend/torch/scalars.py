@@ -12,6 +12,8 @@ from ...shape_infer import dim_expr as dx
 from ..builder import Value
 from .call import Call, rule
 
+_DIVISIONS = ("divide", "floor_divide", "remainder")
+
 
 def dtype_for(scalar: Any) -> DType:
     """The type of the tensor that stands for a Python number."""
@@ -27,7 +29,10 @@ def _operator(target: Any, kind: str, on_sizes: Callable[..., Any] | None = None
             return on_sizes(*xs)
         types = {dtype_for(x) for x in (c.result, *map(c.traced, range(len(xs))))}
         dtype = next(dtype for dtype in (DType.f64, DType.i64, DType.bool) if dtype in types)
-        return c.tensor(c.op(kind, *(c.tensor(x, dtype) for x in xs)), dtype_for(c.result))
+        operands = [c.tensor(x, dtype) for x in xs]
+        if kind in _DIVISIONS:
+            c.check(c.tensor(operands[1], DType.bool), "ZeroDivisionError")
+        return c.tensor(c.op(kind, *operands), dtype_for(c.result))
 
 
 for _target, _kind in {
@@ -84,7 +89,7 @@ def item(c: Call, x: Value) -> Value:
 
 @rule("_assert_scalar", "_assert_async")
 def check(c: Call, holds: Any, message: str = "an assertion failed") -> None:
-    c.op("check", c.tensor(holds, DType.bool), message=message)
+    c.check(c.tensor(holds, DType.bool), message)
 
 
 @rule("_assert_tensor_metadata", "sym_constrain_range_for_size", "sym_constrain_range")

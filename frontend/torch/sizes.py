@@ -58,6 +58,14 @@ class Sizes:
             size, DimExpr.symbol(str(found) if found.is_Symbol else f"n{len(self._known)}")
         )
 
+    def name_symbols(self, size: Any) -> None:
+        """Names what `size` is made of, so that a size such as `2*n` keeps its form."""
+        for symbol in sorted(expression(size).free_symbols, key=str):
+            self._known.setdefault(symbol, DimExpr.symbol(str(symbol)))
+
+    def by_name(self) -> dict[str, Dim]:
+        return {str(size): dim for size, dim in self._known.items()}
+
     def _translate(self, found: Any) -> Dim | None:
         if found.is_Integer:
             return int(found)

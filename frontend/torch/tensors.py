@@ -1,5 +1,7 @@
 """PyTorch's tensors and element types, seen as NumPy's."""
 
+import ctypes
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,10 +10,13 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
+from ..weights import DeferredArray
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
 _DTYPES = {getattr(torch, dtype.value): dtype for dtype in DType}
+_ADDRESS_SPACE = memoryview((ctypes.c_char * sys.maxsize).from_address(1))
+"""A buffer that starts at address 1, since NumPy takes a null pointer to mean no buffer."""
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
@@ -28,18 +33,30 @@ def check_tensor(x: torch.Tensor) -> None:
         )
 
 
-def as_array(x: torch.Tensor) -> Array:
-    """The same memory."""
-    if x.dtype is torch.bfloat16:
-        return x.detach().view(torch.int16).numpy().view(DType.bf16.numpy)
-    return x.numpy(force=True)
+def borrow(x: torch.Tensor, shape: tuple[int, ...] | None = None) -> Array:
+    """An array over the memory of `x`, which is valid only while `x` keeps that memory.
+
+    `x` must be contiguous, or else `shape` be that of its memory. `Tensor.numpy` would be safer,
+    but it forbids resizing the tensor's storage for ever after.
+    """
+    dtype, size = _DTYPES[x.dtype].numpy, x.shape if shape is None else shape
+    if address := x.data_ptr():
+        return np.ndarray(size, dtype, _ADDRESS_SPACE, address - 1)
+    if x.numel():
+        raise RuntimeError("the storage of a tensor has been freed")
+    return np.empty(size, dtype)
 
 
-def as_tensor(x: Array) -> torch.Tensor:
-    """The same memory."""
-    if x.dtype == DType.bf16.numpy:
-        return torch.from_numpy(x.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(x)
+class TensorCopy(DeferredArray):
+    """The elements that a tensor has when they are read."""
+
+    def __init__(self, x: torch.Tensor) -> None:
+        super().__init__(tuple(x.shape), dtype_of(x.dtype).numpy)
+        self._tensor = x
+
+    def read(self) -> Array:
+        dense = self._tensor.detach().resolve_neg().contiguous()
+        return borrow(dense).copy()
 
 
 def inverse(order: list[int]) -> list[int]:
