@@ -17,9 +17,21 @@ class ShapeError(Error):
     """Sizes or element types do not fit together, at compile time or at run time."""
 
 
+class RefutedError(ShapeError):
+    """What an op requires of its sizes fails at every size."""
+
+
 class InputError(Error):
     """An executable was called with the wrong number, type or rank of arrays."""
 
 
 class ExecutionError(Error):
     """A run could not finish: an index out of range, or no memory."""
+
+
+def no_truth_value(instead: str) -> ModelError:
+    """For `if x:` on a value that a program is still being built from."""
+    return ModelError(
+        "a value has no truth value until the program runs\n"
+        f"  help: use {instead} for `if`, & | ~ for and, or, not, and `is None` to test for None"
+    )

@@ -171,6 +171,14 @@ def _combining_slack(
     return slack + np.where(least > 0, most - least, 2 * most)
 
 
+def _fallback_range(fast: Range, dtype: DType) -> Range:
+    """That of the fast result where it is finite. A sum of huge terms may come to anything."""
+    finite = np.isfinite(wide(fast.low)) & np.isfinite(wide(fast.high))
+    return Range(
+        *(np.where(finite, end, x).astype(dtype.numpy) for end, x in zip(fast, (-np.inf, np.inf)))
+    )
+
+
 def range_of(
     reference: Interpreter, op: cinn.Primitive, xs: Sequence[Range], middle: Array, tf32: bool
 ) -> Range:
@@ -193,6 +201,8 @@ def range_of(
         return found
     if isinstance(op, cinn.Contract):
         return _widened(found, dtype, 1, _product_slack(op, xs[0], xs[1], middle.size, tf32))
+    if isinstance(op, cinn.FiniteOrConvolve):
+        return _fallback_range(xs[0], dtype)
     if copies:
         return found
     if not own:

@@ -50,11 +50,16 @@ class Suite:
     """A module of tests: its functions with no arguments, no results and no leading `__`."""
 
     def __init__(
-        self, source: Source, compile: Compile, expectations: Expectations, weights: Any = None
+        self,
+        source: Source,
+        compile: Compile,
+        expectations: Expectations,
+        read_weights: Callable[[ModuleOp], Any] | None = None,
     ) -> None:
         with source.quoting():
             verify(module := source.parse())
-        self._source, self._module, self._weights = source, module, weights
+        self._source, self._module = source, module
+        self._weights = read_weights(module) if read_weights else {}
         self._compile, self._expect = compile, expectations
         self._functions = {x.sym_name.data: x for x in module.ops if isinstance(x, FuncOp)}
         self._compiled: dict[str, Callable[..., Any]] = {}
@@ -96,7 +101,7 @@ class Suite:
 
     def _timed(self, program: Program, outcome: Outcome) -> Callable[..., Any]:
         start = time.perf_counter()
-        program.weights = self._weights or {}
+        program.weights = self._weights
         executable = self._compile(program)
         outcome.compiling += time.perf_counter() - start
         return executable

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,12 +17,16 @@ from ..dialects.cinn.structure import yielded
 from ..dialects.sym import Literal, type_of
 from ..errors import InputError, UnsupportedError
 from ..frontend.program import Program, print_module
+from ..runtime.files import WriteError, replacing_together
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import DimExpr
 from ..transforms.fusion import SCHEDULED, body_of
 from ..transforms.shapes import symbols_used
 from .instructions import Instruction, program_of, size_array, size_type
 from .scopes import Array, printable
+
+_MARK = b"// A reproducer from anyshape.\n"
+"""Ends both of its files, so that only another reproducer replaces them unasked."""
 
 
 @dataclass(frozen=True)
@@ -92,11 +98,30 @@ class Finding:
         if self._excerpt is None:
             raise UnsupportedError("no single kernel is at fault, so there is no reproducer")
         program, arrays = self._excerpt.whole()
-        code = Path(path) if Path(path).suffix == ".mlir" else Path(f"{os.fspath(path)}.mlir")
+        named = Path(path).suffix.lower() == ".mlir"
+        code = Path(path) if named else Path(f"{os.fspath(path)}.mlir")
+        inputs = code.with_suffix(".npz")
+        for file in [inputs] if named else [inputs, code]:
+            if file.exists() and not _is_reproducer(file):
+                raise InputError(
+                    f"{file}: the reproducer would replace this file; choose another name"
+                )
         header = "".join(f"// {line}\n" for line in str(self).split("\n"))
+        text = header + print_module(program.module, locations=True)
         try:
-            code.write_text(header + print_module(program.module, locations=True), "utf-8")
-            np.savez(code.with_suffix(".npz"), **{f"in_{n}": x for n, x in enumerate(arrays)})  # pyright: ignore[reportArgumentType]
-        except OSError as error:
-            raise InputError(f"{error.filename}: {error.strerror}") from None
-        return code, code.with_suffix(".npz")
+            with replacing_together(inputs, code) as (new_inputs, new_code):
+                Path(new_code).write_bytes(text.encode() + _MARK)
+                with open(new_inputs, "wb") as file:
+                    np.savez(file, **{f"in_{n}": x for n, x in enumerate(arrays)})  # pyright: ignore[reportArgumentType]
+                with zipfile.ZipFile(new_inputs, "a") as archive:
+                    archive.comment = _MARK
+        except WriteError as error:
+            raise InputError(str(error)) from None
+        return code, inputs
+
+
+def _is_reproducer(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(-len(_MARK), os.SEEK_END)
+        return file.read() == _MARK
+    return False

@@ -88,7 +88,7 @@ def run(args: Namespace) -> int | None:
         source,
         partial(compile, target=args.target, threads=args.threads, cpu=args.cpu),
         Expectations(delta, args.max_elements_to_check),
-        read_weights(args.file, text) if args.file else {},
+        partial(read_weights, args.file) if args.file else None,
     )
     if missing := suite.missing_features():
         print(printable(f"skipped: this CPU lacks {', '.join(missing)}"))

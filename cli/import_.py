@@ -23,10 +23,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..driver.ir_files import write_program
+    from ..driver.ir_files import program_text, write_program
 
     program = options.program_of(args)
     if args.output:
         write_program(program, args.output)
     else:
-        sys.stdout.write(str(program))
+        sys.stdout.write(program_text(program))

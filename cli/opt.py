@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from .. import __version__
 from ..errors import Error, ModelError, UnsupportedError
+from ..runtime.files import replacing
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -174,7 +175,8 @@ class _Run:
 
 def _write(text: str, path: str) -> None:
     if path != "-":
-        Path(path).write_text(text, "utf-8")
+        with replacing(path) as file:
+            file.write(text.encode())
         return
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
@@ -204,7 +206,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             _write(run.out.getvalue(), args.output_file)
         return 0 if succeeded else 1
     except (Error, OSError) as error:
-        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
+        cause = f"{error.filename}: {error.strerror}" if not isinstance(error, Error) else error
         print(f"anyshape-opt: error: {cause}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -16,6 +16,8 @@ INPUTS = "sym.inputs"
 OUTPUTS = "sym.outputs"
 TIES = "sym.ties"
 """For each input axis whose size inference has fixed: the input's position, the axis, and why."""
+DECLARED = "sym.declared"
+"""Marks a function whose inputs have the shapes that a file declares, which `shapes=` overrides."""
 
 
 def make_function(

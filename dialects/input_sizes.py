@@ -8,7 +8,7 @@ from ..errors import ShapeError
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr
 from .cinn.structure import escape
-from .function import input_specs, tie_reasons
+from .function import DECLARED, input_specs, tie_reasons
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def solve_symbols(axes: list[InputAxis]) -> list[Solved]:
 
 
 def size_checks(function: FuncOp) -> list[tuple[InputAxis, str]]:
-    """The axes whose sizes follow from others, and errors to format with (found, wanted)."""
+    """The axes whose sizes follow from others, and errors to format with (found, wanted, help)."""
     axes, reasons = input_axes(function), tie_reasons(function)
     solved = solve_symbols(axes)
     checks = []
@@ -77,5 +77,7 @@ def size_checks(function: FuncOp) -> list[tuple[InputAxis, str]]:
         for s in solved:
             if s.symbol.symbols <= dx.symbols(x.dim) and s.symbol == s.source.dim:
                 text += f"\n  note: {s.symbol} is {escape(s.source.origin)}"
+        if DECLARED in function.attributes and not reason:
+            text += "{2}"
         checks.append((x, text))
     return checks

@@ -116,7 +116,7 @@ def _write(body: Body, outer: dict[Scalar, SSAValue]) -> Region:
     for s in body:
         match s:
             case Store():
-                xs = operands(s.value, *[s.dynamic] if s.dynamic else [])
+                xs = operands(s.value, *[] if s.dynamic is None else [s.dynamic])
                 flags = {"streaming": True} if s.streaming else {}
                 add("store", xs, buffer=s.buffer.name, offset=s.offset, **flags)
             case Let():

@@ -10,6 +10,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..errors import ModelError, ShapeError, UnsupportedError
+from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.constraints import Requirement, ShapeEnv
 from ..shape_infer.dim_expr import Dim, DimExpr
@@ -23,6 +24,7 @@ from .input_sizes import InputAxis, input_axes, solve_symbols
 from .pd import Composite
 from .sym import TensorType, type_of
 from .tensor import Tensor
+from .tracer import BranchFailed
 
 
 def expand(graph: Graph, kind: type[Op], arguments: list[Any], attrs: dict[str, Any]) -> Any:
@@ -96,9 +98,7 @@ class Replay:
             case cinn.Group():
                 return graph.group(lambda: self.block(blocks[0]))
             case cinn.If():
-                return graph.cond(
-                    xs[0], lambda: self.block(blocks[0]), lambda: self.block(blocks[1])
-                )
+                return self._branch(xs[0], *blocks)
             case cinn.While():
 
                 def body(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
@@ -119,6 +119,16 @@ class Replay:
                 if "shape" in op.implied and None in attrs["shape"]:
                     attrs["shape"] = self._open_shape(op, attrs["shape"])
                 return expand(graph, type(op), xs, attrs)
+
+    def _branch(self, condition: Tensor, then: Block, otherwise: Block) -> list[Tensor]:
+        try:
+            return self.graph.cond(
+                condition, lambda: self.block(then), lambda: self.block(otherwise)
+            )
+        except BranchFailed as failed:
+            is_true = condition.cast(DType.bool)
+            self.graph.check(~is_true if failed.taken_if else is_true, str(failed))
+            return self.block(otherwise if failed.taken_if else then)
 
     def _renamed(self, value: Any) -> Any:
         if isinstance(value, tuple):

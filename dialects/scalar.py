@@ -6,12 +6,14 @@ flat `DimExpr` offsets, which the prover simplifies and the schedules analyse.
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from ..errors import no_truth_value
 from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr, Shape
@@ -94,9 +96,9 @@ class Scalar:
         return self.info[-1:] if self.kind in _WITH_DIM else ()
 
     def with_args(self, args: Sequence[Scalar]) -> Scalar:
-        return (
-            self if tuple(args) == self.args else self.make(self.kind, self.dtype, args, *self.info)
-        )
+        if all(map(operator.is_, args, self.args)):
+            return self
+        return self.make(self.kind, self.dtype, args, *self.info)
 
     def with_dims(self, change: Callable[[Dim], Dim]) -> Scalar:
         if self.kind == "reduce":
@@ -188,6 +190,14 @@ class Scalar:
     def ne(self, other: Operandish) -> Scalar:
         return apply("not_equal", self, other)
 
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+    # Equal nodes are one object, so the compiler compares them with `is`, and in sets and dicts.
+    __eq__, __ne__ = eq, ne  # pyright: ignore[reportAssignmentType]
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        raise no_truth_value("scalar.select")
+
 
 Operandish: TypeAlias = Scalar | float | int
 
@@ -222,8 +232,12 @@ def select(condition: Scalar, a: Operandish, b: Operandish) -> Scalar:
     return Scalar.make("select", dtype, [condition, *values])
 
 
+def rare(condition: Scalar, slow: Scalar, fast: Scalar) -> Scalar:
+    return Scalar.make("rare", fast.dtype, [condition, slow, fast])
+
+
 def load(buffer: Buffer, offset: Dim, dynamic: Scalar | None = None) -> Scalar:
-    return Scalar.make("load", buffer.dtype, [dynamic] if dynamic else [], buffer, offset)
+    return Scalar.make("load", buffer.dtype, [] if dynamic is None else [dynamic], buffer, offset)
 
 
 def choose(guard: Dim, inside: Scalar, outside: Scalar) -> Scalar:
@@ -244,8 +258,8 @@ def reduce(kind: str, axes: Axes, body: Scalar, lanes: int = 1) -> Scalar:
     return Scalar.make("reduce", body.dtype, [body], kind, axes, lanes) if axes else body
 
 
-def walk(*roots: Scalar) -> list[Scalar]:
-    """Each node once, after its arguments."""
+def walk(*roots: Scalar, rare_arms: bool = True) -> list[Scalar]:
+    """Each node once, after its arguments. Without `rare_arms`, only what is usually computed."""
     done: dict[Scalar, None] = {}
     stack = [(root, False) for root in reversed(roots)]
     while stack:
@@ -253,7 +267,8 @@ def walk(*roots: Scalar) -> list[Scalar]:
         if ready:
             done[node] = None
         elif node not in done:
-            stack += [(node, True), *((arg, False) for arg in reversed(node.args))]
+            args = node.args if rare_arms or node.kind != "rare" else node.args[::2]
+            stack += [(node, True), *((arg, False) for arg in reversed(args))]
     return list(done)
 
 
@@ -325,8 +340,21 @@ class Stored:
         return Store(self.buffer, linearize(index, self.shape), value.to(self.dtype), dynamic)
 
 
-@dataclass(frozen=True)
-class Store:
+class _HoldsScalars:
+    """A statement that compares its expressions by identity, as their own `==` builds a node."""
+
+    def _key(self) -> tuple[Any, ...]:
+        return tuple(id(x) if isinstance(x, Scalar) else x for x in vars(self).values())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _HoldsScalars) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+@dataclass(frozen=True, eq=False)
+class Store(_HoldsScalars):
     buffer: Buffer
     offset: Dim
     value: Scalar
@@ -336,8 +364,8 @@ class Store:
     """Whole vectors, which must be aligned, go to memory past the caches."""
 
 
-@dataclass(frozen=True)
-class Let:
+@dataclass(frozen=True, eq=False)
+class Let(_HoldsScalars):
     """Computes `value` here. Later uses get this result, even if what it read has changed."""
 
     value: Scalar
@@ -417,7 +445,7 @@ def values_in(body: Body) -> list[Scalar]:
     """The expressions at the top of the statements in `body`."""
     found = [s for s in statements(body) if isinstance(s, Store | Let)]
     return [s.value for s in found] + [
-        s.dynamic for s in found if isinstance(s, Store) and s.dynamic
+        s.dynamic for s in found if isinstance(s, Store) and s.dynamic is not None
     ]
 
 
@@ -427,7 +455,7 @@ def map_body(body: Body, value: Callable[[Scalar], Scalar], dim: Callable[[Dim],
     def visit(s: Statement) -> Statement:
         match s:
             case Store():
-                dynamic = s.dynamic and value(s.dynamic)
+                dynamic = None if s.dynamic is None else value(s.dynamic)
                 return replace(s, offset=dim(s.offset), value=value(s.value), dynamic=dynamic)
             case Let():
                 return Let(value(s.value))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xdsl.ir import SSAValue
 
-from ..errors import ShapeError, UnsupportedError
+from ..errors import ShapeError, UnsupportedError, no_truth_value
 from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
 from ..shape_infer import rules
@@ -61,7 +61,11 @@ class Tensor:
     def dims(self) -> list[Dim]:
         """The integer contents, flattened. If only the run knows them, they get new symbols."""
         if self.data is not None:
-            return [x if isinstance(x, dx.DimExpr) else int(x) for x in self.data.flat]
+            wide = self.cast(DType.i64) if self.dtype is DType.i32 else self
+            return [
+                self.graph.unwrapped(x) if isinstance(x, dx.DimExpr) else int(x)
+                for x in wide.data.flat
+            ]
         if not isinstance(self.size, int):
             raise UnsupportedError(f"a list of sizes must have a fixed length, unlike {self}")
         flat = self.reshape([-1]).cast(DType.i64).clip(-(2**62), 2**62)
@@ -264,6 +268,12 @@ class Tensor:
     def __mod__(self, other: Like) -> Tensor:
         return self.apply("remainder", other)
 
+    def __rfloordiv__(self, other: Like) -> Tensor:
+        return self.graph.apply("floor_divide", other, self)
+
+    def __rmod__(self, other: Like) -> Tensor:
+        return self.graph.apply("remainder", other, self)
+
     def __matmul__(self, other: Tensor) -> Tensor:
         return self.graph.matmul(self, other)
 
@@ -294,8 +304,15 @@ class Tensor:
     def __xor__(self, other: Like) -> Tensor:
         return self.apply("xor", other)
 
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+    __eq__, __ne__ = eq, ne  # pyright: ignore[reportAssignmentType]
+    __hash__ = object.__hash__
+
     def __invert__(self) -> Tensor:
         return self.apply("not")
+
+    def __bool__(self) -> bool:
+        raise no_truth_value("graph.where or graph.cond")
 
 
 Like: TypeAlias = Tensor | Dim | float

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from ..errors import ShapeError
+from ..errors import RefutedError, ShapeError
 from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
+from ..shape_infer import wrapping
 from ..shape_infer.constraints import Requirement, ShapeEnv
 from ..shape_infer.dim_expr import Dim, DimExpr
 from . import cinn
 from .base import Op, blaming, location_of
+from .cinn import Role
 from .limits import check_depth
+from .scalar import COMPARISONS
 from .sym import TensorType, literal_text, plain, type_of
 from .tensor import Tensor
 
@@ -24,6 +27,22 @@ MAX_TRACKED = 64
 """The contents of tensors with at most this many elements are followed."""
 MAX_SPELLING = 1000
 """A size whose text is longer gets a symbol, since each further op could double its length."""
+_COMMUTE_WITH_WRAPPING = frozenset(
+    f"cinn_op.{name}" for name in ("add", "subtract", "multiply", "negate", "select", "gather")
+)
+
+
+class BranchFailed(RefutedError):
+    """The branch for the condition `taken_if` would fail at every size."""
+
+    def __init__(self, taken_if: bool, error: RefutedError) -> None:
+        super().__init__(*error.args)
+        vars(self).update(vars(error))
+        self.taken_if = taken_if
+
+
+def _each(function: Callable[[Any], Any], values: Any) -> Any:
+    return np.array(list(map(function, values.flat)), object).reshape(values.shape)
 
 
 class Tracer:
@@ -87,9 +106,7 @@ class Tracer:
         if known and all(
             isinstance(n, int) and n <= MAX_TRACKED for n in (*result.shape, result.size)
         ):
-            assert kind.track is not None
-            with np.errstate(all="ignore"):
-                data = self._contents(kind.track(*(x.data for x in xs), **attrs), result)
+            data = self._track(kind, xs, attrs, result)
             if data is not None:
                 return Tensor(self, result, None, data)
         if self.block is None:
@@ -97,6 +114,49 @@ class Tracer:
         if result.size == 0:
             return self.wrap(self.append(cinn.Fill, (), [result], {"value": 0}).results[0])
         return self.wrap(self.append(kind, list(map(self.value, xs)), [result], attrs).results[0])
+
+    def _track(
+        self, kind: type[cinn.Primitive], xs: Sequence[Tensor], attrs: Any, result: TensorType
+    ) -> Any:
+        """The result's contents, if those of the operands decide them."""
+
+        def contents(arrays: Sequence[Any]) -> Any:
+            assert kind.track is not None
+            with np.errstate(all="ignore"):
+                return self._contents(kind.track(*arrays, **attrs), result)
+
+        commutes = kind.role in (Role.VIEW, Role.GUARDED) or kind.name in _COMMUTE_WITH_WRAPPING
+        arrays = [
+            x.data if commutes or x.dtype is not DType.i32 else _each(self._wrapped, x.data)
+            for x in xs
+        ]
+        if (data := contents(arrays)) is not None or result.dtype.is_float:
+            return data
+        if kind.name.removeprefix("cinn_op.") in COMPARISONS and len(arrays) == 2:
+            signs = [self._sign(a, b) for a, b in zip(arrays[0].flat, arrays[1].flat)]
+            return contents([np.array(signs, object), np.zeros(len(signs), object)])
+        return None
+
+    def _wrapped(self, value: Any) -> Any:
+        return wrapping.wrap(value, self.env.wrapped) if isinstance(value, DimExpr) else value
+
+    def _sign(self, a: Dim, b: Dim) -> Dim:
+        """A size with the sign of `a - b`, whose bounds show all that is known of that sign."""
+        gap = self.unwrapped(a) - self.unwrapped(b)
+        for sign in (1, -1):
+            for least in (1, 0):
+                if self.env.prover.at_least(sign * gap, least):
+                    return sign * dx.maximum(sign * gap, least)
+        return gap
+
+    def unwrapped(self, value: Dim) -> Dim:
+        """`value` as a size. What was in an i32 tensor on the way is required to fit there."""
+        value = wrapping.unwrap(value, self.env.wrapped, sizes := [])
+        for size in sizes:
+            reason = "a size in an int32 tensor must fit in 32 bits"
+            self.require(wrapping.HIGHEST, ">=", size, reason)
+            self.require(size, ">=", wrapping.LOWEST, reason)
+        return value
 
     def _contents(self, found: Any, result: TensorType) -> Any:
         values = []
@@ -132,7 +192,7 @@ class Tracer:
     def bind(self, x: Tensor) -> Dim:
         """A symbol for the value of the i64 scalar `x`, which the caller knows is not negative."""
         if x.data is not None:
-            return self.shorten(x.data.item())
+            return self.shorten(self.unwrapped(x.data.item()))
         symbol = self.env.fresh("D", f"a size that the data decides, in {self.label}")
         self.effect(cinn.Bind, x, symbol=symbol)
         return symbol
@@ -183,15 +243,21 @@ class Tracer:
         then: Callable[[], Sequence[Tensor]],
         otherwise: Callable[[], Sequence[Tensor]],
     ) -> list[Tensor]:
-        """The results of one of two branches. Sizes that differ between them get new symbols."""
+        """The results of one of two branches. Sizes that differ between them get new symbols.
+
+        A branch that is sure to fail raises `BranchFailed`, so that the caller can take the other.
+        """
         condition = self._condition(condition)
         if condition.data is not None:
             return list(then() if condition.data.item() else otherwise())
         outer, blocks, branches = set(self.env.origins), [], []
-        for branch in (then, otherwise):
+        for taken_if, branch in ((True, then), (False, otherwise)):
             blocks.append(self._new_block())
             with self.inside(blocks[-1]):
-                branches.append(branch())
+                try:
+                    branches.append(branch())
+                except RefutedError as error:
+                    raise BranchFailed(taken_if, error) from None
                 self.effect(cinn.Yield, *branches[-1])
         if len(branches[0]) != len(branches[1]):
             raise ShapeError("both branches must give the same number of results")

@@ -1,66 +1,32 @@
 """Names, ties, bounds and fixes the sizes of a program's inputs."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from xdsl.dialects.func import FuncOp
 from xdsl.rewriter import Rewriter
 
 from ..dialects import cinn
-from ..dialects.base import Op, blaming, location_of
+from ..dialects.base import Op, location_of
 from ..dialects.cinn.primitive import CHECKED
 from ..dialects.function import entry_function
 from ..dialects.input_sizes import input_axes
 from ..dialects.sym import Literal, TensorType, plain, type_of
 from ..errors import ShapeError, UnsupportedError
 from ..frontend.program import Program
+from ..frontend.stated_shapes import Bound, Shapes, stated_dims
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr
-from ..shape_infer.parser import parse_dim
 from ..transforms.shapes import infer_shapes, symbols_used
 
-Shapes: TypeAlias = Mapping[str, Sequence[Dim | str | None]]
-_Bound: TypeAlias = tuple[Dim, Dim, str]
-"""A size, one that it is at least, and how the user wrote that."""
 
-
-def _parse(spec: Any, bounds: list[_Bound]) -> Dim | None:
-    """The size that `spec` gives, if any. Its bounds are added to `bounds`."""
-    if spec is None or spec == -1 or (isinstance(spec, str) and spec.strip() in ("?", "-1")):
-        return None
-    if not isinstance(spec, str):
-        if type(spec) is not DimExpr and (type(spec) is not int or spec < 0):
-            raise ShapeError(f"{spec!r} cannot be a size")
-        if any(name.startswith("_") for name in dx.symbols(spec)):
-            raise ShapeError("the name of a size must start with a letter")
-        return spec
-    texts = re.split(r"([<>]=?)", spec)
-    dims = [plain(parse_dim(text)) for text in texts[::2]]
-    for left, relation, right in zip(dims, texts[1::2], dims[1:]):
-        high, low = (left, right) if ">" in relation else (right, left)
-        bounds.append((high, low + ("=" not in relation), spec.strip()))
-    if len(dims) > 3:
-        raise ShapeError(f"expected a size between at most two bounds, found {spec!r}")
-    first = len(dims) == 1 or (len(dims) == 2 and isinstance(dims[0], DimExpr))
-    return _parse(dims[0 if first else 1], bounds)
-
-
-def _wanted(program: Program, shapes: Shapes, bounds: list[_Bound]) -> Iterator[Dim | None]:
+def _wanted(program: Program, shapes: Shapes, bounds: list[Bound]) -> Iterator[Dim | None]:
     """A size or `None` for each axis of each input."""
     names = [spec.name for spec in program.inputs]
     for name in shapes.keys() - set(names):
         raise ShapeError(f'there is no input "{name}"; the inputs are {", ".join(names)}')
     for spec in program.inputs:
-        shape = plain(shapes.get(spec.name, [None] * len(spec.shape)))
-        if not isinstance(shape, tuple) or len(shape) != len(spec.shape):
-            raise ShapeError(
-                f"expected {len(spec.shape)} sizes for {spec}, not {shapes[spec.name]}"
-            )
-        for axis, dim in enumerate(shape):
-            with blaming(f'axis {axis} of input "{spec.name}"'):
-                found = _parse(dim, bounds)
-            yield found
+        yield from stated_dims(shapes, spec.name, len(spec.shape), bounds)
 
 
 def _solve(have: Dim, want: Dim, preferred: frozenset[str]) -> dict[DimExpr, Dim] | None:
@@ -127,16 +93,11 @@ def with_shapes(program: Program, shapes: Shapes) -> Program:
     _rewrite(function, {symbol: dx.substitute(value, unmark) for symbol, value in values.items()})
     first = function.body.block.first_op
     given = frozenset().union(*(dx.symbols(x.dim) for x in input_axes(function)))
-    for high, low, text in bounds:
-        lhs, rhs = (dx.substitute(dx.substitute(dim, names), unmark) for dim in (high, low))
+    for bound in bounds:
+        lhs, rhs = (dx.substitute(dx.substitute(dim, names), unmark) for dim in bound[:2])
         if unknown := (dx.symbols(lhs) | dx.symbols(rhs)) - given:
-            raise ShapeError(f"{text}: no input has the size {min(unknown)}")
-        attrs = {
-            "lhs": lhs,
-            "relation": ">=",
-            "rhs": rhs,
-            "message": f"the inputs must have {text}",
-        }
+            raise ShapeError(f"{bound.text}: no input has the size {min(unknown)}")
+        attrs = {"lhs": lhs, "relation": ">=", "rhs": rhs, "message": bound.message}
         assert first is not None
         function.body.block.insert_op_before(
             cinn.Require.make((), (), attrs, location_of("the given shapes")), first

@@ -59,17 +59,21 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
     ]
 
 
-def cpu_lowering(cpu: str = "host", result_arguments: bool = False) -> list[ModulePass]:
-    """With `result_arguments`, the caller allocates the results whose shapes it can know."""
+def cpu_lowering(cpu: str = "host") -> list[ModulePass]:
     return [
         LowerGroupsPass(),
         UpdateInPlacePass(),
         PlanMemoryPass(),
-        *([ResultsToArgumentsPass()] if result_arguments else []),
         ScheduleCpuPass(cpu),
         KernelToLoopsPass(cpu),
         HostToLoopsPass(),
     ]
+
+
+def lowering_into_arguments() -> list[ModulePass]:
+    """`cpu_lowering` for a caller that allocates the results whose shapes it can know."""
+    *earlier, host_to_loops = cpu_lowering()
+    return [*earlier, ResultsToArgumentsPass(), host_to_loops]
 
 
 def cuda_optimisations() -> list[ModulePass]:
@@ -96,7 +100,7 @@ def cuda_lowering(tf32: bool = False) -> list[ModulePass]:
 
 def own_passes() -> dict[str, type[ModulePass]]:
     passes = [*to_primitives(), InferShapesPass(), *cpu_optimisations()]
-    passes += cpu_lowering(result_arguments=True)
+    passes += lowering_into_arguments()
     return {x.name: type(x) for x in (*passes, *cuda_optimisations(), *cuda_lowering())}
 
 

@@ -134,7 +134,7 @@ class CompiledRegion:
 
     def _compile(self, weights: dict[str, Array]) -> Executable:
         program = Program(self._program.module, {**self._program.weights, **weights})
-        lowering = pipeline.cpu_lowering(result_arguments=True)
+        lowering = pipeline.lowering_into_arguments()
         executable = compiler.build(program, lowering=lowering).executable(self._threads)
         returned = {x.name for x in executable.outputs}
         self._results = [

@@ -13,12 +13,12 @@ from xdsl.ir import Block, Region, SSAValue
 
 from ..dialects import cinn, pd
 from ..dialects.base import Op, flatten, location_of, nested_map
-from ..dialects.function import make_function
+from ..dialects.function import DECLARED, make_function
 from ..dialects.graph import Graph
 from ..dialects.replay import expand
-from ..dialects.sym import TensorType, plain
+from ..dialects.sym import Literal, TensorType, plain
 from ..dialects.tensor import Tensor
-from ..dialects.tracer import MAX_TRACKED
+from ..dialects.tracer import MAX_TRACKED, BranchFailed
 from ..errors import ModelError, ShapeError, UnsupportedError
 from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
@@ -27,6 +27,7 @@ from ..shape_infer.dim_expr import Dim, Shape
 from ..shape_infer.parser import parse_dim
 from ..transforms.shapes import infer_shapes
 from .program import Program
+from .stated_shapes import Bound
 from .weights import Array, DeferredArray, Weights
 
 
@@ -62,8 +63,9 @@ class Value:
 class Builder:
     value_class: type[Value] = Value
 
-    def __init__(self, name: str = "main") -> None:
-        self._name = name
+    def __init__(self, name: str = "main", declared: bool = False) -> None:
+        """`declared` says that the inputs' shapes are a file's, which `shapes=` can override."""
+        self._name, self._declared = name, declared
         self._graph = Graph(ShapeEnv())
         self._top = Block()
         self._open = [self._top]
@@ -76,6 +78,11 @@ class Builder:
         """Ops and errors from inside belong to this place in the source model."""
         with self._graph.at(label):
             yield
+
+    @property
+    def label(self) -> str:
+        """The place in the source model that ops belong to now, if any."""
+        return self._graph.label
 
     @property
     def input_symbols(self) -> frozenset[str]:
@@ -111,6 +118,13 @@ class Builder:
             argument.name_hint = name
         self._inputs.append(name)
         return self.value_class(self, argument, Tensor(self._graph, found))
+
+    def bound(self, bounds: Sequence[Bound]) -> None:
+        """Requires those of the user's `bounds` whose sizes the inputs so far give."""
+        for x in bounds:
+            if dx.symbols(x.high) | dx.symbols(x.low) <= self.input_symbols:
+                with self.at("the given shapes"):
+                    self.op("ensure_at_least", size=x.high, least=x.low, message=x.message)
 
     def constant(self, values: Any, dtype: Any = None, name: str | None = None) -> Any:
         """An array, or a nested list of numbers and sizes. Large ones become weights, uncopied."""
@@ -199,12 +213,20 @@ class Builder:
     def cond(
         self, condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any]
     ) -> list[Any]:
-        """The values that `then` returns if `condition` is true, else those of `otherwise`."""
+        """The values that `then` returns if `condition` is true, else those of `otherwise`.
+
+        A branch that would fail at every size fails only in a call that takes it.
+        """
         if (known := self._unwrap(condition).data) is not None and known.size == 1:
             return flatten([then() if known.item() else otherwise()])
         blocks: list[Block] = []
         branches = self._traced(then, blocks), self._traced(otherwise, blocks)
-        results = self._graph.cond(condition._tensor, *branches)
+        try:
+            results = self._graph.cond(condition._tensor, *branches)
+        except BranchFailed as failed:
+            holds = self.op("logical_not", condition) if failed.taken_if else condition
+            self.op("check", holds, message=str(failed))
+            return flatten([otherwise() if failed.taken_if else then()])
         return self._append(pd.If, [condition], results, blocks=blocks)
 
     def while_loop(
@@ -241,6 +263,8 @@ class Builder:
         function = make_function(
             self._name, body, [copies[x._ssa] for x in values], self._inputs, names
         )
+        if self._declared:
+            function.attributes[DECLARED] = Literal.of(True)
         if self._graph.env.ties:
             infer_shapes(function)
         return Program(ModuleOp([function]), Weights(self._weights))

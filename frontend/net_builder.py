@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from .. import te
 from ..dialects import cinn, pd
-from ..errors import ModelError
+from ..errors import ModelError, no_truth_value
 from ..runtime.dtypes import DType
 from ..shape_infer.dim_expr import Dim
 from ..shape_infer.rules import normalize_axes
 from .builder import Builder, Value
+from .indexing import get_item
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[..., Variable]:
@@ -35,11 +36,31 @@ class Variable(Value):
     __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
     __pow__, __rpow__ = _operator("elementwise_pow"), _operator("elementwise_pow", True)
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
-    __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
-    __xor__, __invert__ = _operator("bitwise_xor"), _operator("bitwise_not")
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lshift__, __rlshift__ = (_operator("bitwise_left_shift", side) for side in (False, True))
+    __rshift__, __rrshift__ = (_operator("bitwise_right_shift", side) for side in (False, True))
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # pyright: ignore[reportAssignmentType]
     __lt__, __le__ = _operator("less_than"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater_than"), _operator("greater_equal")
     __neg__, __abs__ = _operator("negative"), _operator("abs")
+    __pos__, __invert__ = _operator("assign"), _operator("bitwise_not")
+    __hash__ = Value.__hash__
+
+    def __bool__(self) -> bool:
+        raise no_truth_value("b.where or b.cond")
+
+    def __getitem__(self, index: Any) -> Variable:
+        with self._builder.at(self._builder.label or "an index"):
+            return cast(Variable, get_item(self._builder, self, index))
+
+    def __iter__(self) -> Iterator[Variable]:
+        if not self.rank or not isinstance(count := self.shape[0], int):
+            raise ModelError(
+                f"only a first axis of fixed size can be iterated, unlike that of {self}"
+            )
+        return (self[n] for n in range(count))
 
 
 _INDEX_OPERANDS = frozenset(

@@ -52,7 +52,7 @@ class Contraction:
         if len(found) != 1 or column is None or found[0].info[0] != "dot":
             return None
         dot, product = found[0], found[0].args[0]
-        unguarded = surface(scalar.values_in(nest.body), ("choose", "reduce"))
+        unguarded = set(surface(scalar.values_in(nest.body), ("choose", "reduce")))
         if product.kind != "multiply" or dot not in unguarded or scalar.axes_in(dot.dims):
             return None
         a, b = sorted(product.args, key=lambda x: column.symbols <= x.axes)

@@ -27,7 +27,7 @@ def surface(roots: Iterable[Scalar], stop: tuple[str, ...] = ("reduce",)) -> Ite
         if (node := stack.pop()) not in seen:
             seen.add(node)
             yield node
-            stack += () if node.kind in stop else node.args
+            stack += () if node.kind in stop else node.args[:: 2 if node.kind == "rare" else 1]
 
 
 def cost(roots: Iterable[Scalar], axis: DimExpr | None = None) -> int:

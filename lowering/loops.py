@@ -71,7 +71,9 @@ class KernelCode(ValueCode):
     def statement(self, s: Statement) -> None:
         match s:
             case Store():
-                names = dx.symbols(s.offset) | (s.dynamic.axes if s.dynamic else frozenset())
+                names = dx.symbols(s.offset) | (
+                    frozenset() if s.dynamic is None else s.dynamic.axes
+                )
                 x = self.value(s.value, self.width(names | s.value.axes))
                 self.write(s.buffer, s.offset, x, s.dynamic, s.streaming)
             case Let():

@@ -21,6 +21,13 @@ def shortest(prover: Prover, dim: Dim) -> Dim:
     return min(dim, prover.simplify(dx.without_mod(dim)), key=lambda x: len(str(x)))
 
 
+def known_stride(offset: Dim, axis: DimExpr) -> Dim:
+    """The stride along `axis` of an offset that has been found to be linear in it."""
+    stride = dx.stride_along(offset, axis)
+    assert stride is not None
+    return stride
+
+
 def simplify_value(
     root: Scalar, prover: Prover, done: dict[Scalar, Scalar] | None = None
 ) -> Scalar:
@@ -100,7 +107,8 @@ class Nest:
 
     @property
     def nodes(self) -> list[Scalar]:
-        return scalar.walk(*scalar.values_in(self.body))
+        """What a schedule should serve, which is not the arms that are rarely taken."""
+        return scalar.walk(*scalar.values_in(self.body), rare_arms=False)
 
     @property
     def stores(self) -> list[Store]:

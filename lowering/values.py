@@ -86,10 +86,6 @@ class ValueCode(ScopedCode):
                 pass
         if (expanded := expand(node, self.features)) is not node:
             return self.value(expanded, lanes)
-        if kind == "add" and node.dtype.is_float:
-            for a, b in (args, args[::-1]):
-                if a.kind == "multiply" and a.axes == node.axes:
-                    return self.op("fma", *[self.value(x, lanes) for x in (*a.args, b)])
         if kind in ("maximum", "minimum") and node.dtype.is_float:
             for a, b in (args, args[::-1]):
                 if a.kind == "const" and a.info[0] == a.info[0]:
@@ -140,7 +136,7 @@ class ValueCode(ScopedCode):
     ) -> Values:
         """Calls `act` on a base and one offset for consecutive elements, else a vector of them."""
         base, lanes = self.buffers[buffer], self.scope.lanes
-        extra = dynamic and self.convert("index", self.value(dynamic), INDEX)
+        extra = None if dynamic is None else self.convert("index", self.value(dynamic), INDEX)
         if extra and not lanes_of(extra):
             base, extra = self.offset(base, extra), None
         stride = dx.stride_along(offset, lanes.axis) if lanes and count else 1

@@ -14,9 +14,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..dialects import cinn
 from ..dialects.base import Op, label_of
 from ..dialects.cinn.structure import yielded
+from ..dialects.function import input_specs
 from ..dialects.input_sizes import input_axes, size_checks, solve_symbols
 from ..dialects.sym import type_of
 from ..errors import ExecutionError, ModelError, ShapeError, UnsupportedError
+from ..runtime.signature import shapes_help
 from ..shape_infer import dim_expr as dx
 from .primitives import RULES, Array
 
@@ -122,7 +124,8 @@ def input_sizes(function: FuncOp, arrays: Sequence[Array]) -> dict[str, int]:
     for x, template in size_checks(function):
         found, wanted = arrays[x.position].shape[x.axis], dx.evaluate(x.dim, sizes)
         if found != wanted:
-            raise ShapeError(template.format(found, wanted))
+            help_ = shapes_help(input_specs(function), arrays)
+            raise ShapeError(template.format(found, wanted, help_))
     return sizes
 
 

@@ -43,8 +43,8 @@ class Artifact(NamedTuple):
 
 def is_artifact(path: Path) -> bool:
     """By its name, or else by the name of its first member."""
-    if path.suffix == f".{FORMAT}" or not path.is_file():
-        return path.suffix == f".{FORMAT}"
+    if (named := path.suffix.lower() == f".{FORMAT}") or not path.is_file():
+        return named
     with path.open("rb") as file:
         return file.read(64)[30:].startswith(_MANIFEST.encode())
 

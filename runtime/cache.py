@@ -67,7 +67,7 @@ def put(key: str, data: bytes) -> None:
         return
     with suppress(OSError):
         os.makedirs(home := folder(), 0o700, exist_ok=True)
-        with replacing(os.path.join(home, key + _SUFFIX), 0o600, durable=False) as file:
+        with replacing(os.path.join(home, key + _SUFFIX), private=True) as file:
             file.write(_checksum(key, data) + data)
         # A byte is appended for each KiB written, so that most writes need not list the folder.
         with open(os.path.join(home, "anyshape.tally"), "ab", buffering=0) as tally:

@@ -1,5 +1,7 @@
 """What a program takes and gives, and the check of a call's arguments against it."""
 
+import itertools
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +39,26 @@ def order_arguments(
     if missing := [name for name in names[len(args) :] if name not in named]:
         raise InputError(f"{expected}, but got no {', '.join(missing)}")
     return [*args, *(named[name] for name in names[len(args) :])]
+
+
+def shapes_help(inputs: Sequence[TensorSpec], arrays: Sequence[Any]) -> str:
+    """A line with the `shapes=` under which `arrays` would fit, by naming apart what differs."""
+    taken = {str(dim) for spec in inputs for dim in spec.shape}
+    unused = (name for n in itertools.count() if (name := f"n{n}") not in taken)
+    names: dict[tuple[str, int], int | str] = {}
+    declared, mended = {}, {}
+    for spec, array in zip(inputs, arrays):
+        declared[spec.name] = [n if isinstance(n, int) else str(n) for n in spec.shape]
+        mended[spec.name] = []
+        for dim, size in zip(declared[spec.name], np.shape(array)):
+            if (str(dim), size) not in names:
+                is_first = isinstance(dim, str) and all(other != dim for other, _ in names)
+                names[str(dim), size] = dim if is_first or dim == size else next(unused)
+            mended[spec.name].append(names[str(dim), size])
+    split = {dim for (dim, _), name in names.items() if str(name) != dim}
+    shapes = {name: x for name, x in mended.items() if split & set(map(str, declared[name]))}
+    text = json.dumps(shapes, ensure_ascii=False)
+    return f"\n  help: if the model allows these sizes, load it with shapes={text}"
 
 
 def check_type(spec: TensorSpec, dtype: np.dtype[Any], shape: Sequence[int]) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 from dataclasses import dataclass
 
-from ..errors import ShapeError
+from ..errors import RefutedError
 from . import dim_expr as dx
 from .dim_expr import Dim, DimExpr
 from .prover import Prover
+from .wrapping import Wrapped
 
 RELATIONS = ("==", ">=", "broadcasts with", "broadcasts to")
 
@@ -50,6 +51,8 @@ class ShapeEnv:
         """Sizes written `?`, which their uses decide."""
         self.names: dict[Dim, DimExpr] = {}
         """The symbols that stand for very long expressions."""
+        self.wrapped: dict[DimExpr, Wrapped] = {}
+        """The remainders that stand for sizes in i32 tensors."""
         self._targets: dict[Dim, frozenset[Dim]] = {}
         self._conditional = False
 
@@ -88,7 +91,7 @@ class ShapeEnv:
             return False
         if self._refutes(a, need.relation, b):
             verb = {"==": "is never", ">=": "is always below"}.get(need.relation, "never fits")
-            raise ShapeError(f"{need.reason}, but {a} {verb} {b}{self.notes(a, b)}")
+            raise RefutedError(f"{need.reason}, but {a} {verb} {b}{self.notes(a, b)}")
         if need.relation == ">=":
             self.prover = self.prover.given(a - b)
         elif need.relation == "==" or self._cannot_stretch(a, need.relation, b):

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeGuard, cast
 
 import sympy
 
-from ..errors import ShapeError
+from ..errors import ModelError, ShapeError
 from ..runtime.forking import cached_property
 from . import intervals
 from .intervals import Interval
@@ -165,6 +166,11 @@ class DimExpr(_Arithmetic):
     def __repr__(self) -> str:
         return self._text
 
+    def __bool__(self) -> bool:
+        if self.bounds[0] > 0 or self.bounds[1] < 0:
+            return True
+        raise ModelError(f"whether the size {self} is 0 is not known until the program runs")
+
     def __reduce__(self) -> tuple[Any, ...]:
         from .parser import parse_dim
 
@@ -207,7 +213,11 @@ def from_terms(pairs: Iterable[tuple[tuple[DimExpr, ...], int]]) -> Dim:
 @_memo
 def _from_terms(pairs: tuple[tuple[tuple[DimExpr, ...], int], ...]) -> Dim:
     if len(pairs) > MAX_TERMS:
-        raise ShapeError(f"a size expression has more than {MAX_TERMS} terms")
+        merged: Counter[tuple[DimExpr, ...]] = Counter()
+        for atoms, coefficient in pairs:
+            merged[tuple(sorted(atoms, key=str))] += coefficient
+        if len(pairs := tuple(pair for pair in merged.items() if pair[1])) > MAX_TERMS:
+            raise ShapeError(f"a size expression has more than {MAX_TERMS} terms")
     return _wrap(sympy.Add(*(_product(*pair) for pair in pairs)))
 
 

@@ -47,6 +47,13 @@ def _shortened(level: Level, guards: Sequence[Dim], prover: Prover) -> tuple[Dim
     return extent if extent == level.extent else prover.simplify(dx.maximum(extent, 0)), left
 
 
+def _accumulated(kind: str, total: Scalar, term: Scalar) -> Scalar:
+    """One step of a reduction. In a sum of products, it is a fused multiply-add."""
+    if kind == "sum" and term.kind == "multiply" and term.dtype.is_float:
+        return scalar.apply("fma", *term.args, total)
+    return scalar.apply(scalar.COMBINERS[kind], total, term)
+
+
 def _guarded(guards: Sequence[Dim], value: Scalar, otherwise: Scalar) -> Scalar:
     return functools.reduce(lambda x, guard: scalar.choose(guard, x, otherwise), guards, value)
 
@@ -129,7 +136,7 @@ class LoopBuilder:
                     reason = f"partial results would be rounded to {stage.tensor.type}"
                     stage.refuse(f"put loops inside {partial.axis}", f"{reason}; use cache_write")
                 start = place.write(index, scalar.identity(kind, value.dtype))
-                value = scalar.apply(scalar.COMBINERS[kind], place[index], value)
+                value = _accumulated(kind, place[index], value)
         body = self._nest(placed, levels, guards, place.write(index, value), start)
         return _when([x for x in placed.guards if not _uses(x, placed.levels)], body)
 
@@ -155,7 +162,7 @@ class LoopBuilder:
                 parts = [
                     scalar.substitute(value, {level.symbol: n}) for n in range(dx.hint(extent))
                 ]
-                combine = functools.partial(scalar.apply, scalar.COMBINERS[kind])
+                combine = functools.partial(_accumulated, kind)
                 value = functools.reduce(combine, parts or [nothing])
                 continue
             if level.kind == "vector":

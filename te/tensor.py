@@ -12,7 +12,7 @@ import numpy as np
 from ..dialects import scalar
 from ..dialects.base import blaming
 from ..dialects.sym import TensorType, plain
-from ..errors import ModelError, ShapeError
+from ..errors import ModelError, ShapeError, no_truth_value
 from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr, Shape
@@ -55,6 +55,18 @@ class Tensor:
             if not at.type.is_integer:
                 raise ShapeError(f"an index of {self.name} must be an integer, not {at.type}")
         return Expr("read", self.type, [at.astype(DType.i64) for at in places], self)
+
+    def __bool__(self) -> bool:
+        raise no_truth_value("te.select on its elements")
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int | float | np.number | Expr):
+            raise ModelError(
+                f"{self.name} is a whole tensor; compare an element, as in {self.name}[i] == 0"
+            )
+        return self is other
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return f"{self.name}: {TensorType.of(self.shape, self.type).describe()}"

@@ -22,7 +22,11 @@ def _copied_operand(found: Kernel) -> int | None:
     first, *rest = found.body
     while isinstance(first, Loop) and len(first.body) == 1:
         (first,) = first.body
-    if not isinstance(first, Store) or first.dynamic or first.buffer != found.buffers[-1]:
+    if (
+        not isinstance(first, Store)
+        or first.dynamic is not None
+        or first.buffer != found.buffers[-1]
+    ):
         return None
     x = first.value.args[0] if first.value.kind == "cast" else first.value
     if x.kind != "load" or x.args or x.info[1] != first.offset:

@@ -2,6 +2,9 @@
 
 Its coefficients are 1 and 1/2, so it is about as accurate as the plain sum, and each output still
 depends on its own window alone. Larger tiles save more, but have neither property.
+
+Its sums cancel, so an infinite or a huge input can give NaN where the plain sum gives a number.
+An output that is not finite is therefore computed again, from the filters as they were given.
 """
 
 from dataclasses import dataclass
@@ -33,6 +36,11 @@ def _is_convolution(op: cinn.Contract) -> bool:
     return right[:-1] == left[4:] + left[3] and out == left[:3] + right[-1]
 
 
+def _pads_image_with_zeros(pad: cinn.Pad) -> bool:
+    others = [pad.attrs[side][axis] for side in ("low", "high") for axis in (0, 3)]
+    return pad.attrs["value"] == 0 and others == [0] * 4
+
+
 def _spread(x: Tensor, axis: int) -> Tensor:
     d0, d1, d2, d3 = (x.pick(axis, n) for n in range(4))
     return x.graph.stack([d0 - d2, d1 + d2, d2 - d1, d1 - d3], axis)
@@ -53,12 +61,13 @@ def _rewrite(op: cinn.Contract, constants: Constants) -> None:
     )
     assert isinstance(window, Operation) and op.parent is not None
     weight = graph.wrap(op.operands[1])
+    plain_weight = graph.wrap(constants.as_weight(op.operands[1], op))
     both = graph.constant(np.kron(_FILTER, _FILTER).flatten().tolist(), DType.f32, [4, 4, 3, 3])
     weight = graph.contract("ijxy,xycf->ijcf", both, weight)
     weight = graph.wrap(constants.as_weight(graph.value(weight), op))
 
     source, low, high, before = window.operands[0], [0] * 4, [0] * 4, op.prev_op
-    if isinstance(pad := source.owner, cinn.Pad) and pad.attrs["value"] == 0:
+    if isinstance(pad := source.owner, cinn.Pad) and _pads_image_with_zeros(pad):
         source, low, high = pad.operands[0], pad.attrs["low"], pad.attrs["high"]
     rows, columns = dx.ceildiv(height, 2), dx.ceildiv(width, 2)
     high = [high[0], high[1] + 2 * rows - height, high[2] + 2 * columns - width, high[3]]
@@ -76,6 +85,7 @@ def _rewrite(op: cinn.Contract, constants: Constants) -> None:
     y = _gather(_gather(y, 0), 1).transpose([2, 3, 0, 4, 1, 5])
     y = graph.emit(cinn.Reshape, y, shape=[batch, 2 * rows, 2 * columns, filters], proved=True)
     y = y.narrow(1, 0, height, proved=True).narrow(2, 0, width, proved=True)
+    y = graph.emit(cinn.FiniteOrConvolve, y, graph.wrap(source), plain_weight, low=low[1:3])
     replace(op, [graph.value(y)])
 
 

@@ -123,6 +123,8 @@ class Scatter(Primitive):
         axes, index = scalar.spatial_axes(updates.shape)
         place, offset = _address(index, out, indices, follow)
         value = updates[index]
+        if out.dtype is DType.bool:
+            combine = {"sum": "max", "prod": "min"}.get(combine, combine)
         if combine != "set":
             value = scalar.apply(scalar.COMBINERS[combine], out.read(place, offset), value)
         # Updates that differ along a followed axis never meet.

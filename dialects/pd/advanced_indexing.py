@@ -6,6 +6,7 @@ from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ..graph import Graph
 from ..tensor import Tensor
+from .indexing import nonzero
 from .operands import number_in, size_of
 from .registry import op
 
@@ -31,6 +32,21 @@ def _picks(
     return [picks[axis] for axis in range(x.rank)], shape
 
 
+def _fitted_mask(x: Tensor, mask: Tensor, axis: int) -> Tensor:
+    return mask.conform(x.shape[axis : axis + mask.rank], f"a mask must fit the axes of {x}")
+
+
+def _without_masks(g: Graph, x: Tensor, indices: list[Tensor]) -> list[Tensor]:
+    found: list[Tensor] = []
+    for index in indices:
+        if index.dtype is DType.bool:
+            rows = nonzero(g, _fitted_mask(x, index, len(found)))
+            found += [rows.pick(1, n) for n in range(index.rank)]
+        else:
+            found.append(index)
+    return found
+
+
 @op
 def index_get(g: Graph, x: Tensor, indices: list[Tensor], *, axes: tuple[int, ...]) -> Tensor:
     """The broadcast indices take the place of `axes` if those are neighbours, else come first."""
@@ -47,11 +63,21 @@ def index_put(
     axes: tuple[int, ...] | None = None,
     accumulate: bool = False,
 ) -> Tensor:
-    """`x` with `values` stored in, or added to, what `index_get` reads."""
+    """`x` with `values` stored in, or added to, what `index_get` reads.
+
+    Without `axes`, the indices are for the first axes, and a bool mask covers several.
+    """
+    if axes is None and any(index.dtype is DType.bool for index in indices):
+        if len(indices) == 1 and values.size == 1:
+            mask = _fitted_mask(x, indices[0], 0).unsqueeze(range(indices[0].rank, x.rank))
+            value = values.reshape([])
+            if accumulate:
+                value = x | value if x.dtype is DType.bool else x + value
+            return g.where(mask, value, x)
+        indices = _without_masks(g, x, indices)
     picks, shape = _picks(g, x, indices, axes or tuple(range(len(indices))))
     values = values.squeeze(range(values.rank - len(shape))).broadcast(shape)
-    adding = "max" if x.dtype is DType.bool else "sum"
-    return g.scatter(x, picks, values, adding if accumulate else "set")
+    return g.scatter(x, picks, values, "sum" if accumulate else "set")
 
 
 @op

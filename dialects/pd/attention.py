@@ -42,7 +42,8 @@ def scaled_dot_product_attention(
         left = heads % g.env.simplify(dx.maximum(groups, 1))
         g.require(left, "==", 0, "the query heads must divide among the key heads")
         q, k, v = _by_group(q, groups), _by_group(k, groups), _by_group(v, groups, shared=True)
-        mask = mask and _by_group(mask, groups, shared=mask.shape[-3:-2] != (heads,))
+        if mask is not None:
+            mask = _by_group(mask, groups, shared=mask.shape[-3:-2] != (heads,))
     factor = 1 / g.fill([], q.shape[-1], q.dtype).apply("sqrt") if scale is None else scale
     scores, hidden, seen = (q @ k.move_axis(-1, -2)) * factor, q.dtype.lowest, None
     if mask is not None and mask.dtype is DType.bool:
@@ -51,7 +52,7 @@ def scaled_dot_product_attention(
         scores, seen = scores + mask.cast(q.dtype), mask.ne(hidden)
     if causal:
         earlier = g.iota(scores.shape[-2:], 1) <= g.iota(scores.shape[-2:], 0)
-        scores, seen = g.where(earlier, scores, hidden), seen and seen & earlier
+        scores, seen = g.where(earlier, scores, hidden), None if seen is None else seen & earlier
     y = softmax(g, scores) @ v
     if seen is not None:
         y = g.where(seen.reduce("max", -1 if seen.rank else None, keepdim=True), y, 0)

@@ -58,9 +58,9 @@ def recurrent_sweep(
     width = recurrence.shape[1]
     recurrence = recurrence.conform([_GATES[mode] * width, width], f"the weights must fit {mode}")
     batch, back = x.shape[1], recurrence.widened().move_axis(0, 1)
-    biases = bias and bias.widened().reshape([2, _GATES[mode] * width])
+    biases = None if bias is None else bias.widened().reshape([2, _GATES[mode] * width])
     fed = x.widened() @ weight.widened().move_axis(0, 1)
-    fed = fed + biases.pick(0, 0) if biases else fed
+    fed = fed if biases is None else fed + biases.pick(0, 0)
 
     def apply(n: int, z: Tensor, clipped: bool = True) -> Tensor:
         name, *numbers = activations[n]
@@ -71,10 +71,12 @@ def recurrent_sweep(
 
     def fed_back(state: Tensor, first: int = 0, count: int = _GATES[mode]) -> Tensor:
         product = state @ gate(back, first, count)
-        return product + gate(biases.pick(0, 1), first, count) if biases else product
+        return product if biases is None else product + gate(biases.pick(0, 1), first, count)
 
     def peeping(z: Tensor, n: int, memory: Tensor) -> Tensor:
-        return gate(z, n) + gate(peepholes.widened(), n) * memory if peepholes else gate(z, n)
+        if peepholes is None:
+            return gate(z, n)
+        return gate(z, n) + gate(peepholes.widened(), n) * memory
 
     def cell(now: Tensor, state: list[Tensor]) -> list[Tensor]:
         if mode == "RNN":
@@ -94,5 +96,6 @@ def recurrent_sweep(
         g.fill([batch, width], 0, fed.dtype) if z is None else z.widened()
         for z in [hidden, memory][: 1 + (mode == "LSTM")]
     ]
-    lengths = lengths and lengths.cast(DType.i64).conform([batch], "each sequence needs a length")
+    if lengths is not None:
+        lengths = lengths.cast(DType.i64).conform([batch], "each sequence needs a length")
     return [y.cast(x.dtype) for y in repeat_cell(g, cell, fed, first, width, lengths, backward)]

@@ -98,7 +98,7 @@ def _range_length(g: Graph, start: Tensor, end: Tensor, step: Tensor) -> Dim:
         return ((end - start) / step).apply("ceil").as_size()
     span = end.cast(DType.i64) - start.cast(DType.i64)
     if stride is not None and span.data is not None:
-        length = dx.ceildiv(span.data.item() * (1 if stride > 0 else -1), int(abs(stride)))
+        length = dx.ceildiv(span.dims()[0] * (1 if stride > 0 else -1), int(abs(stride)))
         return g.env.simplify(dx.maximum(length, 0))
     return (-(-span // step.cast(DType.i64))).as_size()
 

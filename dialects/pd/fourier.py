@@ -29,7 +29,7 @@ def fourier(
     if parts not in (1, 2) or axis == x.rank - 1:
         raise ShapeError(f"the last axis of {x} must have size 1 or 2, and not be transformed")
     to_real, size = inverse and onesided, x.shape[axis]
-    period = size_of(length) if length else 2 * (size - 1) if to_real else size
+    period = size_of(length) if length is not None else 2 * (size - 1) if to_real else size
     g.require(period, ">=", 1, "the length of a transform must be positive")
     half = period // 2 + 1
     used = g.env.simplify(dx.minimum(size, half if to_real else period))

@@ -5,7 +5,8 @@ from ...runtime.dtypes import DType
 from ..graph import Graph
 from ..tensor import Tensor
 from .convolution import is_channels_first
-from .operands import Ints
+from .interpolation import scaled_size, unless_same_size
+from .operands import Ints, first_given
 from .pooling import pool2d
 from .registry import op, register
 from .resizing import resize
@@ -99,14 +100,19 @@ def bicubic_interp(
     """The new size is given as for `bilinear_interp`. `align_mode` has no effect, as in Paddle."""
     if interp_method != "bicubic":
         raise UnsupportedError(f"the method {interp_method!r} does not belong to this op")
-    factors = g.constant(scale, DType.f32) if factors is None and scale else factors
-    scales = None if sizes or size else factors and factors.reshape([-1]).broadcast([2])
+    axes = (2, 3) if is_channels_first(data_format) else (1, 2)
+    factors = g.constant(scale, DType.f64) if factors is None and scale else factors
+    scales = None
+    if first_given(sizes, size) is None and factors is not None:
+        both = factors.reshape([-1]).broadcast([2]).cast(DType.f64)
+        each, old = [both.pick(0, n) for n in range(2)], [x.shape[n] for n in axes]
+        scales = g.stack(unless_same_size(g, each, old, list(map(scaled_size, old, each))), 0)
     return resize(
         g,
         x,
-        sizes or size or g.constant([out_h, out_w], DType.i64),
+        first_given(sizes, size, g.constant([out_h, out_w], DType.i64)),
         scales,
-        axes=(2, 3) if is_channels_first(data_format) else (1, 2),
+        axes=axes,
         method="cubic",
         coordinates="align_corners" if align_corners else "pytorch_half_pixel",
     )

@@ -1,7 +1,10 @@
 """Resizing, channels-last between transposes as convolution is."""
 
+import math
 from collections.abc import Sequence
 from fractions import Fraction
+
+import numpy as np
 
 from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
@@ -11,20 +14,33 @@ from ..graph import Graph
 from ..tensor import Tensor
 from .convolution import is_channels_first
 from .movement import repeat
-from .operands import Ints, number_in, sizes_of
+from .operands import Ints, first_given, number_in, sizes_of
 from .registry import register
+
+_SIZE_BITS = 20
+"""A closed form must hold for sizes of this many bits."""
+
+
+def _exact_ratio(factor: float, dtype: DType) -> Fraction | None:
+    """A short fraction that scales every size as the rounded product with `factor` does.
+
+    The two can only differ where the fraction gives a whole number, and the product falls short.
+    """
+    precision = int(np.finfo(np.float64 if dtype is DType.f64 else np.float32).nmant) + 1
+    ratio = Fraction(factor).limit_denominator(1 << 12)
+    error = Fraction(factor) / ratio - 1 if ratio else 1
+    is_short = ratio.denominator == 1 or ratio.numerator << _SIZE_BITS < 1 << precision
+    return ratio if is_short and -(2.0**-precision) / 2 <= error <= 2.0**-precision else None
 
 
 def scaled_size(size: Dim, factor: Tensor) -> Dim:
-    """`floor(size * factor)`. A constant counts as the short fraction that it was rounded from."""
-    if (value := number_in(factor)) is None:
-        return (factor * size).as_size()
-    if value <= 0:
-        raise ShapeError(f"a scale factor must be positive, not {value}")
-    ratio = Fraction(value).limit_denominator(1 << 12)
-    if abs(ratio - value) > 1e-7 * value:
-        ratio = Fraction(value).limit_denominator(1 << 24)
-    return size * ratio.numerator // ratio.denominator
+    """`floor(size * factor)`, with the product rounded to the type of `factor`."""
+    if (value := number_in(factor)) is not None:
+        if not 0 < value < math.inf:
+            raise ShapeError(f"a scale factor must be positive and finite, not {value}")
+        if (ratio := _exact_ratio(value, factor.dtype)) is not None:
+            return size * ratio.numerator // ratio.denominator
+    return (factor * size).as_size()
 
 
 def take_along(g: Graph, x: Tensor, axis: int, places: Tensor) -> Tensor:
@@ -66,6 +82,14 @@ def _is_whole(factor: Tensor) -> bool:
     return (value := number_in(factor)) is not None and value % 1 == 0
 
 
+def unless_same_size(
+    g: Graph, factors: Sequence[Tensor], old: Sequence[Dim], new: Sequence[Dim]
+) -> list[Tensor]:
+    """`factors`, or ones where they change no size, since Paddle then copies."""
+    same = g.constant(old, DType.i64).eq(g.constant(new, DType.i64)).reduce("min")
+    return [factor if _is_whole(factor) else g.where(same, 1, factor) for factor in factors]
+
+
 def _multiple(count: Dim, size: dx.DimExpr) -> int:
     product, coefficient = next(iter(size.terms.items()))
     return dx.terms(count).get(product, 0) // coefficient
@@ -100,19 +124,17 @@ def _define(name: str) -> None:
         y = x.move_axis(1, -1) if first else x
         factors = g.constant(scale, DType.f64) if factors is None and scale else factors
         each: Sequence[Tensor | None] = [None] * count
-        if given := sizes or size:
+        if (given := first_given(sizes, size)) is not None:
             counts = sizes_of(given)
         elif factors is not None:
-            found = [factors.reshape([-1]).broadcast([count]).pick(0, n) for n in range(count)]
-            counts, each = list(map(scaled_size, y.shape[1:-1], found)), found
+            factors = factors.reshape([-1]).broadcast([count]).cast(DType.f64)
+            found = [factors.pick(0, n) for n in range(count)]
+            counts = list(map(scaled_size, y.shape[1:-1], found))
+            each = unless_same_size(g, found, y.shape[1:-1], counts) if paddle_rules else found
         else:
             counts = g.sizes([out_d, out_h, out_w][3 - count :])
         if len(counts) != count:
             raise ShapeError(f"the size {counts} does not fit the spatial axes of {x}")
-        if paddle_rules and not given and factors is not None:
-            sides = [g.constant(dims, DType.i64) for dims in (counts, y.shape[1:-1])]
-            same = sides[0].eq(sides[1]).reduce("min")
-            each = [f if f is None or _is_whole(f) else g.where(same, 1, f) for f in each]
         centres = align_mode == 0 and not align_corners
         method = "edges" if not centres else "centres of several" if paddle_rules else "centres"
         method = name if name == "nearest" else method

@@ -98,3 +98,11 @@ def addmm(
     g: Graph, bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1.0, alpha: float = 1.0
 ) -> Tensor:
     return (bias.widened() * beta + (x @ y).widened() * alpha).cast(x.dtype)
+
+
+@op
+def linear_v2(
+    g: Graph, x: Tensor, weight: Tensor, bias: Tensor, *, transpose_weight: bool = False
+) -> Tensor:
+    """`x @ weight + bias`."""
+    return matmul(g, x, weight, transpose_y=transpose_weight) + bias

@@ -17,7 +17,7 @@ from .registry import op, register
 
 def _run_time_shape(g: Graph, x: Tensor, wanted: list[Tensor], zeros: str) -> list[Dim]:
     """The meaning of `reshape`'s 0 and -1, for entries that the data decides."""
-    copies = g.fill([], 1 if zeros == "copy" else x.size, DType.i64).ne(0)
+    copies = g.fill([], 1 if zeros.startswith("copy") else x.size, DType.i64).ne(0)
     sizes = [
         g.where(n.eq(0) & (copies if n.data is None else n.eq(0)), x.shape[axis], n)
         if zeros != "keep" and axis < x.rank and (n.data is None or number_in(n) == 0)
@@ -31,18 +31,46 @@ def _run_time_shape(g: Graph, x: Tensor, wanted: list[Tensor], zeros: str) -> li
     return [size_of(n if n.data is not None else g.where(n.eq(-1), rest, n)) for n in sizes]
 
 
+def _is_never_copied(g: Graph, dim: dx.DimExpr, old: Dim) -> bool:
+    """Whether `dim` is 0 only where `old` is 0 too."""
+    if len(dim.terms) == 1 and () not in dim.terms:
+        return all(
+            dx.substitute(old, {atom: 0}) == 0 or g.env.prover.at_least(atom, 1)
+            for atom in dim.atoms
+        )
+    return dim == old or g.env.prover.at_least(dim, 1)
+
+
+def _copied(g: Graph, x: Tensor, dims: list[Dim], axis: int, exactly: bool) -> Dim:
+    """The dynamic `dims[axis]`, which copies the size of `x` on that axis where it is 0."""
+    dim, old = dims[axis], x.shape[axis]
+    if exactly:
+        return g.env.simplify(dim + old * (1 - dx.minimum(dim, 1)))
+    assert isinstance(dim, dx.DimExpr)
+    # If `x` is empty then, and no -1 adapts, the copy does not fit and the 0 itself does.
+    if -1 in dims or not _is_never_copied(g, dim, x.size):
+        g.require(dim, ">=", dx.minimum(old, 1), f"a size of 0 would copy axis {axis} of {x}")
+    return dim
+
+
 @op
 def reshape(g: Graph, x: Tensor, shape: Ints, *, zeros: str = "either") -> Tensor:
     """-1 is what is left over. A constant 0 copies the size at that position, if that can fit.
 
-    `zeros` may say that a 0 is always to `copy`, or always to `keep` its meaning as a size.
+    `zeros` may say that a 0 is always to `copy`, or always to `keep` its meaning as a size. With
+    `copy constants`, a dynamic size is required not to be 0 where copying would matter.
     """
     if any(piece.data is None for piece in (shape if isinstance(shape, list) else [shape])):
         return x.reshape(_run_time_shape(g, x, entries(shape), zeros))
     dims = dims_of(shape)
     copied = [x.shape[n] if dim == 0 and n < x.rank else dim for n, dim in enumerate(dims)]
+    if zeros.startswith("copy"):
+        for n, (dim, old) in enumerate(zip(dims, x.shape)):
+            if isinstance(dim, dx.DimExpr) and not _is_never_copied(g, dim, old):
+                copied[n] = _copied(g, x, dims, n, exactly=zeros == "copy")
+        return x.reshape(copied)
     literal = x.size == 0 and -1 not in dims and dx.product(copied) != 0
-    return x.reshape(dims if zeros == "keep" or (literal and zeros != "copy") else copied)
+    return x.reshape(dims if zeros == "keep" or literal else copied)
 
 
 @op

@@ -43,6 +43,13 @@ def log_softmax(g: Graph, x: Tensor, *, axis: int = -1) -> Tensor:
     return (shifted - _log_total(g, shifted, axis if x.rank else None)).cast(x.dtype)
 
 
+@op
+def centre(g: Graph, x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+    """`x` less its mean over `axes`. A second pass takes out what rounding that mean left."""
+    centred = x.widened() - x.widened().mean(axes, keepdim=True)
+    return (centred - centred.mean(axes, keepdim=True)).cast(x.dtype)
+
+
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     """Mean 0 and variance 1 over `axes`, in the working type, without cancellation."""
     centred = x.widened() - x.widened().mean(axes, keepdim=True)

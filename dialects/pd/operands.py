@@ -11,6 +11,11 @@ Ints: TypeAlias = Tensor | list[Tensor]
 """A vector of integers, or its pieces. Pieces keep the known entries known when others are not."""
 
 
+def first_given(*choices: Ints | None) -> Ints | None:
+    """The first operand that is neither omitted nor an empty list."""
+    return next((x for x in choices if isinstance(x, Tensor) or x), None)
+
+
 def entries(ints: Ints) -> list[Tensor]:
     """Each entry, as an i64 scalar."""
     found = []
@@ -18,6 +23,7 @@ def entries(ints: Ints) -> list[Tensor]:
         if not isinstance(piece.size, int):
             raise ShapeError(f"a list of sizes must have a fixed length, unlike {piece}")
         flat = piece.reshape([piece.size]).cast(DType.i64)
+        flat = flat if flat.data is None else flat.graph.constant(flat.dims(), DType.i64)
         found += [flat.pick(0, n) for n in range(piece.size)]
     return found
 

@@ -108,8 +108,8 @@ def rnn(
     count = num_layers * directions
     if len(weight_list) not in (2 * count, 4 * count) or len(pre_state) != 1 + (mode == "LSTM"):
         raise ShapeError(f"the weights and states do not fit {count} sweeps of {mode}")
-    lengths = sequence_length and sequence_length.cast(DType.i64)
-    lengths = lengths and lengths.conform(x.shape[1:2], "each sequence must have a length")
+    if (lengths := sequence_length) is not None:
+        lengths = lengths.cast(DType.i64).conform(x.shape[1:2], "each sequence must have a length")
     y, weights, last = x.widened(), [w.widened() for w in weight_list], []
     for layer in range(num_layers):
         outputs = []

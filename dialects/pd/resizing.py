@@ -42,7 +42,7 @@ class _Axis:
     region: list[Tensor] | None
 
     @property
-    def times(self) -> Dim | None:
+    def times(self) -> int | None:
         """The scale, if it is known to be a whole number."""
         scale = number_in(self.scale)
         whole = scale is not None and scale % 1 == 0 and self.count == self.size * int(scale)
@@ -135,17 +135,23 @@ def resize(
         scales = scales.conform([len(axes)], "each axis must have a scale")
         g.check(scales > 0, "a scale must be positive")
         factors = [scales.pick(0, n).cast(real) for n in range(len(axes))]
-        new = list(map(scaled_size, old, factors))
-    elif len(new := sizes_of(sizes or [])) != len(axes):
+        new = [scaled_size(size, scales.pick(0, n)) for n, size in enumerate(old)]
+    elif len(new := sizes_of([] if sizes is None else sizes)) != len(axes):
         raise ShapeError(f"the sizes {new} do not fit the axes {list(axes)}")
     else:
         factors = [_ratio(g, *pair, real) for pair in zip(new, old)]
         if aspect != "stretch":
             common = g.stack(factors, 0).reduce("min" if aspect == "not_larger" else "max")
             factors, new = [common] * len(old), [(common * n + 0.5).as_size() for n in old]
-    region = region and region.cast(real).reshape([2, len(axes)])
+    region = None if region is None else region.cast(real).reshape([2, len(axes)])
     every = [
-        _Axis(n, size, count, scale, region and [region.pick(0, end).pick(0, i) for end in (0, 1)])
+        _Axis(
+            n,
+            size,
+            count,
+            scale,
+            None if region is None else [region.pick(0, end).pick(0, i) for end in (0, 1)],
+        )
         for i, (n, size, count, scale) in enumerate(zip(x.axes(axes), old, new, factors))
     ]
     changed = [axis for axis in every if axis.times != 1]

@@ -27,10 +27,10 @@ def divide_sizes(g: Graph, x: Tensor, y: Tensor) -> Tensor:
     if x.data is None or y.data is None or x.dtype not in (DType.i32, DType.i64):
         return divide(g, x, y)
     x, y = g.align(x, y)
-    if x.data is None or any(n == 0 or dx.bounds(n)[0] < 0 for n in y.data.flat):
+    if x.data is None or any(n == 0 or dx.bounds(n)[0] < 0 for n in y.dims()):
         return divide(g, x, y)
     quotients = []
-    for a, b in zip(x.data.flat, y.data.flat):
+    for a, b in zip(x.dims(), y.dims()):
         g.require(b, ">=", 1, "a size must not be divided by 0")
         above, below = (g.env.simplify(dx.maximum(n, 0)) for n in (a, -a))
         quotients.append(above // b - below // b)

@@ -1,7 +1,17 @@
-"""Transposed convolution, as one ordinary convolution that gives every phase of the stride."""
+"""Transposed convolution, as ordinary convolutions that each give some phases of the stride.
+
+Phase `r` of an axis is the results at `q*stride + r`. Phases that have equally many taps share a
+convolution. Filling up the others with zeros would save a few kernels, but `0 * inf` is NaN.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...errors import ShapeError
+from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import Dim
 from ..graph import Graph
 from ..tensor import Tensor
 from .convolution import convolve, is_channels_first, window_padding
@@ -9,23 +19,82 @@ from .operands import Ints, sizes_of
 from .registry import op, register
 
 
-def _phases(weight: Tensor, groups: int, strides: tuple[int, ...], gaps: tuple[int, ...]) -> Tensor:
-    """Filters of `[groups * phases * outputs, inputs, *taps]`, from `[channels, outputs, *window]`.
+class _Phases(NamedTuple):
+    """`count` neighbouring phases of one axis.
 
-    Along each axis, `y[q*stride + r]` is the sum over `t` of `x[q - t] * w[t*stride + r]`.
+    The `p`-th sums `x[q - shift - t*gap] * w[first + p + t*step]` over `t` below `taps`.
     """
-    channels, outputs, count = *weight.shape[:2], len(strides)
+
+    count: Dim
+    taps: Dim
+    first: Dim
+    step: int
+    shift: int
+    gap: int
+
+    @property
+    def reach(self) -> Dim:
+        """How far before `q` it reads."""
+        return self.shift + (dx.maximum(self.taps, 1) - 1) * self.gap
+
+
+def _phases_of(window: Dim, stride: int, dilation: int) -> list[_Phases]:
+    if dilation == 1:
+        taps, longer = window // stride, window % stride
+        both = (
+            _Phases(longer, taps + 1, 0, stride, 0, 1),
+            _Phases(stride - longer, taps, longer, stride, 0, 1),
+        )
+        return [x for x in both if x.count != 0]
+    common, found = math.gcd(stride, dilation), []
+    for phase in range(stride):
+        step = stride // common
+        first = next((n for n in range(step) if n * dilation % stride == phase), None)
+        taps = 0 if first is None else dx.maximum(dx.ceildiv(window - first, step), 0)
+        shift = (first or 0) * dilation // stride
+        found.append(_Phases(1, taps, first or 0, step, shift, dilation // common))
+    return found
+
+
+def _filters(weight: Tensor, groups: int, phases: Sequence[_Phases]) -> Tensor:
+    """`[groups * phases * outputs, inputs, *taps]`, from `[channels, outputs, *window]`."""
+    channels, outputs = weight.shape[:2]
     w = weight.reshape([groups, channels // groups, *weight.shape[1:]])
-    for n, (stride, gap) in enumerate(zip(strides, gaps, strict=True)):
-        axis = 3 + 2 * n
-        outer, size, inner = w.shape[:axis], w.shape[axis], w.shape[axis + 1 :]
-        if gap > 1:
-            w = w.unsqueeze(axis + 1).pad_axis(axis + 1, 0, gap - 1)
-            w = w.reshape([*outer, size * gap, *inner]).narrow(axis, 0, (size - 1) * gap + 1)
-        w = w.pad_axis(axis, 0, -w.shape[axis] % stride)
-        w = w.reshape([*outer, w.shape[axis] // stride, stride, *inner]).flip(axis)
+    for n, x in enumerate(phases):
+        axis, taps = 3 + 2 * n, dx.maximum(x.taps, 1)
+        w = w.pad_axis(axis, 0, dx.maximum(x.first + taps * x.step - w.shape[axis], 0))
+        w = w.narrow(axis, x.first, taps * x.step, proved=True)
+        w = w.reshape([*w.shape[:axis], taps, x.step, *w.shape[axis + 1 :]])
+        w = w.narrow(axis + 1, 0, x.count, proved=True).flip(axis)
     w = w.transpose([0, *range(4, w.rank, 2), 2, 1, *range(3, w.rank, 2)])
-    return w.reshape([groups * dx.product(strides) * outputs, *w.shape[count + 2 :]])
+    count = groups * dx.product(x.count for x in phases) * outputs
+    return w.reshape([count, *w.shape[len(phases) + 2 :]])
+
+
+def _all_phases(
+    g: Graph, x: Tensor, weight: Tensor, groups: int, axes: list[list[_Phases]], after: list[Dim]
+) -> Tensor:
+    """`[batch, *places, groups, *strides, outputs]`, with `after` more places than `x` has."""
+    count, places = len(axes), [size + more for size, more in zip(x.shape[1:-1], after)]
+    before = [dx.maximum(*(phases.reach for phases in axis)) for axis in axes]
+    x = x.conform([*x.shape[:-1], weight.shape[0]], f"the channels must fit the filters {weight}")
+    padded = x.pad([0, *before, 0], [0, *after, 0])
+
+    def convolved(chosen: list[_Phases]) -> Tensor:
+        if (axis := len(chosen)) < count:
+            return g.concat([convolved([*chosen, more]) for more in axes[axis]], count + 2 + axis)
+        shape = [x.shape[0], *places, groups, *(one.count for one in chosen), weight.shape[1]]
+        if (taps := dx.minimum(*(one.taps for one in chosen))) == 0:
+            return g.fill(shape, 0, x.dtype)
+        part, none = padded, [0] * count
+        for n, one in enumerate(chosen):
+            length = places[n] + one.reach - one.shift
+            part = part.narrow(n + 1, before[n] - one.reach, length, proved=True)
+        filters, gaps = _filters(weight, groups, chosen), [one.gap for one in chosen]
+        y = convolve(g, part, filters, none, none, [1] * count, gaps, groups).reshape(shape)
+        return g.where(g.fill([], taps, DType.i64) > 0, y, 0)
+
+    return convolved([])
 
 
 @op
@@ -53,19 +122,17 @@ def conv2d_transpose(
     low, high = window_padding(sizes, spans, strides, paddings or [0] * count, padding_algorithm)
     wanted = [(n - 1) * s + k - a - b for n, s, k, a, b in zip(sizes, strides, spans, low, high)]
     slack = output_padding or [0] * count
-    if given := sizes_of(output_size or []):
+    if given := sizes_of([] if output_size is None else output_size):
         for size, least, stride in zip(given, wanted, strides, strict=True):
             g.require(size, ">=", least, "output_size must not crop the result")
             g.require(least + stride - 1, ">=", size, "output_size must be within one stride")
         wanted, slack = given, [stride - 1 for stride in strides]
     else:
         wanted = g.sizes([n + more for n, more in zip(wanted, slack, strict=True)])
-    filters = _phases(weight, groups, strides, gaps)
-    before = [n - 1 for n in filters.shape[2:]]
     after = [dx.maximum((k - b + n - 1) // s, 0) for k, b, n, s in zip(spans, high, slack, strides)]
-    y = convolve(g, x, filters, before, after, [1] * count, [1] * count, groups)
-    batch, *places, _ = y.shape
-    y = y.reshape([batch, *places, groups, *strides, weight.shape[1]])
+    phases = list(map(_phases_of, weight.shape[2:], strides, gaps))
+    y = _all_phases(g, x, weight, groups, phases, after)
+    batch, *places = y.shape[: count + 1]
     pairs = [axis for n in range(1, count + 1) for axis in (n, count + 1 + n)]
     y = y.transpose([0, *pairs, count + 1, y.rank - 1])
     y = y.reshape([batch, *(n * s for n, s in zip(places, strides)), groups * weight.shape[1]])

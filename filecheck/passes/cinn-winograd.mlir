@@ -5,6 +5,7 @@
 // CHECK:         cinn_op.parameter {name = "[[NAME:derived.*]]"} : !sym.tensor<[4, 4, 8, 12], f32>
 // CHECK:         cinn_op.window {{.*}}size = [4, 4], stride = [2, 2]
 // CHECK:         cinn_op.contract {{.*}} : !sym.tensor<[4, 4, n, (h + 1) floordiv 2, (w + 1) floordiv 2, 12], f32>
+// CHECK:         cinn_op.finite_or_convolve {{.*}} {low = [1, 1]} : !sym.tensor<[n, h, w, 12], f32>
 // CHECK:         func.return {{.*}} : !sym.tensor<[n, 12, h, w], f32>
 // CHECK:       cinn_op.derive {name = "[[NAME]]"}
 func.func @three_by_three(%x: !sym.tensor<[n, 8, h, w], f32>) -> !sym.tensor<[?, ?, ?, ?], f32> {

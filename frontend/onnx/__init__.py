@@ -12,18 +12,18 @@ except ImportError:
     ) from None
 
 from ..program import Program
+from ..stated_shapes import Shapes
 from .files import read_model
-from .importer import Importer
-from .inputs import Stated
+from .importer import translate
 
 __all__ = ["import_model", "import_onnx"]
 
 
-def import_onnx(path: Path, shapes: Stated | None = None) -> Program:
-    """The program in a file. The ranks and the numbers in `shapes` hold from the start."""
-    return Importer(read_model(path), path).program(shapes or {})
+def import_onnx(path: Path, shapes: Shapes | None = None) -> Program:
+    """The program in a file, with `shapes` in place of those that it declares."""
+    return translate(read_model(path), path, shapes or {})
 
 
 def import_model(model: onnx.ModelProto) -> Program:
     """The program of a model in memory, which has no external data."""
-    return Importer(model, None).program({})
+    return translate(model, None, {})

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import onnx
 
+from ...dialects.base import flatten
 from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ...shape_infer.rules import normalize_axes
 from ..builder import Value
@@ -72,6 +74,8 @@ class Call:
     importer: Importer
     opset: int
     outputs: list[str]
+    feeds_product: bool
+    """Whether a matrix product or a convolution depends on the node."""
 
     def wants(self, position: int) -> bool:
         return any(self.outputs[position : position + 1])
@@ -107,6 +111,20 @@ class Call:
             maker = self.importer.makers.get(x) if x else None
             x = maker[1][0] if maker and maker[0] == kind else None
         return x
+
+    def symbols_behind(self, x: Value) -> frozenset[str]:
+        """The sizes that `x` is computed from, if it is computed from sizes alone."""
+        found: set[str] = set()
+        stack, seen = [x], {x}
+        while stack:
+            if (data := (x := stack.pop()).data) is not None:
+                found.update(name for n in data for name in dx.symbols(n))
+            elif x not in self.importer.makers:
+                return frozenset()
+            else:
+                stack += (more := set(flatten(self.importer.makers[x][1])) - seen)
+                seen |= more
+        return frozenset(found)
 
     def unshaped(self, x: Value) -> Value:
         """What `x` is a reshape of, or `x` itself."""

@@ -5,11 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...errors import ModelError, UnsupportedError
+from ...errors import ModelError, RefutedError, ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
 from ..builder import Value
 from .call import Call, Ints, Subgraph, known, rule
 from .sequences import Growing, Layout, layout_of
+
+
+class RanksDiffer(UnsupportedError):
+    """The branches of an `If` give different ranks. The sizes `symbols` decide between them."""
+
+    symbols: frozenset[str] = frozenset()
 
 
 @rule("If")
@@ -20,15 +26,22 @@ def if_(c: Call, condition: Value, *, then_branch: Subgraph, else_branch: Subgra
     ranks: set[tuple[int, ...]] = set()
 
     def tensors(branch: Subgraph) -> list[Value]:
-        results = branch.translate()
+        try:
+            results = branch.translate()
+        except ShapeError as error:
+            refuted = RefutedError(*error.args)  # Only a call that takes the branch fails.
+            vars(refuted).update(vars(error))
+            raise refuted from None
         if not all(isinstance(x, Value) for x in results):
             raise UnsupportedError("a branch that the run chooses must give tensors")
         ranks.add(tuple(x.rank for x in results))
         if len(ranks) > 1:
-            raise UnsupportedError(
+            error = RanksDiffer(
                 f"the branches give ranks {' and '.join(str(list(x)) for x in sorted(ranks))}, but "
                 "a rank must be fixed\n  help: if an input's size decides, fix it when loading"
             )
+            error.symbols = c.symbols_behind(condition)
+            raise error
         return results
 
     return tuple(c.cond(condition, lambda: tensors(then_branch), lambda: tensors(else_branch)))

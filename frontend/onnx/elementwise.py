@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+import numpy as np
+
 from ...runtime.dtypes import DType
 from ..builder import Value
 from .call import Call, choice, known, rule, type_of
@@ -15,10 +17,11 @@ Log1p Mish Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh Wh
 _RENAMED = {
     "Sub": "subtract", "Mul": "multiply", "Div": "divide_sizes", "Neg": "negative",
     "Less": "less_than", "LessOrEqual": "less_equal", "Greater": "greater_than",
-    "GreaterOrEqual": "greater_equal", "PRelu": "prelu",
+    "GreaterOrEqual": "greater_equal",
     **{name: f"logical_{name.lower()}" for name in ("And", "Or", "Xor", "Not")},
     **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor", "Not")},
 }  # fmt: skip
+_LARGEST_F32 = float(np.finfo(np.float32).max)
 
 
 def _function(name: str, kind: str) -> None:
@@ -38,6 +41,13 @@ _variadic("Min", "minimum")
 @rule("Identity", "OptionalGetElement")
 def identity(c: Call, x: Any) -> Any:
     return x
+
+
+@rule("PRelu")
+def prelu(c: Call, x: Value, slope: Value) -> Value:
+    """Before opset 7, a vector has a slope for each channel. The version converter misses that."""
+    by_channel = c.importer.written_opset < 7 and slope.rank == 1 and x.rank > 2
+    return c.op("prelu", x, c.along(slope, 1, x.rank) if by_channel else slope)
 
 
 @rule("Sum")
@@ -109,7 +119,9 @@ def bit_cast(c: Call, x: Value, *, to: int) -> Value:
 def clip(
     c: Call, x: Value, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None
 ) -> Value:
-    """Before opset 11, the bounds are attributes."""
+    """Before opset 11, the bounds are attributes, by default the extremes of f32."""
+    if c.opset < 11:
+        min, max = -_LARGEST_F32 if min is None else min, _LARGEST_F32 if max is None else max
     bounds = (min if low is None else low), (max if high is None else high)
     return c.op("clip", x, *(n if n is None else c.cast(n, type_of(x)) for n in bounds))
 

@@ -14,19 +14,26 @@ from typing import Any
 
 import numpy as np
 import onnx
+from onnx import version_converter
+from onnx.shape_inference import InferenceError
 
 from ...dialects.base import blaming
 from ...errors import ModelError, UnsupportedError
+from ...shape_infer.dim_expr import DimExpr
 from ..builder import Builder, Value
 from ..program import Program
+from ..stated_shapes import Bound, Shapes
 from ..weights import DeferredArray
 from . import control_flow, elementwise, indexing, layers, movement, reductions, sequences, windows
 from .call import RULES, Call, Subgraph
+from .control_flow import RanksDiffer
 from .files import Array, Stored, Tensors
 from .functions import Functions, Opsets, has_rule, opsets_of
-from .inputs import Stated, input_types
+from .inputs import input_types
+from .order import feeding_products, in_order
 
 _FAMILIES = control_flow, elementwise, indexing, layers, movement, reductions, sequences, windows
+OLDEST_OPSET = 7
 _MALFORMED = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
 
 
@@ -39,6 +46,7 @@ class Scope:
     values: ChainMap[str, Any]
     """By name: a value, a list of values for a sequence, or a tensor that may not be needed."""
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    feeding_products: set[str] = field(default_factory=set)
 
 
 @cache
@@ -61,10 +69,40 @@ def _resolved(node: onnx.NodeProto, scope: Scope) -> dict[str, onnx.AttributePro
     }
 
 
+def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The rules know opsets from 7 on, where broadcasting became NumPy's."""
+    if not 0 < (opset := opsets_of(model.opset_import).get("", 0)) < OLDEST_OPSET:
+        return model
+    try:
+        return version_converter.convert_version(model, OLDEST_OPSET)
+    except (RuntimeError, ValueError, version_converter.ConvertError, InferenceError) as error:
+        cause = str(error).rpartition("failed: ")[2]
+        raise UnsupportedError(
+            f"opset {opset} cannot be converted to a later one: {cause}"
+        ) from None
+
+
+def translate(model: onnx.ModelProto, path: Path | None, shapes: Shapes) -> Program:
+    """Exporters test `size == 1` before a squeeze. If only a size of 0 would take the branch of
+    another rank, the model is read again with that size required not to be 0.
+    """
+    not_empty: frozenset[str] = frozenset()
+    while True:
+        importer = Importer(model, path)
+        try:
+            return importer.program(shapes, not_empty)
+        except RanksDiffer as error:
+            if not (more := (error.symbols & importer.b.input_symbols) - not_empty):
+                raise
+            not_empty |= more
+
+
 class Importer:
     def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
-        self.b, self._model = Builder(), model
         self._source = path.name if path else model.graph.name or "the model"
+        self.written_opset = opsets_of(model.opset_import).get("", OLDEST_OPSET)
+        with blaming(self._source):
+            self.b, self._model = Builder(declared=True), _upgraded(model)
         self._tensors, self._functions = Tensors(path), Functions(model)
         self._arrays: dict[int, tuple[Stored, Array | DeferredArray]] = {}
         self._made: ChainMap[Any, Any] = ChainMap()
@@ -72,15 +110,22 @@ class Importer:
         self.makers: dict[Value, tuple[str, tuple[Any, ...]]] = {}
         """The op that gives each value, and its operands."""
 
-    def program(self, stated: Stated) -> Program:
+    def program(self, shapes: Shapes, not_empty: frozenset[str]) -> Program:
         graph, opsets = self._model.graph, opsets_of(self._model.opset_import)
         scope = Scope(opsets, self._source, ChainMap(_initializers(graph)))
         with blaming(self._source):
             try:
                 self._check(graph, opsets)
                 inputs = [x for x in graph.input if x.name not in scope.values]
-                for name, shape, dtype in input_types(inputs, stated, self._source):
+                bounds: list[Bound] = []
+                for name, shape, dtype in input_types(inputs, shapes, bounds, self._source):
                     scope.values[name] = self.b.input(name, shape, dtype)
+                self.b.bound(bounds)
+                for name in sorted(not_empty):
+                    message = f"a result's rank must be fixed, so {name} must not be 0"
+                    self.b.op(
+                        "ensure_at_least", size=DimExpr.symbol(name), least=1, message=message
+                    )
                 names = [x.name for x in graph.output]
                 outputs = self._walk(graph.node, names, scope)
             except _MALFORMED as error:
@@ -140,6 +185,8 @@ class Importer:
         return self.constant(self._arrays[id(found)][1], name)
 
     def _walk(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: Scope) -> Any:
+        nodes = in_order(nodes)
+        scope = replace(scope, feeding_products=feeding_products(nodes))
         for node in nodes:
             first = next(filter(None, node.output), "")
             name = f'"{node.name}"' if node.name else f'for "{first}"'
@@ -161,7 +208,9 @@ class Importer:
         for name in given.keys() - _keywords(rule):
             raise UnsupportedError(f"the attribute {name} is not supported")
         attrs = {name: self._attribute(x, scope) for name, x in given.items()}
-        found = rule(Call(self, scope.opsets[""], list(node.output)), *operands, **attrs)
+        feeds_product = not scope.feeding_products.isdisjoint(node.output)
+        call = Call(self, scope.opsets[""], list(node.output), feeds_product)
+        found = rule(call, *operands, **attrs)
         return found if isinstance(found, tuple) else (found,)
 
     def _expand(

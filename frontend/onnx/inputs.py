@@ -1,10 +1,10 @@
 """The shapes of a model's inputs. Equal names in the file become one symbol."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import onnx
 
@@ -14,10 +14,9 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.parser import parse_dim
+from ..stated_shapes import Bound, Shapes, stated_dims
 from .files import dtype_of
 
-Stated: TypeAlias = Mapping[str, Sequence[Any]]
-"""What the user says of the inputs' shapes."""
 _Written: TypeAlias = int | str | None
 
 _NO_NAME = re.compile(r"\W*|-1|None")
@@ -30,7 +29,7 @@ def _written(dim: onnx.TensorShapeProto.Dimension) -> _Written:
     return None if _NO_NAME.fullmatch(dim.dim_param) else dim.dim_param
 
 
-def _declared(value: onnx.ValueInfoProto, stated: Stated) -> list[_Written]:
+def _declared(value: onnx.ValueInfoProto, stated: Shapes) -> list[_Written]:
     if (kind := value.type.WhichOneof("value")) != "tensor_type":
         raise UnsupportedError(f"{kind or 'a missing type'} is not supported, only tensors")
     if value.type.tensor_type.HasField("shape"):
@@ -45,11 +44,13 @@ def _is_symbol(text: str) -> bool:
 
 
 class _Symbols:
-    def __init__(self, texts: set[str], fixed: dict[str, int]) -> None:
+    """A name in the file stands for the first size that the user has stated in its place."""
+
+    def __init__(self, texts: set[str], stated: dict[str, Dim], taken: set[str]) -> None:
         self._plain = set(filter(_is_symbol, texts))
-        self._fixed = {DimExpr.symbol(x): fixed[x] for x in self._plain & fixed.keys()}
-        self._taken = set(self._plain)
-        self._dims: dict[str, Dim] = {x: DimExpr.symbol(x) for x in self._plain} | fixed
+        self._fixed = {DimExpr.symbol(x): stated[x] for x in self._plain & stated.keys()}
+        self._taken = self._plain | taken
+        self._dims: dict[str, Dim] = {x: DimExpr.symbol(x) for x in self._plain} | stated
 
     def _fresh(self, stem: str, first: str) -> DimExpr:
         names = (f"{stem}{n}" if n else first for n in count())
@@ -75,23 +76,22 @@ class _Symbols:
 
 
 def input_types(
-    values: Sequence[onnx.ValueInfoProto], stated: Stated, source: str
+    values: Sequence[onnx.ValueInfoProto], shapes: Shapes, bounds: list[Bound], source: str
 ) -> list[tuple[str, list[Dim], DType]]:
-    """The name, shape and element type of each input."""
-    shapes, dtypes, fixed = [], [], {}
+    """The name, shape and element type of each input. `shapes` overrides what the file declares."""
+    axes, dtypes = [], []
     for value in values:
         with blaming(f'{source}, input "{value.name}"'):
-            shapes.append(shape := _declared(value, stated))
+            declared = _declared(value, shapes)
             dtypes.append(dtype_of(value.type.tensor_type.elem_type))
-        given = stated.get(value.name)
-        for axis, size in enumerate(given[: len(shape)] if isinstance(given, list | tuple) else ()):
-            if type(size) is int and size >= 0:
-                if isinstance(written := shape[axis], str):
-                    fixed.setdefault(written, size)
-                elif written is None:
-                    shape[axis] = size
-    symbols = _Symbols({x for shape in shapes for x in shape if isinstance(x, str)}, fixed)
+        axes.append(list(zip(declared, stated_dims(shapes, value.name, len(declared), bounds))))
+    pairs = [pair for shape in axes for pair in shape]
+    symbols = _Symbols(
+        {written for written, _ in pairs if isinstance(written, str)},
+        {text: dim for text, dim in pairs[::-1] if isinstance(text, str) and dim is not None},
+        {name for _, dim in pairs if dim is not None for name in dx.symbols(dim)},
+    )
     return [
-        (value.name, list(map(symbols.dim, shape)), dtype)
-        for value, shape, dtype in zip(values, shapes, dtypes, strict=True)
+        (value.name, [symbols.dim(x) if dim is None else dim for x, dim in shape], dtype)
+        for value, shape, dtype in zip(values, axes, dtypes, strict=True)
     ]

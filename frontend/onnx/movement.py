@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import ModelError, ShapeError, UnsupportedError
+from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.rules import normalize_axis
 from ..builder import Value
@@ -36,9 +37,18 @@ def constant_of_shape(c: Call, shape: Value, *, value: Array | None = None) -> V
     return c.full(c.pieces(shape), filler, type_of(filler))
 
 
+def _is_whole(x: Value) -> bool:
+    return (numbers := known(x)) is not None and all(float(n).is_integer() for n in numbers)
+
+
 @rule("Range")
 def range_(c: Call, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
-    return c.op("arange", start, limit, delta)
+    """For floats, the span is rounded to their type, and then divided by the step in f64."""
+    if not type_of(start).is_float or all(_is_whole(x) for x in (start, limit, delta)):
+        return c.op("arange", start, limit, delta)
+    span = c.op("subtract", c.wide(limit), c.wide(start))
+    steps = c.op("arange", *(c.cast(x, DType.f64) for x in (0, span, delta)))
+    return c.cast(c.apply("add", steps, c.reshape(start, [])), type_of(start))
 
 
 @rule("EyeLike")
@@ -67,7 +77,9 @@ def size(c: Call, x: Value) -> Value:
 
 @rule("Reshape")
 def reshape(c: Call, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    return c.op("reshape", x, c.pieces(shape), zeros="keep" if allowzero else "copy")
+    """A size that copies where it is 0 has no plain form, which products need to be fast."""
+    zeros = "keep" if allowzero else "copy constants" if c.feeds_product else "copy"
+    return c.op("reshape", x, c.pieces(shape), zeros=zeros)
 
 
 @rule("Flatten")
@@ -133,6 +145,13 @@ def split(
     return tuple(c.op("split", x, c.integers([each] * (num_outputs - 1) + [-1]), along))
 
 
+def _first_inside(c: Call, x: Value, starts: Value, steps: Value, axes: Value) -> Value:
+    """Stepping backwards, a start before the first element is the first. In Python, it is none."""
+    sizes = c.op("index_select", c.integers(x.shape), axes)
+    inside = c.op("maximum", c.integer(starts), c.op("negative", sizes))
+    return c.op("where", c.apply("less_than", steps, 0), inside, c.integer(starts))
+
+
 @rule("Slice")
 def slice_(
     c: Call, x: Value, first: Any = None, last: Any = None, listed: Any = None, steps: Any = None,
@@ -143,7 +162,10 @@ def slice_(
         first, last, listed = c.integers(starts), c.integers(ends), axes and c.integers(axes)
     count = len(c.entries(first))
     bounds = [first, last, steps or c.integers([1] * count)]
-    if (chosen := known(listed) if listed else range(count)) is not None:
+    chosen = known(listed) if listed else range(count)
+    if steps is not None and min(known(steps) or [-1]) < 0 and min(known(first) or [-2]) < -1:
+        bounds[0] = _first_inside(c, x, first, steps, listed or c.integers(range(count)))
+    if chosen is not None:
         return c.op("strided_slice", x, *map(c.pieces, bounds), axes=tuple(chosen))
     bounds = [
         c.integers([default] * x.rank)

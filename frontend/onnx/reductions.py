@@ -112,8 +112,9 @@ _softmax("Hardmax", _hardmax)
 
 def _moments(c: Call, x: Value, axes: Any) -> tuple[Value, Value]:
     """The mean and the variance, which keep their axes."""
-    mean = c.op("mean", x, axes := c.integers(axes), keepdim=True)
-    return mean, c.op("mean", c.op("square", c.op("subtract", x, mean)), axes, keepdim=True)
+    squares = c.op("square", c.op("centre", x, axes=tuple(axes)))
+    mean, variance = (c.op("mean", z, c.integers(axes), keepdim=True) for z in (x, squares))
+    return mean, variance
 
 
 def _affine(c: Call, x: Value, scale: Value, bias: Value | None, dtype: DType) -> Value:
@@ -172,6 +173,10 @@ def batch_norm(
     c: Call, x: Value, scale: Value, bias: Value, mean: Value, variance: Value, *,
     epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, spatial: int = 1,
 ) -> tuple[Value, ...]:  # fmt: skip
+    if not spatial:
+        flat = [c.op("flatten", z) for z in (mean, variance, scale, bias)]
+        rows = c.op("flatten", x, start_axis=1)
+        return (c.reshape(c.op("batch_norm", rows, *flat, epsilon=epsilon), x.shape),)
     if not training_mode:
         return (c.op("batch_norm", x, mean, variance, scale, bias, epsilon=epsilon),)
     seen = [c.op("flatten", z) for z in _moments(c, c.wide(x), [0, *range(2, x.rank)])]
@@ -180,6 +185,14 @@ def batch_norm(
         for old, new in zip((mean, variance), seen)
     ]
     return c.op("batch_norm", x, *seen, scale, bias, epsilon=epsilon), *running
+
+
+@rule("MeanVarianceNormalization")
+def mean_variance_norm(c: Call, x: Value, *, axes: Ints = (0, 2, 3)) -> Value:
+    """The standard's own function takes the variance as a difference of squares, which cancels."""
+    centred = c.op("centre", c.wide(x), axes=axes)
+    variance = c.op("mean", c.op("square", centred), c.integers(axes), keepdim=True)
+    return c.cast(c.op("divide", centred, c.apply("add", c.op("sqrt", variance), 1e-9)), type_of(x))
 
 
 @rule("LpNormalization")

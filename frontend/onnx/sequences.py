@@ -57,7 +57,9 @@ class Growing:
     def of(c: Call, items: list[Value] | Growing, layout: Layout) -> Growing:
         if isinstance(items, Growing):
             return Growing(items.items, items.sizes, layout)
-        empty = c.op("create_array", shape=[n or 0 for n in layout.shape], dtype=layout.dtype)
+        empty = c.op(
+            "create_array", shape=[0 if n is None else n for n in layout.shape], dtype=layout.dtype
+        )
         sizes = c.op("create_array", shape=[len(layout.shape)], dtype=DType.i64)
         found = Growing(empty, sizes, layout)
         for x in items:

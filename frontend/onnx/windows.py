@@ -234,6 +234,23 @@ def grid_sample(
     return c.op("sample_grid", x, grid, method=mode.removeprefix("bi"), **attrs)
 
 
+@rule("AffineGrid")
+def affine_grid(c: Call, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+    """The standard's own function squeezes away a batch of one."""
+    batch, _, *sides = c.sizes(size)
+    count = len(sides)
+    matrices = c.op("ensure_shape", c.wide(theta), shape=(batch, count, count + 1))
+    columns = c.op("unstack", c.reshape(matrices, [batch, *[1] * count, count, count + 1]), axis=-1)
+    grid = columns[-1]
+    for axis, side in enumerate(sides):
+        doubled = c.apply("subtract", c.times(c.iota(side), 2), side - 1)
+        span = dx.maximum(side - 1, 1) if align_corners else side
+        places = c.apply("divide", c.cast(doubled, type_of(matrices)), span)
+        term = c.op("multiply", columns[count - 1 - axis], c.along(places, axis, count + 1))
+        grid = c.op("add", grid, term)
+    return c.cast(grid, type_of(theta))
+
+
 @rule("RoiAlign")
 def roi_align(
     c: Call, x: Value, boxes: Value, images: Value, *, mode: str = "avg", output_height: int = 1,

@@ -5,24 +5,27 @@ from pathlib import Path
 from ...dialects import pd
 from ...errors import ModelError, UnsupportedError
 from ..program import Program
+from ..stated_shapes import Shapes
 from . import control_flow, handlers
-from .files import find_program, read_program, read_weights
+from .files import OtherFormat, find_program, read_program, read_weights
 from .importer import Importer, Restart
+from .writes import check_writes, find_aliases
 
-__all__ = ["import_paddle"]
+__all__ = ["OtherFormat", "import_paddle"]
 
 _HANDLERS = handlers.HANDLERS | control_flow.HANDLERS
 
 
-def import_paddle(path: Path) -> Program:
+def import_paddle(path: Path, shapes: Shapes | None = None) -> Program:
     """The program of an export, named by its JSON file, its prefix or its folder."""
     body = read_program(path := find_program(Path(path)))
     kinds = {node.kind for node in body.walk()} - {"cf.yield", *_HANDLERS}
     if unknown := sorted(kind for kind in kinds if kind.removesuffix("_") not in pd.OPS):
         raise UnsupportedError(f"{path}: these ops are not supported: {', '.join(unknown)}")
-    weights, item_shapes = read_weights(path, body), {}
+    check_writes(body, path.name)
+    weights, item_shapes, aliases = read_weights(path, body), {}, find_aliases(body)
     while True:
-        importer = Importer(path.name, weights, _HANDLERS, item_shapes)
+        importer = Importer(path.name, weights, _HANDLERS, item_shapes, aliases, shapes or {})
         try:
             importer.block(body)
         except Restart:

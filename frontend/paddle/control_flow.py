@@ -8,7 +8,8 @@ from ...errors import ShapeError
 from ...shape_infer import dim_expr as dx
 from ..builder import Value
 from .files import Body, Node, tensor_type
-from .importer import Handler, Importer, Restart, written_by
+from .importer import Handler, Importer, Restart
+from .writes import written_by
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def _changed(im: Importer, node: Node) -> list[int]:
     inner = [x for region in node.regions for x in region.walk()]
     own = {n for x in inner for n in x.results}
     own |= {n for x in (node, *inner) for region in x.regions for n in region.args}
-    return sorted({im.root(n) for n in map(written_by, inner) if n and n not in own})
+    return sorted({im.root(n) for n in map(written_by, inner) if n} - own)
 
 
 def _if(im: Importer, node: Node) -> list[Any]:
@@ -76,7 +77,7 @@ def _while(im: Importer, node: Node) -> list[Any]:
 def _create_array(im: Importer, node: Node) -> list[Any]:
     declared, dtype = tensor_type(node.types[0], "1.t_dense_tensor_array")
     shape = im.item_shapes.get(node.results[0], [max(n, 0) for n in declared])
-    items = im.b.op("create_array", shape=[dim or 0 for dim in shape], dtype=dtype)
+    items = im.b.op("create_array", shape=[0 if dim is None else dim for dim in shape], dtype=dtype)
     sizes = im.b.op("create_array", shape=[len(shape)], dtype="int64")
     return [_Array(items, sizes, frozenset(node.results))]
 

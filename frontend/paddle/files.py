@@ -16,6 +16,7 @@ from ...dialects.base import blaming
 from ...dialects.limits import check_depth, check_op_count
 from ...errors import ModelError, UnsupportedError
 from ...runtime.dtypes import DType
+from ...runtime.files import companion
 
 Array = np.ndarray[Any, Any]
 
@@ -26,6 +27,10 @@ _RECORD_TYPES = {
     6: DType.f64, 20: DType.u8, 21: DType.i8, 22: DType.bf16, 36: DType.u16, 37: DType.u32,
     38: DType.u64,
 }  # fmt: skip
+
+
+class OtherFormat(ModelError):
+    """The path was only tried as a Paddle export because nothing else fits it."""
 
 
 @dataclass
@@ -96,27 +101,40 @@ def _body(region: Any, depth: int = 0) -> Body:
     return Body([x["#"] for x in block.get("args", ())], [_node(x, depth) for x in block["ops"]])
 
 
+def _check_format(path: Path) -> None:
+    """Whatever its name, a program starts as a JSON object does."""
+    with path.open("rb") as file:
+        start = file.read(4096).lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n")
+    if not start.startswith(b"{") and path.suffix.lower() != ".json":
+        raise OtherFormat(f"{path}: this format is not supported")
+
+
 def find_program(path: Path) -> Path:
     """The JSON file of the export that `path` names: that file, its prefix or its folder."""
-    if path.suffix == ".pdmodel":
+    if path.suffix.lower() == ".pdmodel":
         raise UnsupportedError(f"{path}: this is Paddle 2's format; export it again with Paddle 3")
-    if path.suffix == ".pdiparams":
-        return path.with_suffix(".json")
+    if path.suffix.lower() == ".pdiparams":
+        return companion(path, ".json")
     if not path.is_dir():
-        prefixed = path.with_name(f"{path.name}.json")
+        prefixed = companion(path.with_name(f"{path.name}.json"), ".json")
         return prefixed if not path.exists() and prefixed.exists() else path
-    found = [x for x in sorted(path.glob("*.json")) if b'"base_code"' in x.read_bytes()]
+    files = [x for x in sorted(path.glob("*.[jJ][sS][oO][nN]")) if x.is_file()]
+    found = [x for x in files if b'"base_code"' in x.read_bytes()]
     if len(found) != 1:
         names = ", ".join(x.name for x in found) or "none"
-        raise ModelError(f"{path}: expected one Paddle program in this folder, found {names}")
+        error = ModelError if found else OtherFormat
+        raise error(f"{path}: expected one Paddle program in this folder, found {names}")
     return found[0]
 
 
 def read_program(path: Path) -> Body:
+    _check_format(path)
     try:
         document = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path}: not a Paddle export, as it is not JSON: {error}") from None
+    if not isinstance(document, dict) or "base_code" not in document:
+        raise OtherFormat(f"{path}: JSON, but not a Paddle export")
     try:
         if (header := document["base_code"])["magic"] != "pir":
             raise ValueError(f"the magic word is {header['magic']!r}")
@@ -171,8 +189,8 @@ def read_weights(program: Path, body: Body) -> dict[str, Array]:
     stored = {
         x.attrs["name"]: x for x in body.walk() if x.kind == "parameter" and x.attrs["stored"]
     }
-    names, joint = sorted(stored), program.with_suffix(".pdiparams")
-    if program.name == "__model__.json" and not joint.exists():
+    names, joint = sorted(stored), companion(program, ".pdiparams")
+    if program.name.lower() == "__model__.json" and not joint.exists():
         files = [_read_records(program.parent / Path(name).name, [stored[name]]) for name in names]
         return dict(zip(names, [array for file in files for array in file]))
     return dict(zip(names, list(_read_records(joint, [stored[n] for n in names])) if names else ()))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..stated_shapes import stated_dims
 from .files import Node, tensor_type
 from .importer import Handler, Importer
 
@@ -14,7 +15,11 @@ def _parameter(im: Importer, node: Node) -> list[Any]:
 
 
 def _data(im: Importer, node: Node) -> list[Any]:
-    return [im.b.input(node.attrs["name"], *tensor_type(node.types[0]))]
+    """A size that the user states overrides a declared one. The others are applied afterwards."""
+    name, (declared, dtype) = node.attrs["name"], tensor_type(node.types[0])
+    stated = stated_dims(im.shapes, name, len(declared), [])
+    shape = [old if new is None or old < 0 else new for old, new in zip(declared, stated)]
+    return [im.b.input(name, shape, dtype)]
 
 
 def _fetch(im: Importer, node: Node) -> list[Any]:
@@ -48,8 +53,13 @@ def _arange(im: Importer, node: Node) -> list[Any]:
 def _convolution(im: Importer, node: Node) -> list[Any]:
     """Paddle's `SAME` padding undoes dilation."""
     same = node.attrs["padding_algorithm"] == "SAME"
-    rules = None if "transpose" in node.kind else True
-    return im.generic(node, dilations=None if same else node.attrs["dilations"], paddle_rules=rules)
+    dilations = None if same else node.attrs["dilations"]
+    if "transpose" not in node.kind:
+        return im.generic(node, dilations=dilations, paddle_rules=True)
+    if size := node.attrs.get("output_size"):  # An attribute in three dimensions.
+        operands = [*im.operands(node), im.b.constant(size, "int64")]
+        return [im.emit(node, operands, dilations=dilations, output_size=None)]
+    return im.generic(node, dilations=dilations, output_size=None)
 
 
 def _pool(im: Importer, node: Node) -> list[Any]:

@@ -13,7 +13,9 @@ from ...dialects.pd.operands import Ints
 from ...errors import ModelError, UnsupportedError
 from ...shape_infer.dim_expr import Dim
 from ..builder import Builder, Value
+from ..stated_shapes import Shapes
 from .files import Array, Body, Node
+from .writes import written_by
 
 _WITHOUT_EFFECT = frozenset(
     {"struct_name", "stop_gradient", "persistable", "place", "op_callstack", "op_role"}
@@ -21,7 +23,6 @@ _WITHOUT_EFFECT = frozenset(
 )
 """Attributes that label an op, steer training, or repeat what the operands' shapes say."""
 _RENAMED = {"lambda": "threshold"}
-_WRITTEN_OPERAND = {"batch_norm_": None, "assign_out_": 1, "share_data_": None}
 
 Handler: TypeAlias = Callable[["Importer", Node], list[Any]]
 
@@ -38,12 +39,6 @@ def _signature(name: str) -> tuple[list[bool], dict[str, Any]]:
     return lists, {p.name: p.default for p in found if p.kind is p.KEYWORD_ONLY}
 
 
-def written_by(node: Node) -> int | None:
-    """The value that an in-place op changes. Its result is another name for that value."""
-    position = _WRITTEN_OPERAND.get(node.kind, 0) if node.kind.endswith("_") else None
-    return None if position is None else node.operands[position]
-
-
 class Importer:
     """`values` holds what each number stands for now: a value, a list of them, or an array."""
 
@@ -53,13 +48,14 @@ class Importer:
         weights: dict[str, Array],
         handlers: Mapping[str, Handler],
         item_shapes: dict[int, list[Dim | None]],
+        aliases: Mapping[int, int],
+        shapes: Shapes,
     ) -> None:
-        self.b = Builder()
+        self.b, self.aliases, self.shapes = Builder(declared=True), aliases, shapes
         self.source, self.weights, self.handlers = source, weights, handlers
         self.item_shapes = item_shapes
         """For each array, the sizes that all its items share. It outlasts a `Restart`."""
         self.values: dict[int, Any] = {0: None}
-        self.aliases: dict[int, int] = {}
         self.makers: dict[int, Node] = {}
         self.outputs: list[tuple[int, Value]] = []
 
@@ -95,7 +91,6 @@ class Importer:
                     return self.operands(node)
                 results = self.handlers.get(node.kind, Importer.generic)(self, node)
                 if (written := written_by(node)) is not None:
-                    self.aliases[node.results[0]] = self.root(written)
                     self.makers.pop(self.root(written), None)
                 self.values.update(zip(map(self.root, node.results), results))
                 self.makers.update(dict.fromkeys(node.results, node))

@@ -55,11 +55,18 @@ def _bce_is_defined(x: Tensor, target: Tensor, *_: Any, **__: Any) -> Tensor:
     return (x >= 0).all() & (x <= 1).all() & (target >= 0).all() & (target <= 1).all()
 
 
-def _index_is_not_negative(x: Tensor, axis: int, index: Tensor, *_: Any, **__: Any) -> Tensor:
+def _slices_fit(x: Tensor, axis: int, index: Tensor, source: Tensor, **_: Any) -> Tensor:
+    if x.ndim and source.ndim:
+        wanted = list(x.shape)
+        wanted[axis] = index.numel()
+        message = "the source must have a slice of the tensor's shape for each index"
+        torch._check(source.ndim == x.ndim, lambda: message)
+        for size, expected in zip(source.shape, wanted):
+            torch._check(size == expected, lambda: message)
     return (index >= 0).all()
 
 
-_NEGATIVE_INDEX = _index_is_not_negative, "an index is out of range, as it is negative"
+_NEGATIVE_INDEX = _slices_fit, "an index is out of range, as it is negative"
 _LOST_CHECKS = {
     aten.binary_cross_entropy.default: (_bce_is_defined, "all elements must be between 0 and 1"),
     aten.index_add.default: _NEGATIVE_INDEX,

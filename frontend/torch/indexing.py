@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
 from ..builder import Value
 from .call import Call, rule
@@ -89,10 +90,8 @@ def index_put(
     c: Call, x: Value, indices: list[Value | None], values: Value, accumulate: bool
 ) -> Value:
     values, (mask, *others) = c.tensor(values), indices
-    if mask is not None and not others and _is_mask(mask) and all(n == 1 for n in values.shape):
-        mask = c.reshape(c.tensor(mask, DType.bool), [*mask.shape, *[1] * (x.rank - mask.rank)])
-        values = c.reshape(values, [])
-        return c.op("where", mask, c.op("add", x, values) if accumulate else values, x)
+    if mask is not None and not others and _is_mask(mask):
+        return c.op("index_put", x, [c.tensor(mask, DType.bool)], values, accumulate=accumulate)
     picks = _by_axis(c, indices)
     return c.op(
         "index_put", x, list(picks.values()), values, axes=list(picks), accumulate=accumulate
@@ -111,6 +110,8 @@ def masked_select(c: Call, x: Value, mask: Value) -> Value:
 
 @rule("masked_scatter")
 def masked_scatter(c: Call, x: Value, mask: Value, source: Value) -> Value:
+    if DType.of(mask.dtype) is not DType.bool:
+        raise UnsupportedError("the mask must be bool")
     return c.op("masked_scatter", x, mask, source)
 
 

@@ -51,6 +51,11 @@ def arange(c: Call, *bounds: Any) -> Value:
     return c.op("arange", *(c.tensor(x, exact) for x in bounds), dtype=c.dtype)
 
 
+@rule("linspace")
+def linspace(c: Call, start: Any, end: Any, count: Any) -> Value:
+    return c.op("linspace", c.tensor(start), c.tensor(end), c.integer(count), dtype=c.dtype)
+
+
 @rule("copy")
 def copy(c: Call, x: Value, source: Any, non_blocking: bool) -> Value:
     return c.expand(c.tensor(source), x.shape)

@@ -53,7 +53,7 @@ _extreme("min")
 def moments(c: Call, x: Value, axes: Any, keepdim: bool = True, correction: Any = 0) -> list[Value]:
     """The variance and the mean, in the working type."""
     x, axes = c.wide(x), _listed(x, axes)
-    centred = c.op("subtract", x, reduce(c, "mean", x, axes, True))
+    centred = c.op("centre", x, axes=axes)
     total = reduce(c, "sum", c.op("square", centred), axes, keepdim)
     count = c.wide(dx.product(x.shape[axis] for axis in axes))
     if correction != 0:

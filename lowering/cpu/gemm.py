@@ -18,7 +18,7 @@ from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.prover import Prover
 from ...shape_infer.rules import linearize
 from ..contraction import Contraction, plain_load
-from ..schedule import Nest, block, define, merge_axes, shortest, unflatten
+from ..schedule import Nest, block, define, known_stride, merge_axes, shortest, unflatten
 from .plan import Plan
 from .pointwise import schedule_pointwise
 from .reductions import vector_width
@@ -89,7 +89,7 @@ def pack_right(plan: Plan, product: Contraction) -> Packing:
             # Whole vectors must be readable. Rows that lie whole pages apart share cache sets.
             others = [c for atoms, c in dx.terms(offset).items() if column not in atoms]
             padded = steps[-1] == width and all(c % width == 0 for c in others)
-            aliased = (steps[-1] or 0) * b.dtype.size % 4096 == 0
+            aliased = known_stride(offset, product.depth[-1][0]) * b.dtype.size % 4096 == 0
             if isinstance(product.columns, int) and (
                 padded or (product.columns % lanes == 0 and not aliased)
             ):
@@ -154,7 +154,7 @@ class _Tiles:
         """The output itself, if there is no epilogue and a tile's vectors fit its rows."""
         product, (store, *others) = self.product, self.product.nest.stores
         fits = product.columns % self.lanes == 0 or store.buffer in self.plan.padded
-        if others or store.value is not product.dot or store.dynamic or not fits:
+        if others or store.value is not product.dot or store.dynamic is not None or not fits:
             return None
         rows, dropped = merge_axes(product.rows, [store.offset])
         offset = dx.substitute(store.offset, dropped)
@@ -224,9 +224,7 @@ class _Tiles:
 
     def _call(self, target: Target, depth: Axes, starts: dict[DimExpr, Dim], more: Dim) -> Body:
         counts = [1, *dict(depth).values()][-2:]
-        steps = [
-            [0, *(dx.stride_along(x, k) or 0 for k, _ in depth)][-2:] for x in (self.a, self.b)
-        ]
+        steps = [[0, *(known_stride(x, k) for k, _ in depth)][-2:] for x in (self.a, self.b)]
         a, b = (dx.substitute(x, starts) for x in (self.a, self.b))
         rows, dropped = merge_axes(self.product.rows, [a])
         a, top = dx.substitute(a, dropped), self.tile * TILE_ROWS

@@ -50,7 +50,8 @@ def schedule_pointwise(plan: Plan, nest: Nest) -> Body:
         pieces = partition(Loop(*nest.axes[0], nest.body), Prover())
         return tuple(s for x in pieces for s in plainly(Nest.of((x,))))
     column = dense_axis(nest)
-    return (column and schedule_transposed(plan, nest, column)) or plainly(nest)
+    transposed = () if column is None else schedule_transposed(plan, nest, column)
+    return transposed or plainly(nest)
 
 
 class _Loops:
@@ -72,7 +73,9 @@ class _Loops:
             return Loop(axis, part.length, body, "serial", start=part.start)
         roots = scalar.values_in(body)
         width = reductions.vector_width(self.plan.cpu, roots, axis, self.extents[axis])
-        if any(s.dynamic or dx.stride_along(s.offset, axis) != 1 for s in self.nest.stores):
+        if any(
+            s.dynamic is not None or dx.stride_along(s.offset, axis) != 1 for s in self.nest.stores
+        ):
             width = min(width, self.plan.cpu.lanes())
         return Loop(axis, part.length, body, "vector", width, part.start)
 
@@ -122,7 +125,7 @@ class _Loops:
 
         def next_row(load: Scalar) -> Dim:
             step = costs.stride(load, outer[-1][0]) if outer and self.plan.threaded else 0
-            return (step or 0) * dx.minimum(LONG_ROW // dx.maximum(length, 1), 1)
+            return (0 if step is None else step) * dx.minimum(LONG_ROW // dx.maximum(length, 1), 1)
 
         nest, spare = reductions.keep_row(
             self.nest,

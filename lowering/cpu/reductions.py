@@ -22,7 +22,7 @@ def vector_width(cpu: Cpu, roots: Sequence[Scalar], axis: DimExpr, extent: Dim) 
     """Cheap work takes several registers at a step, to hide the latency of each."""
     if dx.bounds(extent)[1] < MIN_LANES:
         return 1
-    nodes = [x for x in scalar.walk(*roots) if axis.symbols <= x.axes]
+    nodes = [x for x in scalar.walk(*roots, rare_arms=False) if axis.symbols <= x.axes]
     lanes = min((cpu.lanes(x.dtype) for x in nodes), default=cpu.lanes())
     if not all(is_dense(x, axis) for x in loads_along(nodes, axis)):
         return max(lanes, MIN_LANES)
@@ -82,7 +82,7 @@ def _worth_keeping(nest: Nest, row: DimExpr, target: Store) -> tuple[Scalar, Sca
                 if fits and cost([x], axis) > 6 and scalar.substitute(x, {axis: row}) in wanted:
                     found.setdefault(x, (cost([x], axis), node))
     best = max(found, key=lambda x: found[x][0], default=None)
-    return best and (found[best][1], best)
+    return None if best is None else (found[best][1], best)
 
 
 def keep_row(
@@ -96,7 +96,9 @@ def keep_row(
     That goes to an output, or to a `spare` buffer, which is returned. `wrap` may add to it.
     """
     target = nest.stores[0]
-    if target.dynamic or any(target.buffer in x.buffers for x in scalar.values_in(nest.body)):
+    if target.dynamic is not None or any(
+        target.buffer in x.buffers for x in scalar.values_in(nest.body)
+    ):
         return nest, None
     if (found := _worth_keeping(nest, row, target)) is None:
         return nest, None
@@ -106,7 +108,7 @@ def keep_row(
     if own := spare(x.dtype):
         target = Store(own, row, twin)
     else:
-        target = next((s for s in nest.stores if s.value is twin and not s.dynamic), target)
+        target = next((s for s in nest.stores if s.value is twin and s.dynamic is None), target)
     offset = dx.substitute(target.offset, {row: axis})
     kept = Scalar.make("keep", x.dtype, [wrap(x, axis)], target.buffer, offset)
     changes = {

@@ -32,7 +32,8 @@ def schedule_body(plan: Plan, body: Body) -> Body:
 def _statement(plan: Plan, s: Statement) -> Body:
     match s:
         case Loop(kind="vector"):
-            width = s.width or vector_width(plan.cpu, scalar.values_in(s.body), s.axis, s.extent)
+            if (width := s.width) == 0:
+                width = vector_width(plan.cpu, scalar.values_in(s.body), s.axis, s.extent)
             return (replace(s, width=width, body=_in_order(s.body)),)
         case Loop() if (nest := Nest.of((s,))).axes:
             return _nest(plan, nest)

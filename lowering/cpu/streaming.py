@@ -27,7 +27,11 @@ def streaming_flag(plan: Plan, nest: Nest, axis: DimExpr | None) -> Dim:
     if axis is None or not plan.threaded or not plan.cpu.streams or len(places) != 1:
         return 0
     (offset, size), written = places.pop(), scalar.written_in(nest.body)
-    if dx.stride_along(offset, axis) != 1 or read & written or any(s.dynamic for s in nest.stores):
+    if (
+        dx.stride_along(offset, axis) != 1
+        or read & written
+        or any(s.dynamic is not None for s in nest.stores)
+    ):
         return 0
     return dx.minimum(dx.product(dict(nest.axes).values()) * size // STREAMED_BYTES, 1)
 

@@ -8,7 +8,7 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import DimExpr
 from .. import costs
-from ..schedule import Nest, block
+from ..schedule import Nest, block, known_stride
 from .plan import Plan
 from .reductions import MIN_LANES
 from .routines import transpose_tile
@@ -38,7 +38,7 @@ def schedule_transposed(plan: Plan, nest: Nest, column: DimExpr) -> Body:
     body = (Loop(row, down.length, body, "serial", start=down.start),)
     for x, tile in tiles.items():
         corner = dx.substitute(x.info[1], {row: down.start, column: across.start})
-        sizes = across.length, down.length, costs.stride(x, column) or 0, side
+        sizes = across.length, down.length, known_stride(x.info[1], column), side
         name = plan.routine(transpose_tile(x.dtype, side))
         call = Call(name, ((tile, 0), (x.info[0], corner)), sizes)
         body = (Scratch(tile, side * side, (call, *body)),)

@@ -162,7 +162,9 @@ def find_attention(nest: Nest) -> Attention | None:
     column = scalar.axis("column")
     value = scalar.substitute(value, {columns[0]: column, summed: keys[0]})
     query, key, value = map(_half, (*product[1:], value))
-    if not (query and key and value) or not query.dtype is key.dtype is value.dtype:
+    if query is None or key is None or value is None:
+        return None
+    if not query.dtype is key.dtype is value.dtype:
         return None
     rest = scalar.replace_nodes(result.value, {mixed: scalar.const(0, mixed.dtype)})
     if (
@@ -170,7 +172,7 @@ def find_attention(nest: Nest) -> Attention | None:
         or not (_fits(dot.dims[0]) and _fits(columns[1]))
         or (score.buffers | rest.buffers | value.buffers) & (rows | {result.buffer})
         or scalar.axes_in([keys[1]])
-        or result.dynamic
+        or result.dynamic is not None
     ):
         return None
     offset = dx.substitute(result.offset, {columns[0]: column})

@@ -47,5 +47,5 @@ def find_centring(
     if kind == "max" and term.kind == "exp" and gap.args[1] is mark:
         return Centring(mark, False)
     is_square = term.kind == "multiply" and term.args[1] is gap
-    is_mean = mark in scalar.walk(gap.args[1])
+    is_mean = mark in set(scalar.walk(gap.args[1]))
     return Centring(gap.args[1], True) if kind == "sum" and is_square and is_mean else None

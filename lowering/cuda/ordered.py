@@ -77,7 +77,7 @@ def schedule_scan(plan: Plan, body: Body) -> Body:
 
 def schedule_scatter(plan: Plan, body: Body) -> Body:
     """`body` fills a tensor, and then updates places in it that data picks."""
-    if len(body) != 2 or (found := _perfect(body[1:])) is None or not found[2].dynamic:
+    if len(body) != 2 or (found := _perfect(body[1:])) is None or found[2].dynamic is None:
         return ()
     (free, serial, store), copy = found, Nest.of(body[:1])
     if not serial or [s.buffer for s in copy.stores] != [store.buffer]:

@@ -81,7 +81,7 @@ class _Product:
         columns = tuple(p for p in self.nest.axes if not p[0].symbols <= found.a.axes)
         self.rows, self.columns = (_joined_tail(offsets, x) for x in (found.rows, columns))
         self.batch = tuple(p for p in self.nest.axes if p not in self.rows + self.columns)
-        types = {(plain_load(x) or x).dtype for x in (found.a, found.b)}
+        types = {(x if (load := plain_load(x)) is None else load).dtype for x in (found.a, found.b)}
         self.dtype = types.pop() if len(types) == 1 else found.dot.dtype
         if self.dtype.working is not found.dot.dtype:
             self.dtype = found.dot.dtype
@@ -95,7 +95,7 @@ class _Product:
 
     def _operand(self, x: Scalar, first: Axes, second: Axes) -> Matrix:
         load = plain_load(x)
-        if load and load.dtype is self.dtype:
+        if load is not None and load.dtype is self.dtype:
             if matrix := _matrix(load.info[0], load.info[1], self.batch, first, second):
                 return matrix
             if flipped := dx.stride_along(load.info[1], second[-1][0]) != 1 and any(
@@ -108,14 +108,16 @@ class _Product:
         buffer, offset, matrix = self._dense("packed", self.dtype, batch, first, second)
         names = {axis: self.plan.axis("k") for axis, _ in self.found.depth}
         axes = tuple((names.get(axis, axis), n) for axis, n in batch + first + second)
-        copy = scalar.substitute_body((Store(buffer, offset, load or x),), names)
+        copy = scalar.substitute_body((Store(buffer, offset, x if load is None else load),), names)
         self.before += self.plan.nest(Nest(axes, copy))
         return matrix._replace(flipped=flipped)
 
     def _result(self) -> tuple[Matrix, Body]:
         dot, (store, *others) = self.found.dot, self.nest.stores
         groups = self.batch, self.rows, self.columns
-        is_plain = store.buffer.dtype in (self.dtype, dot.dtype) and not (others or store.dynamic)
+        is_plain = (
+            store.buffer.dtype in (self.dtype, dot.dtype) and not others and store.dynamic is None
+        )
         matrix = _matrix(store.buffer, store.offset, *groups)
         if is_plain and matrix and store.value is dot.to(store.buffer.dtype):
             return matrix, ()

@@ -186,7 +186,7 @@ def _stores(plan: Plan, nest: Nest) -> Body:
     if (column := _column_axis(nest, x)) is None:
         if body := schedule_rows(plan, nest, found):
             return body
-    elif found == [x] and axes == nest.axes:
+    elif set(found) == {x} and axes == nest.axes:
         return schedule_columns(plan, _last(nest, column), x)
     # The first reduction gets a launch of its own.
     buffer = plan.buffer("totals", x.dtype)

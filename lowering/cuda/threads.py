@@ -116,7 +116,7 @@ class ThreadCode(KernelCode):
             results, op = act(base, at), self.block.last_op
             if isinstance(op, vector.LoadOp | vector.StoreOp):
                 first = divisor(dx.substitute(offset, {LANE: 0}))
-                elements = math.gcd(first, _known_divisor(dynamic) if dynamic else 0, count)
+                elements = math.gcd(first, 0 if dynamic is None else _known_divisor(dynamic), count)
                 size = min(elements * buffer.dtype.size, VECTOR_BYTES)
                 op.attributes["align"] = Literal.of(size)
             return results

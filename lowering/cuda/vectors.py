@@ -91,7 +91,7 @@ class _Widening:
         axes = (*nest.axes[:-1], (axis, self.whole(extent)))
         body = scalar.substitute_body(nest.body, {axis: axis * self.lanes + LANE})
         body = scalar.map_body(body, lambda x: scalar.rewrite(x, self._node), lambda dim: dim)
-        if any(isinstance(s, Store) and s.dynamic for s in body):
+        if any(isinstance(s, Store) and s.dynamic is not None for s in body):
             raise _Unfit
         return Nest(
             axes,

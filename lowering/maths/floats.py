@@ -1,6 +1,6 @@
 """The layout of f32 and f64, and the steps that the maths functions share.
 
-A product that is added to something may be fused. Where its rounding matters, it is subtracted.
+A product is fused into a sum only where `fma` says so.
 """
 
 from fractions import Fraction
@@ -51,10 +51,6 @@ def at_least(low: Operandish, x: Scalar) -> Scalar:
 def at_most(high: Operandish, x: Scalar) -> Scalar:
     """NaN passes."""
     return apply("smaller", high, x)
-
-
-def rare(condition: Scalar, slow: Scalar, fast: Scalar) -> Scalar:
-    return Scalar.make("rare", fast.dtype, [condition, slow, fast])
 
 
 def power_of_two(biased: Scalar, dtype: DType) -> Scalar:

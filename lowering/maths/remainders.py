@@ -2,8 +2,8 @@
 
 import math
 
-from ...dialects.scalar import Scalar, apply, const, select
-from .floats import FORMATS, at_least, bits, copysign, decompose, fma, rare
+from ...dialects.scalar import Scalar, apply, const, rare, select
+from .floats import FORMATS, at_least, bits, copysign, decompose, fma
 
 
 def _take_out(a: Scalar, b: Scalar) -> Scalar:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from ...dialects.scalar import Scalar, apply, const, select
+from ...dialects.scalar import Scalar, apply, const, rare, select
 from ...runtime.dtypes import DType
 from .coefficients import INVERSE_PI_DIGITS
 from .floats import (
@@ -17,7 +17,6 @@ from .floats import (
     parts,
     polynomial,
     power_of_two,
-    rare,
 )
 
 _DIGIT = 24

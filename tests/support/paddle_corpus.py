@@ -24,7 +24,7 @@ OPEN_OUTPUTS = {
     "ops_padding": [8],
     "ops_rarer": [18, 19],
     "ops_reduction": [30, 31],
-    "ops_resizing": [3, 10, 11],
+    "ops_resizing": [2, 3, 10, 11, 16],
     "ops_slicing": [8, 9, 12, 13],
     "speech_synthesis": [0],
 }

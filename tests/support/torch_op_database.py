@@ -62,6 +62,8 @@ def _difference(found, expected):
 def judge(op, sample):
     """One of the outcomes above, and what differs."""
     expected, found = _outcome(op, sample, None), _outcome(op, sample, "anyshape")
+    if op.name == "topk" and not isinstance(expected, Exception):
+        expected, found = expected[0], found[0]  # PyTorch leaves the order of equal values open.
     if (difference := _difference(found, expected)) is None:
         return SAME_ERROR if isinstance(found, Exception) else SAME, ""
     if _difference(_outcome(op, sample, "aot_eager"), expected) is not None:
