@@ -35,6 +35,7 @@ bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/pip install -q --no-deps openvino
 	$(BIN)/python benchmarks/cpu.py
 	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/torch_weights.py
 
 bench-gpu: $(VENV)/with-cuda $(VENV)/with-importers
 	$(BIN)/python benchmarks/gpu.py

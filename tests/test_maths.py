@@ -7,7 +7,7 @@ import anyshape
 import ml_dtypes
 import numpy as np
 import pytest
-from anyshape.lowering.cpu.target import cpu_named
+from harness import CPUS
 
 MOST_ULPS = 4
 FUNCTIONS = {
@@ -18,8 +18,6 @@ FUNCTIONS = {
 }
 FLOAT_DIVISIONS = {"floor_divide": np.floor_divide, "remainder": np.remainder, "fmod": np.fmod}
 HALVES = [np.float16, ml_dtypes.bfloat16]
-CPUS = [name for name in ("avx512", "avx2", "neon") if cpu_named(name).runs_here]
-WITHOUT_F16 = [name for name in ["sse2"] if cpu_named(name).runs_here]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 on_floats = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -161,7 +159,7 @@ def nearest_half(x, half):
     return np.where(x != x, half(np.nan), word.astype(np.uint16).view(half))
 
 
-@pytest.mark.parametrize("cpu", CPUS + WITHOUT_F16)
+@pytest.mark.parametrize("cpu", CPUS)
 @pytest.mark.parametrize("half", HALVES)
 def test_halves_widen_exactly_and_round_once_to_even(half, cpu):
     every = np.arange(2**16, dtype=np.uint16).view(half)

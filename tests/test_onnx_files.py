@@ -1,5 +1,6 @@
 """ONNX files: their inputs, their external data, and the errors for those that cannot be read."""
 
+import os
 import subprocess
 import sys
 
@@ -199,7 +200,8 @@ def test_damaged_files_give_errors(tmp_path):
         try:
             assert str(anyshape.load(tmp_path / "m.onnx"))
         except anyshape.Error as error:
-            refused += "m.onnx" in str(error)
+            assert "m.onnx" in str(error)
+            refused += 1
     assert 150 < refused < 300
 
 
@@ -207,3 +209,20 @@ def test_a_missing_package_is_named():
     code = "import sys, anyshape; sys.modules['onnx'] = None; anyshape.load('m.onnx')"
     found = subprocess.run([sys.executable, "-I", "-c", code], capture_output=True, text=True)
     assert "UnsupportedError: ONNX models need the onnx package: pip install" in found.stderr
+
+
+@pytest.mark.parametrize("change", ["shrinks", "is rewritten", "is deleted"])
+def test_external_data_that_changes_after_loading(tmp_path, change):
+    source, weight = model("(float[n, 64] x) => (float[] y) { y = MatMul (x, w) }"), np.eye(64)
+    source.graph.initializer.append(onnx.numpy_helper.from_array(weight.astype("f"), "w"))
+    onnx.save(source, tmp_path / "m.onnx", save_as_external_data=True, location="data")
+    os.utime(data := tmp_path / "data", (0, 0))
+    program = anyshape.load(tmp_path / "m.onnx")
+    if change == "is deleted":
+        data.unlink()
+        np.testing.assert_array_equal(anyshape.compile(program)(weight.astype("f"))[0], weight)
+        return
+    data.write_bytes(bytes(10 if change == "shrinks" else data.stat().st_size))
+    for use in (anyshape.compile, lambda x: anyshape.interpret(x, weight.astype("f"))):
+        with pytest.raises(anyshape.ModelError, match="data: the external data has changed"):
+            use(program)

@@ -147,5 +147,6 @@ def test_a_random_change_loads_or_is_an_error(tmp_path, name):
         try:
             str(anyshape.load(folder))
         except anyshape.Error as error:
-            refused += "model." in str(error)
+            assert "model." in str(error)
+            refused += 1
     assert refused > 10

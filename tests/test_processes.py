@@ -8,6 +8,7 @@ from pathlib import Path
 import anyshape
 import numpy as np
 import pytest
+from command import CORPUS, output_of, python
 from harness import assert_close, in_child, normal
 
 
@@ -110,3 +111,40 @@ def test_an_idle_pool_sleeps(run):
         assert others() == before
 
     in_child(child, patience=60)
+
+
+def test_a_child_loads_and_compiles_whenever_it_was_forked(tmp_path):
+    """The other thread starts cold, so it also imports the compiler."""
+    script = """
+        import faulthandler, os, sys, threading, time
+        import anyshape
+        def work():
+            anyshape.compile(anyshape.load(sys.argv[1])).save(sys.argv[2])
+            anyshape.load_executable(sys.argv[2])
+        def keep_working():
+            while True:
+                work()
+        threading.Thread(target=keep_working, daemon=True).start()
+        for pause in (0.05, 0.01, 0.02, 0.05, 0.1):
+            time.sleep(pause)
+            if not (child := os.fork()):
+                faulthandler.dump_traceback_later(100, exit=True)
+                work()
+                os._exit(0)
+            print(os.waitpid(child, 0)[1], flush=True)
+        os._exit(0)
+    """
+    assert output_of(python(script, CORPUS / "softmax", tmp_path / "m")).split() == ["0"] * 5
+
+
+def test_linking_beside_large_arrays(run, tmp_path):
+    script = """
+        import sys, anyshape, numpy as np
+        kept = [np.empty(3 << 30, np.uint8)]
+        for _ in range(20):
+            kept += [np.empty(1 << 18, np.uint8) for _ in range(300)]
+            kept += [anyshape.load_executable(sys.argv[1]), np.empty(1 << 30, np.uint8)]
+            print(kept[-2](np.ones((2, 3), "f"), np.array([0]))[2])
+    """
+    run.save(path := tmp_path / "m")
+    assert output_of(python(script, path)).split() == ["6.0"] * 20

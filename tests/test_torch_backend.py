@@ -4,6 +4,7 @@ import gc
 import warnings
 import weakref
 
+import anyshape
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -60,46 +61,112 @@ def test_gradients():
         assert_same(*(torch.autograd.grad(run(x).sum(), leaves) for run in (fast, model)))
 
 
-@torch.no_grad()
-def test_changed_weights_are_honoured(monkeypatch):
-    from anyshape.driver import compiler
+COUNTED_WRITES = [
+    lambda model: model[0].weight[7, 11].add_(1),
+    lambda model: setattr(model[0].weight, "data", torch.randn(64, 200) / 10),
+    lambda model: setattr(model[0], "weight", nn.Parameter(model[0].weight + 1)),
+    lambda model: model.load_state_dict({k: v + 1 for k, v in model.state_dict().items()}),
+    lambda model: model[1].running_var.mul_(3),
+]
+HIDDEN_WRITES = [
+    lambda model: model[0].weight.data[7, 11].add_(1),
+    lambda model: model[0].bias.data[5].add_(1),
+    lambda model: model[0].weight.detach().numpy()[33, 100:101].fill(5),
+    lambda model: model[1].running_mean.data[3].add_(1),
+]
 
-    rebind, packs = compiler.rebind, []
-    monkeypatch.setattr(compiler, "rebind", lambda *args: packs.append(1) or rebind(*args))
-    model, x = nn.Sequential(nn.Linear(200, 24), nn.BatchNorm1d(24)).eval(), torch.randn(3, 200)
-    fast = check(model, (x,), (torch.randn(5, 200),))
-    assert not packs
-    changes = [
-        lambda w: w[7, 11].add_(1),
-        lambda w: w.data.mul_(2),
-        lambda w: setattr(w, "data", torch.randn(24, 200) / 10),
-        lambda w: model[0].bias.data[5].add_(1),
-        lambda w: setattr(model[0], "weight", nn.Parameter(w + 1)),
-        lambda w: model.load_state_dict({k: v + 1 for k, v in model.state_dict().items()}),
-        lambda w: model[1].running_var.mul_(3),
-    ]
-    for change in changes:
+
+@pytest.mark.parametrize("options", [{}, {"pack_weights": True}])
+@torch.no_grad()
+def test_changed_weights_are_honoured(options):
+    model, x = nn.Sequential(nn.Linear(200, 64), nn.BatchNorm1d(64)).eval(), torch.randn(5, 200)
+    fast = check(model, (x,), (torch.randn(3, 200),), **options)
+    for write in COUNTED_WRITES if options else HIDDEN_WRITES + COUNTED_WRITES:
         before = fast(x)
-        change(model[0].weight)
+        write(model)
         assert not torch.allclose(before, model(x))
         assert_same(fast(x), model(x))
 
 
+@pytest.mark.parametrize("packed", [False, True])
 @torch.no_grad()
-def test_unpacked_weights_see_every_write():
-    model, x = nn.Linear(200, 24), torch.randn(3, 200)
-    fast = check(model, (x,), pack_weights=False)
-    model.weight.detach().numpy()[7, 11] += 1
-    assert_same(fast(x), model(x))
+def test_weights_in_another_order_in_memory(packed):
+    model = nn.Conv2d(4, 6, 3).to(memory_format=torch.channels_last)
+    check(model, (torch.randn(2, 4, 5, 7),), (torch.randn(3, 4, 9, 6),), pack_weights=packed)
 
 
+@pytest.mark.parametrize("packed", [False, True])
 @torch.no_grad()
-def test_modules_share_code_and_keep_their_own_weights():
+def test_modules_share_code_and_keep_their_own_weights(packed):
     layers, x = [nn.Linear(40, 24) for _ in range(3)], torch.randn(3, 40)
-    check(lambda layer, x: layer(x), *[(layer, x) for layer in layers * 2])
+    check(lambda layer, x: layer(x), *[(layer, x) for layer in layers * 2], pack_weights=packed)
     storage = weakref.ref(layers.pop().weight.untyped_storage())
     gc.collect()
     assert storage() is None
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@torch.no_grad()
+def test_all_tensors_can_still_be_resized(packed):
+    layer, x = nn.Linear(4, 4), torch.randn(3, 4)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        results = compiled(lambda x: (layer(x), x[x > 0]), pack_weights=packed)(x)
+    for tensor in (x, *results, *layer.parameters()):
+        tensor.untyped_storage().resize_(4096)
+        assert tensor.untyped_storage().nbytes() == 4096
+
+
+def test_a_result_in_any_layout_can_be_changed_in_place():
+    x = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last).requires_grad_()
+    compiled(lambda x: x * 2)(x).relu_().sum().backward()
+    assert_same(x.grad, 2.0 * (x > 0))
+
+
+def test_casts_are_those_of_eager():
+    names = "uint8 int8 int16 int32 int64 uint16 uint64 bool float16 bfloat16"
+    sizes = [0.9, 1, 127.5, 256, 300, 70000.5, 3e9, 1e19, 1e30, 1 + 2**-8 + 2**-30, float("inf")]
+    x = torch.tensor([*sizes, *(-n for n in sizes), float("nan")], dtype=torch.float64)
+
+    def function(*xs):
+        return [x.to(getattr(torch, name)) for x in xs for name in names.split()]
+
+    xs = x, x.float(), x.half()
+    torch.testing.assert_close(
+        compiled(function)(*xs), function(*xs), rtol=0, atol=0, equal_nan=True
+    )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: F.cross_entropy(x, n - 1),
+        lambda x, n: x.gather(0, n[:, None] - 1),
+        lambda x, n: x.index_select(0, n - 1),
+        lambda x, n: x.scatter(0, n[:, None] - 1, 5.0),
+        lambda x, n: x.index_add(0, n - 1, x),
+        lambda x, n: x.index_copy(0, n - 1, x),
+        lambda x, n: F.embedding(n - 1, x),
+        lambda x, n: F.one_hot(n - 1, 3),
+        lambda x, n: F.binary_cross_entropy(2 - n.float(), x[0].sigmoid()),
+        lambda x, n: x[3 - n],
+        lambda x, n: (7 // n, n),
+        lambda x, n: (7 % n, n),
+        lambda x, n: n.fmod(n),
+        lambda x, n: n.div(n, rounding_mode="trunc"),
+    ],
+)
+def test_the_errors_of_eager_are_raised(function):
+    x, good, bad = torch.randn(3, 3), torch.tensor([1, 2, 2]), torch.tensor([1, 0, 2])
+    fast = check(function, (x, good))
+    with pytest.raises((IndexError, RuntimeError)) as expected:
+        function(x, bad)
+    with pytest.raises(expected.type) as found:
+        fast(x, bad)
+    assert isinstance(found.value, anyshape.ExecutionError)
+
+
+def test_a_variance_does_not_cancel():
+    check(lambda x: x.var(1), (1e7 + torch.arange(8.0).view(2, 4),))
 
 
 @torch.no_grad()

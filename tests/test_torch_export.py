@@ -1,5 +1,6 @@
 """`anyshape.load` takes what `torch.export` makes."""
 
+import math
 import re
 
 import anyshape
@@ -53,6 +54,65 @@ def test_sizes_that_take_another_branch_are_refused():
     for shape in [(3, 9), (8, 8)]:
         with pytest.raises(anyshape.ShapeError, match="traced for sizes where"):
             anyshape.interpret(program, np.ones(shape, np.float32))
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        lambda n, k: math.ceil(n / 4) > 2,
+        lambda n, k: n & 3 == 0 and n | 1 != k and n >> 1 > 3,
+        lambda n, k: n / k > 1.5,
+        lambda n, k: int(n * 0.5) == 6,
+        lambda n, k: n**0.5 > 3 and 2**n > 9 * k and round(n / 5) > 1,
+        lambda n, k: abs(n - 20) > 5 and (n / 4).is_integer(),
+    ],
+)
+def test_every_guard_is_checked(tmp_path, condition):
+    def function(x):
+        return x + 1 if condition(*x.shape) else x - 1
+
+    exported = export(function, torch.ones(12, 6), _0=Dim.AUTO, _1=Dim.AUTO)
+    torch.export.save(exported, path := tmp_path / "m.pt2")
+    for run in (anyshape.compile(anyshape.load(source)) for source in (exported, path)):
+        for shape in [(n, k) for n in range(2, 33) for k in (2, 6, 13)]:
+            if condition(*shape):
+                assert run(np.ones(shape, np.float32))[0].min() == 2
+                continue
+            with pytest.raises(anyshape.ShapeError, match="for sizes"):
+                run(np.ones(shape, np.float32))
+
+
+def test_a_guard_on_an_integer_argument():
+    model = type("M", (nn.Module,), {"forward": lambda _, x, n: x + n if n > 4 else x - n})()
+    exported = torch.export.export(model, (torch.ones(2), 8), dynamic_shapes=[None, Dim.DYNAMIC])
+    run, x = anyshape.compile(anyshape.load(exported)), np.ones(2, np.float32)
+    assert run(x, 5)[0].tolist() == [6, 6]
+    with pytest.raises(anyshape.ShapeError, match="traced for sizes where"):
+        run(x, 4)
+
+
+def test_a_guard_that_cannot_be_checked_is_refused():
+    exported = export(
+        lambda x: x + (1 if torch._sym_cos(x.shape[0]) > 0 else 2), torch.ones(6), _0=Dim.AUTO
+    )
+    with pytest.raises(anyshape.UnsupportedError, match=r"math\.cos.*cannot be checked"):
+        anyshape.load(exported)
+
+
+@pytest.mark.parametrize("axes", [(), (0,), ((0, 1),)])
+def test_a_squeeze_that_a_size_of_one_would_change(axes):
+    exported = export(lambda x: x.squeeze(*axes).softmax(0), torch.ones(8, 3), _0=Dim.DYNAMIC)
+    run = anyshape.compile(anyshape.load(exported))
+    assert run(np.ones((2, 3), np.float32))[0].tolist() == [[0.5] * 3] * 2
+    with pytest.raises(anyshape.ShapeError, match=r"axis 0 of .* is not 1"):
+        run(np.ones((1, 3), np.float32))
+
+
+def test_a_derived_size_keeps_its_form():
+    run = anyshape.compile(anyshape.load(export(lambda x: x + 1, torch.ones(6), _0=2 * Dim("n"))))
+    assert run(np.ones(4, np.float32))[0].tolist() == [2] * 4
+    with pytest.raises(anyshape.ShapeError, match="is 5"):
+        run(np.ones(5, np.float32))
 
 
 def test_the_page_on_pytorch():

@@ -17,7 +17,7 @@ Log1p Mish Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh Wh
 _RENAMED = {
     "Sub": "subtract", "Mul": "multiply", "Div": "divide_sizes", "Neg": "negative",
     "Less": "less_than", "LessOrEqual": "less_equal", "Greater": "greater_than",
-    "GreaterOrEqual": "greater_equal",
+    "GreaterOrEqual": "greater_equal", "PRelu": "prelu",
     **{name: f"logical_{name.lower()}" for name in ("And", "Or", "Xor", "Not")},
     **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor", "Not")},
 }  # fmt: skip
@@ -41,13 +41,6 @@ _variadic("Min", "minimum")
 @rule("Identity", "OptionalGetElement")
 def identity(c: Call, x: Any) -> Any:
     return x
-
-
-@rule("PRelu")
-def prelu(c: Call, x: Value, slope: Value) -> Value:
-    """Before opset 7, a vector has a slope for each channel. The version converter misses that."""
-    by_channel = c.importer.written_opset < 7 and slope.rank == 1 and x.rank > 2
-    return c.op("prelu", x, c.along(slope, 1, x.rank) if by_channel else slope)
 
 
 @rule("Sum")

@@ -17,6 +17,8 @@ MAX_NESTING = 32
 """Of functions and subgraphs."""
 MAX_NODES = 200_000
 """Once every function is expanded."""
+OLDEST_OPSET = 7
+"""Before it, broadcasting was not NumPy's. `onnx.version_converter` misplaces its `axis`."""
 _RANDOM = "Bernoulli"
 
 
@@ -40,6 +42,16 @@ def _schema(node: onnx.NodeProto, opsets: Opsets) -> Any:
         return None
     defined = schema.has_function or schema.has_context_dependent_function  # pyright: ignore
     return schema if defined and node.op_type != _RANDOM else None
+
+
+def _is_outdated(node: onnx.NodeProto, opsets: Opsets) -> bool:
+    """Whether the node means something from before the oldest opset that the rules know."""
+    if domain_of(node) or (opset := opsets.get("", OLDEST_OPSET)) >= OLDEST_OPSET:
+        return False
+    try:
+        return defs.get_schema(node.op_type, OLDEST_OPSET).since_version > opset
+    except defs.SchemaError:
+        return True
 
 
 def _type_of(x: Any) -> bytes:
@@ -82,6 +94,8 @@ class Functions:
                 total += self._sizes[key]
             elif not has_rule(node) and _schema(node, opsets) is None:
                 self._unknown.add(f"{domain_of(node)}.{node.op_type}".lstrip("."))
+            elif _is_outdated(node, opsets):
+                self._unknown.add(f"{node.op_type} before opset {OLDEST_OPSET}")
             for graph in (x.g for x in node.attribute if x.type == x.GRAPH):
                 total += self._count(graph.node, opsets, depth + 1)
         return total

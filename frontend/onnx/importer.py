@@ -14,8 +14,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import version_converter
-from onnx.shape_inference import InferenceError
 
 from ...dialects.base import blaming
 from ...errors import ModelError, UnsupportedError
@@ -33,7 +31,6 @@ from .inputs import input_types
 from .order import feeding_products, in_order
 
 _FAMILIES = control_flow, elementwise, indexing, layers, movement, reductions, sequences, windows
-OLDEST_OPSET = 7
 _MALFORMED = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
 
 
@@ -69,19 +66,6 @@ def _resolved(node: onnx.NodeProto, scope: Scope) -> dict[str, onnx.AttributePro
     }
 
 
-def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The rules know opsets from 7 on, where broadcasting became NumPy's."""
-    if not 0 < (opset := opsets_of(model.opset_import).get("", 0)) < OLDEST_OPSET:
-        return model
-    try:
-        return version_converter.convert_version(model, OLDEST_OPSET)
-    except (RuntimeError, ValueError, version_converter.ConvertError, InferenceError) as error:
-        cause = str(error).rpartition("failed: ")[2]
-        raise UnsupportedError(
-            f"opset {opset} cannot be converted to a later one: {cause}"
-        ) from None
-
-
 def translate(model: onnx.ModelProto, path: Path | None, shapes: Shapes) -> Program:
     """Exporters test `size == 1` before a squeeze. If only a size of 0 would take the branch of
     another rank, the model is read again with that size required not to be 0.
@@ -100,9 +84,7 @@ def translate(model: onnx.ModelProto, path: Path | None, shapes: Shapes) -> Prog
 class Importer:
     def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
         self._source = path.name if path else model.graph.name or "the model"
-        self.written_opset = opsets_of(model.opset_import).get("", OLDEST_OPSET)
-        with blaming(self._source):
-            self.b, self._model = Builder(declared=True), _upgraded(model)
+        self.b, self._model = Builder(declared=True), model
         self._tensors, self._functions = Tensors(path), Functions(model)
         self._arrays: dict[int, tuple[Stored, Array | DeferredArray]] = {}
         self._made: ChainMap[Any, Any] = ChainMap()

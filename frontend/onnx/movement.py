@@ -37,18 +37,13 @@ def constant_of_shape(c: Call, shape: Value, *, value: Array | None = None) -> V
     return c.full(c.pieces(shape), filler, type_of(filler))
 
 
-def _is_whole(x: Value) -> bool:
-    return (numbers := known(x)) is not None and all(float(n).is_integer() for n in numbers)
-
-
 @rule("Range")
 def range_(c: Call, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
-    """For floats, the span is rounded to their type, and then divided by the step in f64."""
-    if not type_of(start).is_float or all(_is_whole(x) for x in (start, limit, delta)):
+    """The length of a range of floats is computed in f64."""
+    if not type_of(start).is_float:
         return c.op("arange", start, limit, delta)
-    span = c.op("subtract", c.wide(limit), c.wide(start))
-    steps = c.op("arange", *(c.cast(x, DType.f64) for x in (0, span, delta)))
-    return c.cast(c.apply("add", steps, c.reshape(start, [])), type_of(start))
+    wide = (c.cast(x, DType.f64) for x in (start, limit, delta))
+    return c.op("arange", *wide, dtype=type_of(start))
 
 
 @rule("EyeLike")

@@ -116,14 +116,14 @@ def _as_spatial(plan: Plan, nest: Nest) -> Nest:
 
 def schedule_product(plan: Plan, product: Contraction) -> Body:
     packing = pack_right(plan, product)
-    return unless_few_rows(
-        plan, product, packing, packing.around(multiply(plan, product, packing.panels))
-    )
+    body = packing.around(multiply(plan, product, packing.panels))
+    return unless_few_rows(plan, product, body) if packing.body else body
 
 
-def unless_few_rows(plan: Plan, product: Contraction, packing: Packing, body: Body) -> Body:
+def unless_few_rows(plan: Plan, product: Contraction, body: Body) -> Body:
+    """`body`, which packs an operand, or plain dot products where that does not pay."""
     surplus = dx.product(dict(product.rows).values()) - FEW_ROWS - 1
-    if not packing.body or dx.bounds(surplus)[0] >= 0:
+    if dx.bounds(surplus)[0] >= 0:
         return body
     direct = schedule_pointwise(plan, product.nest)
     return direct if dx.bounds(surplus)[1] < 0 else (When(surplus, body, direct),)
@@ -255,20 +255,36 @@ class _Tiles:
         return sorted({-(-n // self.lanes) * self.lanes for n in ends})
 
     def _epilogue(self, place: Dim) -> Loop:
-        product, row, start = self.product, self.plan.axis("row"), self.panel * self.width
-        total = scalar.load(self.sums, place + row * self.width + product.column - start)
-        body = product.nest.with_values(
-            lambda x: scalar.replace_nodes(x, {product.dot: total})
-        ).body
-        rows, dropped = merge_axes(product.rows, scalar.dims_in(body))
-        body = scalar.substitute_body(body, dropped)
-        columns = product.columns
+        columns, start = self.product.columns, self.panel * self.width
         length = (
             self.width if columns % self.width == 0 else dx.minimum(columns - start, self.width)
         )
-        length = columns if self.panels == 1 else length
-        width = vector_width(self.plan.cpu, scalar.values_in(body), product.column, columns)
-        body = (Loop(product.column, length, body, "vector", min(width, self.width), start),)
-        return Loop(
-            row, self.height, define(unflatten(rows, self.tile * TILE_ROWS + row), body), "serial"
+        return epilogue(
+            self.plan,
+            self.product,
+            sums=(self.sums, place),
+            stride=self.width,
+            rows=(self.tile * TILE_ROWS, self.height),
+            columns=(start, columns if self.panels == 1 else length),
         )
+
+
+def epilogue(
+    plan: Plan,
+    product: Contraction,
+    *,
+    sums: tuple[Buffer, Dim],
+    stride: int,
+    rows: tuple[Dim, Dim],
+    columns: tuple[Dim, Dim],
+) -> Loop:
+    """Stores the results of a block, whose `rows` and `columns` are each a start and a count."""
+    (buffer, place), (top, height), (start, length) = sums, rows, columns
+    row = plan.axis("row")
+    total = scalar.load(buffer, place + row * stride + product.column - start)
+    body = product.nest.with_values(lambda x: scalar.replace_nodes(x, {product.dot: total})).body
+    axes, dropped = merge_axes(product.rows, scalar.dims_in(body))
+    body = scalar.substitute_body(body, dropped)
+    width = vector_width(plan.cpu, scalar.values_in(body), product.column, product.columns)
+    body = (Loop(product.column, length, body, "vector", min(width, stride & -stride), start),)
+    return Loop(row, height, define(unflatten(axes, top + row), body), "serial")

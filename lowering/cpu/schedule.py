@@ -19,6 +19,7 @@ from .plan import Plan
 from .pointwise import schedule_pointwise
 from .reductions import vector_width
 from .rows import schedule_rows
+from .swapped_gemm import schedule_swapped
 from .target import cpu_named
 
 
@@ -75,7 +76,9 @@ def _nest(plan: Plan, nest: Nest) -> Body:
         nest = nest.rebuilt(tuple(pair for pair in nest.axes if pair[0] not in ones), dict(ones))
     if nest.body and len(nest.stores) == len(nest.body):
         product = find_product(nest)
-        return schedule_product(plan, product) if product else schedule_pointwise(plan, nest)
+        if product is None:
+            return schedule_pointwise(plan, nest)
+        return schedule_swapped(plan, product) or schedule_product(plan, product)
     if any(isinstance(s, Loop) and s.kind == "parallel" for s in scalar.statements(nest.body)):
         return scalar.nest(nest.axes, *schedule_body(plan, nest.body), kind="serial")
 

@@ -4,10 +4,12 @@ import math
 from functools import partial
 
 import numpy as np
+from anyshape.transforms.winograd import WinogradPass
 from numpy.lib.stride_tricks import sliding_window_view
 from random_graphs import DTYPES, FLOATS, MOST_ELEMENTS, is_float, need, scene, step
 
 COLUMNS = [1, 2, 3, 7, 8, 15, 16, 17, 24, 32, 40, 48, 63, 64, 65, 80, 128, 130]
+WINOGRAD = [WinogradPass().channels + more for more in (0, 0, 2, 8)]
 MOST_PRODUCTS = 60_000_000
 
 
@@ -30,7 +32,7 @@ def images(rng):
 @scene(1)
 def feature_maps(rng):
     """The middle of a residual network, where Winograd's method applies."""
-    channels = rng.choice([64, 64, 72, 128])
+    channels = rng.choice(WINOGRAD)
     dims = [channels, "b", "c"] if rng.random() < 0.7 else ["b", "c", channels]
     return [rng.choice(["a", 1]), *dims], FLOATS[:1], [partial(convolution, dense=True)]
 
@@ -119,7 +121,7 @@ def convolution(g, rng, x, dense=False):
     w = _Window(rng, x, dense or rng.random() < 0.3)
     need(isinstance(w.channels, int) and w.channels)
     groups = 1 if dense else rng.choice([1, 1, 1, 1, 2, 4, w.channels, w.channels])
-    each = rng.choice([1, 1, 2] if groups == w.channels > 1 else COLUMNS[-5 * dense :])
+    each = rng.choice([1, 1, 2] if groups == w.channels > 1 else WINOGRAD if dense else COLUMNS)
     need(w.channels % groups == 0)
     filters = g.operand([groups * each, w.channels // groups, *w.size], x.dtype)
 
