@@ -1,4 +1,4 @@
-"""Races the `torch.compile` backend's default, which reads weights in place, against packed ones."""
+"""Races the `torch.compile` backend with weights read in place against packed ones."""
 
 import os
 import sys

@@ -94,7 +94,8 @@ def test_before_a_product_such_a_zero_is_an_error(tmp_path):
 def test_an_affine_grid_at_any_batch(tmp_path, corners, sides):
     count = sides.count(",") + 1
     text = f"""(float[n, {count}, {count + 1}] x) => (float[] y)
-        <int64[{count + 1}] r = {{1, {sides}}}> {{ n = Shape <end = 1> (x)  s = Concat <axis = 0> (n, r)
+        <int64[{count + 1}] r = {{1, {sides}}}> {{
+        n = Shape <end = 1> (x)  s = Concat <axis = 0> (n, r)
         y = AffineGrid <align_corners = {corners}> (x, s) }}"""
     check(tmp_path, text, [[normal(n, count, count + 1)] for n in (1, 3)])
 

@@ -20,6 +20,8 @@ from .rewriting import blocks_of
 
 MAX_REPEATED = 2
 """How many elementwise ops a right operand may repeat each time that it is packed."""
+MAX_PACKED = 1 << 16
+"""An input matrix of fixed size with more elements than this counts as a weight."""
 
 
 def _roles(group: Operation) -> list[Role]:
@@ -55,7 +57,11 @@ def _feeder(x: SSAValue, user: Operation) -> cinn.Group | None:
 
 
 def _is_weight(x: SSAValue, group: Operation) -> bool:
-    return isinstance(_source(x, group).owner, cinn.Parameter)
+    """A parameter, or an input that is a large matrix of fixed size. No task should pack those."""
+    source = _source(x, group)
+    found, is_input = type_of(source), not isinstance(source.owner, Operation)
+    is_large = found.rank == 2 and isinstance(found.size, int) and found.size > MAX_PACKED
+    return isinstance(source.owner, cinn.Parameter) or (is_input and is_large)
 
 
 def _only_elementwise_after(op: Operation) -> bool:

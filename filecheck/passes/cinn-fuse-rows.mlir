@@ -39,3 +39,13 @@ func.func @scores_are_wanted(%q: !heads, %k: !heads, %v: !heads) -> (!heads, !sc
   %2 = pd_op.matmul %1, %v : !heads
   func.return %2, %1 : !heads, !scores
 }
+
+// Each task would pack the whole of a large matrix that is an input.
+// CHECK-LABEL: func.func @weight_is_an_input(
+// CHECK-NOT:     row_axes
+// CHECK:         func.return
+func.func @weight_is_an_input(%x: !sym.tensor<[s, 64], f32>, %w: !sym.tensor<[64, 4096], f32>) -> !sym.tensor<[s, 4096], f32> {
+  %0 = pd_op.softmax %x {axis = 1} : !sym.tensor<[s, 64], f32>
+  %1 = pd_op.matmul %0, %w : !sym.tensor<[s, 4096], f32>
+  func.return %1 : !sym.tensor<[s, 4096], f32>
+}
