@@ -15,7 +15,7 @@ test: $(VENV)/with-test
 	$(BIN)/lit -q --show-unsupported filecheck
 
 test-importers: $(VENV)/with-test $(VENV)/with-importers
-	$(BIN)/pytest -q -n auto tests/models/test_onnx_nodes.py tests/test_onnx*.py tests/test_torch*.py
+	$(BIN)/pytest -q -n auto tests/models/test_onnx_nodes.py tests/frontend/test_onnx*.py tests/frontend/test_torch*.py tests/driver/test_torch*.py
 
 test-models: $(VENV)/with-test $(VENV)/with-models
 	$(BIN)/pytest -q tests/models
@@ -29,7 +29,7 @@ lint: $(VENV)/with-lint $(VENV)/with-importers
 	$(BIN)/basedpyright --pythonpath $(BIN)/python
 
 fuzz: $(VENV)/with-test
-	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/test_fuzz.py tests/test_sizes.py tests/test_schedules.py tests/test_bad_input.py
+	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/fuzz/test_fuzz.py tests/shape_infer/test_sizes.py tests/lowering/test_schedules.py tests/fuzz/test_bad_input.py
 
 bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/pip install -q --no-deps openvino

@@ -9,12 +9,12 @@ from .runtime.forking import delaying_fork
 
 if TYPE_CHECKING:
     from .checking.entry import compile
+    from .dialects.graph.program import Program
     from .driver.artifacts import load_executable
     from .driver.libraries import link
     from .driver.loading import load
     from .driver.reference import interpret
     from .frontend.net_builder import NetBuilder
-    from .frontend.program import Program
     from .runtime.executable import Executable
 
 __version__ = "0.1.0"

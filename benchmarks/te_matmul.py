@@ -11,7 +11,7 @@ from pathlib import Path
 
 import anyshape
 import numpy as np
-from anyshape.lowering.cpu.target import cpu_named
+from anyshape.lowering.cpu.families import cpu_named
 
 SIZES = [(128,) * 3, (256,) * 3, (512,) * 3, (1024,) * 3, (333, 777, 555), (128, 768, 3072)]
 TARGET = 0.7

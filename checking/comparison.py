@@ -11,7 +11,7 @@ from ..dialects import cinn
 from ..reference import Interpreter
 from ..runtime.dtypes import DType
 from ..runtime.forking import cached_property
-from ..transforms.fusion import body_of
+from ..transforms.fusion.groups import body_of
 from .bounds import Range, plainly_equal, range_of, wide
 from .scopes import Array, number_text
 

@@ -16,10 +16,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..dialects import check, kernel
 from ..dialects.base import blaming, label_of
 from ..dialects.function import make_function, returned
+from ..dialects.graph.program import Program
 from ..dialects.sym import literal, type_of
-from ..driver.ir_text import Source, verify
+from ..driver.ir.text import Source, verify
 from ..errors import Error, ModelError, ShapeError
-from ..frontend.program import Program
 from ..transforms.rewriting import outer_operands
 from .expectations import Expectations, small_numbers
 from .instructions import Compile

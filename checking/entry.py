@@ -6,9 +6,9 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TextIO, overload
 
+from ..dialects.graph.program import Program
 from ..driver import compiler
 from ..errors import InputError
-from ..frontend.program import Program
 from ..runtime.executable import Executable
 from ..runtime.forking import delaying_fork
 from .executable import CheckedExecutable

@@ -17,17 +17,18 @@ from ..dialects import cinn, host, kernel
 from ..dialects.base import label_of
 from ..dialects.cinn.structure import yielded
 from ..dialects.function import entry_function, graph_functions, input_specs, output_specs, returned
-from ..driver import compiler, cuda, portable
+from ..dialects.graph.program import Program
+from ..driver import compiler, cuda
+from ..driver.builds import portable
+from ..driver.builds.weights import Recipe
 from ..driver.pipeline import deep_recursion, run_passes
-from ..driver.weights import Recipe
 from ..errors import Error, UnsupportedError
 from ..frontend.functions import as_program
-from ..frontend.program import Program
 from ..lowering.groups import LowerGroupsPass, group_everything
 from ..reference.interpreter import Interpreter, input_sizes, run_function
 from ..runtime.dtypes import DType
 from ..runtime.signature import TensorSpec, as_input, order_arguments
-from ..transforms.memory import home_of
+from ..transforms.host.memory import home_of
 from ..transforms.rewriting import outer_operands
 from .bounds import wide
 from .comparison import Comparison, difference, has_nan

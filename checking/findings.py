@@ -14,14 +14,14 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..dialects import cinn
 from ..dialects.cinn.structure import yielded
+from ..dialects.graph.program import Program, print_module
 from ..dialects.sym import Literal, type_of
 from ..errors import InputError, UnsupportedError
-from ..frontend.program import Program, print_module
 from ..runtime.files import WriteError, replacing_together
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import DimExpr
-from ..transforms.fusion import SCHEDULED, body_of
-from ..transforms.shapes import symbols_used
+from ..transforms.fusion.groups import SCHEDULED, body_of
+from ..transforms.shapes.passes import symbols_used
 from .instructions import Instruction, program_of, size_array, size_type
 from .scopes import Array, printable
 

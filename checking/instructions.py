@@ -14,13 +14,13 @@ from ..dialects import cinn, host
 from ..dialects.base import label_of
 from ..dialects.cinn.primitive import CHECKED
 from ..dialects.function import make_function
+from ..dialects.graph.program import Program
 from ..dialects.sym import Literal, TensorType, type_of
 from ..errors import InputError
-from ..frontend.program import Program
 from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr
-from ..transforms.fusion import body_of
+from ..transforms.fusion.groups import body_of
 from .scopes import SHOWN, Array, Log, Scope, on_host, printable, summarize, write
 
 Compile = Callable[[Program], Callable[..., Sequence[Any]]]

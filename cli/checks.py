@@ -14,7 +14,7 @@ from .progress import progress
 
 if TYPE_CHECKING:
     from ..checking import CheckedExecutable
-    from ..frontend.program import Program
+    from ..dialects.graph.program import Program
 
 FAILED = 1
 

@@ -68,8 +68,8 @@ def run(args: Namespace) -> int | None:
     from ..checking.expectations import Expectations
     from ..checking.scopes import printable
     from ..driver.compiler import compile
-    from ..driver.ir_files import read_text, read_weights
-    from ..driver.ir_text import Source
+    from ..driver.ir.files import read_text, read_weights
+    from ..driver.ir.text import Source
 
     if args.file and args.size:
         args.usage_error("--size applies to --matmul")

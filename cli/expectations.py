@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..driver.ir_text import Diagnostic, Source
+from ..driver.ir.text import Diagnostic, Source
 
 _COMMENT = re.compile(r"//[ \t]*expected-(error|warning|note|remark)\b(.*)")
 _FORM = re.compile(r"(-re)?\s*(?:@\s*([+-]\d{1,9}|above|below|unknown))?\s*\{\{(.*)\}\}\s*")

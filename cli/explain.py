@@ -62,8 +62,8 @@ def _page(report: dict[str, Any]) -> str:
 
 
 def run(args: Namespace) -> None:
-    from ..driver.explanation import Explanation
-    from ..driver.shape_facts import constraints
+    from .report.explanation import Explanation
+    from .report.shape_facts import constraints
 
     program = options.program_of(args)
     inputs = gather_inputs(args, program.inputs)

@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..driver.ir_files import program_text, write_program
+    from ..driver.ir.files import program_text, write_program
 
     program = options.program_of(args)
     if args.output:

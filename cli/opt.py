@@ -21,7 +21,7 @@ from ..runtime.files import replacing
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
-    from ..driver.ir_text import Diagnostic, Source
+    from ..driver.ir.text import Diagnostic, Source
 
 _SEPARATOR = "// -----"
 _TARGETS = {"mlir": "cpu", "llvm": "cpu", "asm": "cpu", "ptx": "cuda"}
@@ -95,7 +95,7 @@ class _Run:
     """One run of the command. The compiler is imported here, so that `--help` is quick."""
 
     def __init__(self, args: argparse.Namespace) -> None:
-        from ..driver.context import new_context
+        from ..driver.ir.context import new_context
         from ..driver.pass_names import named_passes
 
         self.args, self.out = args, io.StringIO()
@@ -106,7 +106,7 @@ class _Run:
         self.context.allow_unregistered = args.allow_unregistered_dialect
 
     def everything(self, text: str, name: str) -> bool:
-        from ..driver.ir_text import Source
+        from ..driver.ir.text import Source
         from .expectations import mismatches
 
         succeeded = True
@@ -125,7 +125,7 @@ class _Run:
     def _part(self, source: Source) -> Diagnostic | None:
         from xdsl.utils.exceptions import DiagnosticException, ParseError
 
-        from ..driver.ir_text import verify
+        from ..driver.ir.text import verify
         from ..driver.pipeline import deep_recursion
 
         check = (lambda _: None) if self.args.disable_verify else verify
@@ -167,8 +167,8 @@ class _Run:
         return text.getvalue().rstrip("\n") + "\n"
 
     def _code(self, module: ModuleOp) -> str:
+        from ..dialects.graph.program import Program
         from ..driver.compiler import emit
-        from ..frontend.program import Program
 
         return emit(Program(module), self.form, **self.options).rstrip("\n") + "\n"
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from .progress import progress
 
 if TYPE_CHECKING:
-    from ..frontend.program import Program
+    from ..dialects.graph.program import Program
     from ..runtime.executable import Executable
 
 

@@ -17,9 +17,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..driver.portable import program_of
-    from ..driver.shape_facts import constraints, values
+    from ..driver.builds.portable import program_of
     from ..runtime import artifact
+    from .report.shape_facts import constraints, values
 
     if artifact.is_artifact(args.model) and not args.shape:
         with args.model.open("rb") as file:

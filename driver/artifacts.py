@@ -36,8 +36,8 @@ def _open(file: BinaryIO, name: str, threads: int | None = None) -> Executable:
     if not (obstacle := image.obstacle()):
         return Executable(image, weights, threads)
     warnings.warn(f"{name} {obstacle}, so it is being compiled again", stacklevel=3)
+    from .builds.portable import program_of
     from .compiler import compile
-    from .portable import program_of
 
     return compile(program_of(found, name), image.target, threads=threads)
 

@@ -10,21 +10,23 @@ from xdsl.passes import ModulePass
 
 from ..dialects.cinn.primitive import CHECKED
 from ..dialects.function import entry_function, graph_functions
+from ..dialects.graph.program import Program
 from ..dialects.limits import check_op_count
 from ..errors import ModelError, UnsupportedError
 from ..frontend.functions import as_program
-from ..frontend.program import Program
 from ..lowering.cpu import objects
-from ..lowering.cpu.target import cpu_named
+from ..lowering.cpu.families import cpu_named
 from ..runtime.executable import Executable, thread_count
 from ..runtime.forking import delaying_fork
 from ..te import Function
-from . import builds, codegen, cuda, pipeline, portable
-from .builds import Build
+from . import cuda, pipeline
+from .builds import caching as builds
+from .builds import codegen, portable
+from .builds.caching import Build
+from .builds.weights import Array
 from .collector import without_collection
-from .ir_text import MALFORMED
+from .ir.text import MALFORMED
 from .pass_names import named_passes
-from .weights import Array
 
 TARGETS = ("cpu", *cuda.TARGETS)
 

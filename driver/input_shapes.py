@@ -10,14 +10,14 @@ from ..dialects import cinn
 from ..dialects.base import Op, location_of
 from ..dialects.cinn.primitive import CHECKED
 from ..dialects.function import entry_function
-from ..dialects.input_sizes import input_axes
+from ..dialects.graph.input_sizes import input_axes
+from ..dialects.graph.program import Program
 from ..dialects.sym import Literal, TensorType, plain, type_of
 from ..errors import ShapeError, UnsupportedError
-from ..frontend.program import Program
 from ..frontend.stated_shapes import Bound, Shapes, stated_dims
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr
-from ..transforms.shapes import infer_shapes, symbols_used
+from ..transforms.shapes.passes import infer_shapes, symbols_used
 
 
 def _wanted(program: Program, shapes: Shapes, bounds: list[Bound]) -> Iterator[Dim | None]:

@@ -7,14 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..dialects.graph.program import Program
 from ..errors import Error, ModelError, ShapeError, UnsupportedError
-from ..frontend.program import Program
 from ..frontend.stated_shapes import Shapes
 from ..runtime.artifact import is_artifact
 from ..runtime.forking import delaying_fork
 from .collector import without_collection
 from .input_shapes import with_shapes
-from .ir_files import read_program
+from .ir.files import read_program
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram

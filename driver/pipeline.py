@@ -14,9 +14,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..errors import UnsupportedError
+from ..lowering.cpu.families import cpu_named
+from ..lowering.cpu.gemm.pack_weights import PackWeightsPass
+from ..lowering.cpu.gemm.winograd import WinogradPass
 from ..lowering.cpu.passes import HostToLoopsPass, KernelToLoopsPass
 from ..lowering.cpu.schedule import ScheduleCpuPass
-from ..lowering.cpu.target import cpu_named
 from ..lowering.cuda.attention import FuseAttentionPass
 from ..lowering.cuda.launches import CudaToLoopsPass
 from ..lowering.cuda.products import CudaFusionPass
@@ -25,16 +27,14 @@ from ..lowering.groups import LowerGroupsPass
 from ..te.passes import UnschedulePass
 from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.constants import FoldConstantsPass
-from ..transforms.fusion import FusionMergePass, OpFusionPass
-from ..transforms.in_place import UpdateInPlacePass
-from ..transforms.memory import PlanMemoryPass
-from ..transforms.pack_weights import PackWeightsPass
-from ..transforms.pad_fusion import FusePaddingPass
-from ..transforms.result_arguments import ResultsToArgumentsPass
-from ..transforms.row_fusion import FuseRowsPass
-from ..transforms.shapes import BindIOPass, DecomposePass, InferShapesPass
-from ..transforms.winograd import WinogradPass
-from .context import new_context
+from ..transforms.fusion.groups import FusionMergePass, OpFusionPass
+from ..transforms.fusion.padding import FusePaddingPass
+from ..transforms.fusion.rows import FuseRowsPass
+from ..transforms.host.in_place import UpdateInPlacePass
+from ..transforms.host.memory import PlanMemoryPass
+from ..transforms.host.result_arguments import ResultsToArgumentsPass
+from ..transforms.shapes.passes import BindIOPass, DecomposePass, InferShapesPass
+from .ir.context import new_context
 
 RECURSION_LIMIT = 10_000
 """Expressions are lowered recursively, and the longest in one kernel need this many frames."""

@@ -6,12 +6,12 @@ import numpy as np
 from xdsl.context import Context
 
 from ..dialects.function import entry_function
+from ..dialects.graph.program import Program
 from ..frontend.functions import as_program
-from ..frontend.program import Program
 from ..reference import run_function
 from ..runtime.signature import as_input, order_arguments
 from ..te import Function
-from ..transforms.shapes import DecomposePass
+from ..transforms.shapes.passes import DecomposePass
 
 
 def interpret(

@@ -5,7 +5,7 @@ from functools import partial
 from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 
-from .context import own_dialects
+from .ir.context import own_dialects
 
 _PASSES = (
     "pd-bind-io",

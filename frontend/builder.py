@@ -14,19 +14,18 @@ from xdsl.ir import Block, Region, SSAValue
 from ..dialects import cinn, pd
 from ..dialects.base import Op, flatten, location_of, nested_map
 from ..dialects.function import DECLARED, make_function
-from ..dialects.graph import Graph
-from ..dialects.replay import expand
+from ..dialects.graph import Graph, Tensor
+from ..dialects.graph.program import Program
+from ..dialects.graph.tracer import MAX_TRACKED, BranchFailed
 from ..dialects.sym import Literal, TensorType, plain
-from ..dialects.tensor import Tensor
-from ..dialects.tracer import MAX_TRACKED, BranchFailed
 from ..errors import ModelError, ShapeError, UnsupportedError
 from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.constraints import ShapeEnv
 from ..shape_infer.dim_expr import Dim, Shape
 from ..shape_infer.parser import parse_dim
-from ..transforms.shapes import infer_shapes
-from .program import Program
+from ..transforms.shapes.passes import infer_shapes
+from ..transforms.shapes.replay import expand
 from .stated_shapes import Bound
 from .weights import Array, DeferredArray, Weights
 

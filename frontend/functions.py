@@ -3,9 +3,9 @@
 from typing import Any
 
 from .. import te
+from ..dialects.graph.program import Program
 from ..errors import InputError
 from .builder import Builder
-from .program import Program
 
 
 def as_program(source: Any) -> Program:

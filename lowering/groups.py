@@ -18,7 +18,7 @@ from ..dialects.scalar import Body
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr, Shape
 from ..transforms import rewriting
-from ..transforms.fusion import body_of, form_groups
+from ..transforms.fusion.groups import body_of, form_groups
 from .stages import lower_group
 
 

@@ -15,8 +15,8 @@ from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, Shape
 from ..shape_infer.prover import Prover
 from ..shape_infer.rules import reshape_index
-from ..transforms.fusion import BORDERED, ROW_AXES, body_of
-from .schedule import simplify
+from ..transforms.fusion.groups import BORDERED, ROW_AXES, body_of
+from .schedule.steps import simplify
 
 
 class _Inlined:

@@ -15,7 +15,7 @@ from ..dialects import cinn
 from ..dialects.base import Op, label_of
 from ..dialects.cinn.structure import yielded
 from ..dialects.function import input_specs
-from ..dialects.input_sizes import input_axes, size_checks, solve_symbols
+from ..dialects.graph.input_sizes import input_axes, size_checks, solve_symbols
 from ..dialects.sym import type_of
 from ..errors import ExecutionError, ModelError, ShapeError, UnsupportedError
 from ..runtime.signature import shapes_help

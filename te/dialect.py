@@ -12,10 +12,10 @@ from xdsl.ir import Block, Dialect
 from ..dialects import cinn, scalar
 from ..dialects.cinn import Primitive, Role
 from ..dialects.graph import Graph
+from ..dialects.graph.tensor import Tensor as Value
 from ..dialects.pd import Composite
 from ..dialects.scalar import Body, Operand, Stored, When
 from ..dialects.sym import TensorType
-from ..dialects.tensor import Tensor as Value
 from ..errors import ShapeError
 from ..reference import Interpreter
 from ..shape_infer import dim_expr as dx

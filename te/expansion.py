@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..dialects import cinn, scalar
 from ..dialects.graph import Graph
-from ..dialects.tensor import Tensor as Value
+from ..dialects.graph.tensor import Tensor as Value
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr, Shape
 from . import bounds, expr, views

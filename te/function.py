@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..dialects.base import blaming
-from ..dialects.input_sizes import InputAxis, solve_symbols
+from ..dialects.graph.input_sizes import InputAxis, solve_symbols
 from ..dialects.sym import TensorType
 from ..errors import ModelError, ShapeError, UnsupportedError
 from ..runtime.dtypes import DType

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects import cinn
-from ..transforms.fusion import dissolve
+from ..transforms.fusion.groups import dissolve
 from ..transforms.rewriting import blocks_of, graph_before, replace
 from .dialect import Instance, Kernel
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..dialects import scalar
 from ..dialects.scalar import Scalar
-from ..lowering.schedule import unflatten
+from ..lowering.schedule.steps import unflatten
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr, Shape
 from ..shape_infer.prover import Prover

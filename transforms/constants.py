@@ -15,7 +15,7 @@ from ..dialects import cinn
 from ..dialects.cinn import Role
 from ..dialects.sym import type_of
 from .rewriting import blocks_of, checked_functions, insert, remove_dead, replace
-from .shapes import symbols_used
+from .shapes.passes import symbols_used
 
 MAX_FOLDED = 1 << 20
 """A folded value may have this many elements, or as many as the weights that it is made from."""

@@ -3,8 +3,7 @@
 import math
 
 from ...errors import UnsupportedError
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .arithmetic import floating
 from .convolution import is_channels_first
 from .registry import op, register

@@ -4,8 +4,7 @@ from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .indexing import nonzero
 from .operands import number_in, size_of
 from .registry import op

@@ -5,8 +5,7 @@ import math
 import operator
 
 from ...runtime.dtypes import DType
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .operands import number_in
 from .registry import op, register
 

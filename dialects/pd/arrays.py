@@ -8,8 +8,7 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Shape
 from ...shape_infer.rules import normalize_axis
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .movement import flatten
 from .operands import size_of
 from .registry import op

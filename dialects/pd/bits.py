@@ -3,8 +3,7 @@
 from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
 from .. import cinn
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .registry import op
 
 

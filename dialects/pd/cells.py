@@ -5,8 +5,7 @@ from typing import Any
 
 from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from . import activation
 from .recurrent import repeat_cell
 from .registry import op

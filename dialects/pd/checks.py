@@ -2,8 +2,7 @@
 
 from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim, Shape
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .registry import op
 
 

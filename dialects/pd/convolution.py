@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from ...errors import ShapeError, UnsupportedError
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .registry import op, register
 
 _FORMATS = ("NCL", "NLC", "NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC", "AnyLayout")

@@ -6,8 +6,7 @@ from ...errors import ShapeError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, Shape
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .operands import Ints, number_in, size_of, sizes_of
 from .registry import op
 

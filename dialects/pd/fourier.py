@@ -5,8 +5,7 @@ import math
 from ...errors import ShapeError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .operands import size_of
 from .registry import op
 

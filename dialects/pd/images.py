@@ -2,8 +2,7 @@
 
 from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .convolution import is_channels_first
 from .interpolation import scaled_size, unless_same_size
 from .operands import Ints, first_given

@@ -2,8 +2,7 @@
 
 from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .operands import axis_of
 from .registry import op
 

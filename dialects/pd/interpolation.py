@@ -10,8 +10,7 @@ from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .convolution import is_channels_first
 from .movement import repeat
 from .operands import Ints, first_given, number_in, sizes_of

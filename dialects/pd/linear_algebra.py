@@ -4,8 +4,7 @@ import string
 
 from ...errors import ShapeError
 from ...shape_infer import dim_expr as dx
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .registry import op
 
 

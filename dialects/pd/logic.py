@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable
 
 from ...runtime.dtypes import DType
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .registry import op, register
 
 

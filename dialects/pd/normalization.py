@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...errors import UnsupportedError
 from ...shape_infer.dim_expr import Dim
 from ..graph import Graph
-from ..tensor import AxisList, Tensor
+from ..graph.tensor import AxisList, Tensor
 from .convolution import is_channels_first
 from .operands import Ints, constants_of
 from .registry import op

@@ -5,7 +5,7 @@ from typing import TypeAlias
 from ...errors import ShapeError
 from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim
-from ..tensor import Tensor
+from ..graph import Tensor
 
 Ints: TypeAlias = Tensor | list[Tensor]
 """A vector of integers, or its pieces. Pieces keep the known entries known when others are not."""

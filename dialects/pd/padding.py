@@ -7,8 +7,7 @@ from ...errors import ShapeError, UnsupportedError
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ..base import flatten
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .convolution import is_channels_first
 from .operands import Ints, dims_of, entries, number_in, size_of
 from .registry import op

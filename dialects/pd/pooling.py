@@ -7,8 +7,7 @@ import numpy as np
 from ...errors import ShapeError, UnsupportedError
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .convolution import is_channels_first, one_window_at_least, window_padding
 from .operands import Ints, constants_of, entries, number_in, size_of
 from .registry import op, register

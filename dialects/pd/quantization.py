@@ -3,8 +3,7 @@
 from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .movement import repeat
 from .registry import op
 

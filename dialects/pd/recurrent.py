@@ -5,8 +5,7 @@ from collections.abc import Callable
 from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .activation import sigmoid
 from .registry import op
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ...runtime.dtypes import DType
 from ..graph import Graph
-from ..tensor import AxisList, Tensor
+from ..graph.tensor import AxisList, Tensor
 from .arithmetic import pow_
 from .operands import Ints, axis_of, constants_of
 from .registry import op, register

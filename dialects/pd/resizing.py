@@ -8,8 +8,7 @@ from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .interpolation import blend, scaled_size, take_along
 from .movement import repeat
 from .operands import Ints, number_in, sizes_of

@@ -3,8 +3,7 @@
 from ...errors import ShapeError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .indexing import compact, nonzero
 from .registry import op
 from .sorting import argsort

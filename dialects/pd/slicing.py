@@ -7,8 +7,7 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ...shape_infer.rules import slice_range
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .operands import Ints, entries, number_in
 from .registry import op
 

@@ -3,8 +3,7 @@
 from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim
 from .. import cinn
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .operands import size_of
 from .registry import op
 

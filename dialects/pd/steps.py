@@ -2,8 +2,7 @@
 
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .arithmetic import divide
 from .registry import op
 

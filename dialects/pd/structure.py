@@ -7,8 +7,7 @@ from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Shape
 from .. import cinn
 from ..base import Op
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .registry import register
 
 

@@ -12,8 +12,7 @@ from ...errors import ShapeError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .convolution import convolve, is_channels_first, window_padding
 from .operands import Ints, sizes_of
 from .registry import op, register

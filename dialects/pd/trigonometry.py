@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 from ...runtime.dtypes import DType
 from .. import cinn
-from ..graph import Graph
-from ..tensor import Tensor
+from ..graph import Graph, Tensor
 from .arithmetic import floating
 from .registry import op, register
 

@@ -11,7 +11,7 @@ except ImportError:
         "ONNX models need the onnx package: pip install 'anyshape[onnx]'"
     ) from None
 
-from ..program import Program
+from ...dialects.graph.program import Program
 from ..stated_shapes import Shapes
 from .files import read_model
 from .importer import translate

@@ -16,10 +16,10 @@ import numpy as np
 import onnx
 
 from ...dialects.base import blaming
+from ...dialects.graph.program import Program
 from ...errors import ModelError, UnsupportedError
 from ...shape_infer.dim_expr import DimExpr
 from ..builder import Builder, Value
-from ..program import Program
 from ..stated_shapes import Bound, Shapes
 from ..weights import DeferredArray
 from . import control_flow, elementwise, indexing, layers, movement, reductions, sequences, windows

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ...dialects import pd
+from ...dialects.graph.program import Program
 from ...errors import ModelError, UnsupportedError
-from ..program import Program
 from ..stated_shapes import Shapes
 from . import control_flow, handlers
 from .files import OtherFormat, find_program, read_program, read_weights

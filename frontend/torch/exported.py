@@ -14,8 +14,8 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.utils._sympy.printers import PythonPrinter
 
+from ...dialects.graph.program import Program
 from ...errors import ModelError, UnsupportedError
-from ..program import Program
 from .decompositions import for_export
 from .guards import Guards
 from .importer import Importer, body_of, traced

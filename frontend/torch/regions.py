@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import torch
 from torch.fx import GraphModule, Node
 
-from ..program import Program
+from ...dialects.graph.program import Program
 from .importer import Importer, body_of, screen, traced
 from .movement import is_view
 from .tensors import memory_order

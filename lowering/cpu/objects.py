@@ -11,8 +11,8 @@ from xdsl.dialects.func import FuncOp
 from ...dialects.function import lowered_entry
 from ...errors import ModelError
 from ...runtime.linking import target_machine
-from ..llvm import Emitter
-from .target import Cpu
+from ..llvm.emitter import Emitter
+from .families import Cpu
 
 
 def llvm_text(module: ModuleOp, cpu: Cpu) -> tuple[str, tuple[tuple[str, str], ...]]:

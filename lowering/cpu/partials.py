@@ -10,8 +10,8 @@ from ...dialects.scalar import Body, Loop, Scalar, Scratch, Store
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.rules import linearize
-from .. import costs
-from ..schedule import Blocks, Nest, block, define
+from ..schedule import costs
+from ..schedule.steps import Blocks, Nest, block, define
 from . import reductions
 from .plan import GRAIN, Plan
 from .streaming import AHEAD, prefetching

@@ -9,9 +9,9 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import host, kernel
 from ...dialects.base import blaming
-from ..host import HostCode
-from ..loops import KernelCode
-from .target import cpu_named
+from ..loops.host import HostCode
+from ..loops.statements import KernelCode
+from .families import cpu_named
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from ...dialects.scalar import Axes, Body, Buffer
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
-from ..schedule import fuse_loops
-from .target import Cpu
+from ..schedule.steps import fuse_loops
+from .families import Cpu
 
 GRAIN = 100_000
 """The least work that pays for another thread."""

@@ -8,9 +8,17 @@ from ...dialects.scalar import Axes, Body, Loop, Scalar, Scratch, Store, When
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.prover import Prover
-from .. import costs
-from ..contraction import dense_axis
-from ..schedule import Blocks, Nest, block, merge_loops, partition, split_divisions, unroll_cases
+from ..schedule import costs
+from ..schedule.contraction import dense_axis
+from ..schedule.steps import (
+    Blocks,
+    Nest,
+    block,
+    merge_loops,
+    partition,
+    split_divisions,
+    unroll_cases,
+)
 from . import reductions
 from .partials import schedule_partials
 from .plan import Plan

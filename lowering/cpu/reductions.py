@@ -9,9 +9,9 @@ from ...dialects.scalar import Axes, Body, Buffer, Let, Scalar, Store
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
-from ..costs import cost, is_dense, loads_along, surface
-from ..schedule import Nest, block
-from .target import Cpu
+from ..schedule.costs import cost, is_dense, loads_along, surface
+from ..schedule.steps import Nest, block
+from .families import Cpu
 
 CHAIN = 32
 """How many floats one accumulator adds up before its sum moves to a wider one."""

@@ -10,7 +10,7 @@ from ...dialects.scalar import Body, Buffer, Let, Loop, Scalar, Store, When
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import DimExpr
-from ..values import LINE_BYTES
+from ..loops.values import LINE_BYTES
 
 TILE_ROWS = 6
 STREAMING_ROWS = 3

@@ -13,9 +13,9 @@ from ...dialects.kernel import THREADS
 from ...dialects.scalar import Body, Buffer, Loop, Scalar, Scratch, When
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from .. import costs
-from ..schedule import Nest, define
-from .gemm import FEW_ROWS, find_product, multiply, pack_right
+from ..schedule import costs
+from ..schedule.steps import Nest, define
+from .gemm.schedule import FEW_ROWS, find_product, multiply, pack_right
 from .plan import Plan
 from .pointwise import schedule_pointwise
 from .routines import TILE_ROWS

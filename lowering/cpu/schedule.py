@@ -12,15 +12,15 @@ from xdsl.rewriter import Rewriter
 from ...dialects import kernel, scalar
 from ...dialects.base import blaming
 from ...dialects.scalar import Body, Loop, Scratch, Statement, Store, When
-from .. import costs
-from ..schedule import Nest
-from .gemm import find_product, schedule_product
+from ..schedule import costs
+from ..schedule.steps import Nest
+from .families import cpu_named
+from .gemm.schedule import find_product, schedule_product
+from .gemm.swapped import schedule_swapped
 from .plan import Plan
 from .pointwise import schedule_pointwise
 from .reductions import vector_width
 from .rows import schedule_rows
-from .swapped_gemm import schedule_swapped
-from .target import cpu_named
 
 
 def schedule_body(plan: Plan, body: Body) -> Body:

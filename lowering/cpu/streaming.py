@@ -9,8 +9,8 @@ from ...dialects import scalar
 from ...dialects.scalar import Body, Let, Loop, Scalar, Store, When
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
-from ..costs import is_dense, loads_along, surface
-from ..schedule import Nest
+from ..schedule.costs import is_dense, loads_along, surface
+from ..schedule.steps import Nest
 from .plan import Plan
 from .routines import line
 

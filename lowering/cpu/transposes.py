@@ -7,8 +7,8 @@ from ...dialects.scalar import Body, Call, Loop, Scratch
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import DimExpr
-from .. import costs
-from ..schedule import Nest, block, known_stride
+from ..schedule import costs
+from ..schedule.steps import Nest, block, known_stride
 from .plan import Plan
 from .reductions import MIN_LANES
 from .routines import transpose_tile

@@ -14,9 +14,9 @@ from ...dialects.sym import type_of
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
-from ...transforms.fusion import body_of
-from ...transforms.row_fusion import FuseRowsPass
-from ..schedule import Nest
+from ...transforms.fusion.groups import body_of
+from ...transforms.fusion.rows import FuseRowsPass
+from ..schedule.steps import Nest
 
 HALVES = (DType.f16, DType.bf16)
 STEP, MAX_WIDTH = 16, 128

@@ -13,7 +13,7 @@ from ...dialects.scalar import Body, Scalar, Scratch, Store, When
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.rules import linearize
-from ..schedule import Nest, define, unflatten
+from ..schedule.steps import Nest, define, unflatten
 from .plan import (
     BLOCK,
     FULL_GRID,

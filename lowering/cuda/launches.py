@@ -21,9 +21,9 @@ from ...errors import ModelError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import DimExpr
-from ..code import BYTES, INDEX, memory_type
-from ..host import HostCode
-from ..loops import KernelCode
+from ..loops.code import BYTES, INDEX, memory_type
+from ..loops.host import HostCode
+from ..loops.statements import KernelCode
 from .plan import X, Y
 from .products import GEMM
 from .threads import ThreadCode

@@ -9,7 +9,7 @@ from ...dialects.scalar import Axes, Body, Loop, Scalar, Scratch, Store
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.rules import linearize
-from ..schedule import Nest, define
+from ..schedule.steps import Nest, define
 from .plan import ATOMIC, FULL_GRID, ONLY_IF, Plan, either, size_of
 from .pointwise import each_point
 

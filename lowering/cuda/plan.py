@@ -16,7 +16,7 @@ from ...dialects.scalar import Body, Buffer, Call, Loop, Scalar, When
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
-from ..schedule import Nest
+from ..schedule.steps import Nest
 
 BLOCK, X, Y, LANE = map(scalar.axis, ("block", "x", "y", "lane"))
 """The block, a thread's place in it, and an element of that thread's vector."""

@@ -8,8 +8,8 @@ from ...dialects import scalar
 from ...dialects.scalar import Body, Scratch, Store, When
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
-from .. import costs
-from ..schedule import Nest, define, unflatten
+from ..schedule import costs
+from ..schedule.steps import Nest, define, unflatten
 from .plan import (
     BLOCK,
     SHARED,

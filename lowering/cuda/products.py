@@ -23,9 +23,9 @@ from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ...shape_infer.prover import Prover
 from ...shape_infer.rules import linearize
-from ...transforms.fusion import form_groups
-from ..contraction import Contraction, plain_load
-from ..schedule import Nest
+from ...transforms.fusion.groups import form_groups
+from ..schedule.contraction import Contraction, plain_load
+from ..schedule.steps import Nest
 from .plan import Plan, size_of
 
 GEMM = "gemm"

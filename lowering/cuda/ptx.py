@@ -14,7 +14,7 @@ from ...dialects.sym import literal
 from ...errors import ModelError
 from ...runtime.dtypes import DType
 from ...runtime.linking import target_machine
-from ..llvm import Emitter, handles, split_type, suffix, word
+from ..llvm.emitter import Emitter, handles, split_type, suffix, word
 from .plan import MAX_THREADS
 from .threads import KERNEL, MOST_THREADS
 

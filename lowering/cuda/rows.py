@@ -17,8 +17,8 @@ from ...dialects import scalar
 from ...dialects.scalar import Axes, Body, Buffer, Let, Loop, Scalar, Scratch, Store, When
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
-from .. import costs
-from ..schedule import Nest, define, unflatten
+from ..schedule import costs
+from ..schedule.steps import Nest, define, unflatten
 from .centring import Centring, find_centring
 from .plan import (
     BLOCK,

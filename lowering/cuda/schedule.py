@@ -28,9 +28,9 @@ from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.prover import Prover
 from ...shape_infer.rules import linearize
-from .. import costs
-from ..contraction import dense_axis
-from ..schedule import Nest, merge_loops, split_divisions
+from ..schedule import costs
+from ..schedule.contraction import dense_axis
+from ..schedule.steps import Nest, merge_loops, split_divisions
 from .attention import find_attention
 from .columns import schedule_columns
 from .ordered import schedule_scan, schedule_scatter

@@ -18,7 +18,7 @@ from ...dialects.scalar import Body, Let, Loop, Scalar, Scratch, Store
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from ..schedule import Nest, define, unflatten
+from ..schedule.steps import Nest, define, unflatten
 from .attention import STEP, Attention
 from .plan import BLOCK, LANE, SHARED, WARP, Plan, X, Y, across, barrier, either, launch, size_of
 from .rows import combine

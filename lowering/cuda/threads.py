@@ -18,10 +18,10 @@ from ...dialects.sym import Literal
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from ..code import INDEX, lanes_of, memory_type, shaped
-from ..loops import KernelCode
-from ..operations import convert, operate
-from ..scopes import Values
+from ..loops.code import INDEX, lanes_of, memory_type, shaped
+from ..loops.operations import convert, operate
+from ..loops.scopes import Values
+from ..loops.statements import KernelCode
 from .plan import ACROSS, ATOMIC, BARRIER, BLOCK, LANE, MAX_THREADS, ONLY_IF, SHARED, WARP, X, Y
 from .tensor_cores import ELEMENT, EXP2, FLIPPED, FRAGMENTS, MMA, PACK
 from .vectors import MAX_LANES, VECTOR_BYTES, divisor

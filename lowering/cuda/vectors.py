@@ -15,7 +15,7 @@ from ...dialects import scalar
 from ...dialects.scalar import Body, Scalar, Store
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
-from ..schedule import Nest
+from ..schedule.steps import Nest
 from .plan import LANE, either
 
 VECTOR_BYTES = 16

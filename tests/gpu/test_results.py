@@ -6,7 +6,7 @@ from pathlib import Path
 import anyshape
 import numpy as np
 import pytest
-from anyshape.driver.ir_files import parse_program
+from anyshape.driver.ir.files import parse_program
 from gpu_cases import (
     CASES,
     COLUMNS,

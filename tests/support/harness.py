@@ -9,7 +9,7 @@ from functools import partial
 
 import anyshape
 import numpy as np
-from anyshape.lowering.cpu.target import NAMES, cpu_named
+from anyshape.lowering.cpu.families import NAMES, cpu_named
 
 CPUS = [name for name in NAMES if name != "host" and cpu_named(name).runs_here]
 """The instruction sets that run here, the widest first."""

@@ -20,7 +20,7 @@ import anyshape
 import llvmlite.binding as llvm
 import ml_dtypes
 import numpy as np
-from anyshape.lowering.cpu.target import cpu_named
+from anyshape.lowering.cpu.families import cpu_named
 from anyshape.lowering.cuda import ptx
 from anyshape.runtime import linking
 from anyshape.runtime.cuda import device

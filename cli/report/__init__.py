@@ -1,0 +1,1 @@
+"""The page of `anyshape explain`, and what gathers its data."""

@@ -1,0 +1,101 @@
+"""Compiles a program while watching each stage, and then times each of its kernels."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.rewriter import Rewriter
+
+from ...dialects import host, kernel
+from ...dialects.function import graph_functions, lowered_entry
+from ...dialects.graph.program import Program, print_module
+from ...driver import compiler, cuda, pipeline
+from ...driver.builds import codegen, portable
+from ...driver.builds.weights import Array
+from ...errors import UnsupportedError
+from ...lowering.cpu.families import cpu_named
+from ...lowering.llvm.emitter import Emitter
+from ...lowering.loops import profiling
+from ...runtime.executable import thread_count
+from ...transforms.rewriting import checked_functions
+from .outline import Outline
+
+SECONDS, MAX_RUNS = 0.5, 200
+"""A program is timed until one of these is reached, and at least once after a first run."""
+
+
+class Explanation:
+    """`code` has each function's text after every pass that changed it."""
+
+    def __init__(self, program: Program, target: str, cpu: str, threads: int | None) -> None:
+        optimisations, lowering = compiler.steps_for(target, cpu=cpu)
+        module = pipeline.run_passes(optimisations, compiler.primitives_of(program))
+        if not (functions := checked_functions(module)):
+            raise UnsupportedError("this program is lowered already, so it has no graph to explain")
+        self.outline, graph = Outline(functions[0]), portable.snapshot(module)
+        self._table = np.zeros((len(self.outline.work), len(profiling.COLUMNS)), np.int64)
+        self._machine, self._threads = cpu_named(cpu), thread_count(threads)
+        self.code: dict[str, dict[str, str]] = {}
+        for step in lowering:
+            if step is lowering[-1]:
+                self._instrument(module, target)
+            self._record(step.name, pipeline.run_passes([step], module))
+        self.target = target
+        if target not in cuda.TARGETS:
+            self._record_llvm(module)
+            bits, name = 8 * self._machine.vector_bytes, self._machine.triple.partition("-")[0]
+            self.target = f"{name}, {bits}-bit vectors, threads = {self._threads}"
+        self._build = codegen.generate(module, graph, program.weights, target, self._machine)
+
+    def _record(self, stage: str, module: ModuleOp) -> None:
+        entries = [*graph_functions(module), lowered_entry(module)]
+        for op in module.ops:
+            if isinstance(op, kernel.Func):
+                texts = self.code.setdefault(op.attrs["name"], {})
+            elif isinstance(op, FuncOp) and op not in entries:
+                texts = self.code.setdefault(op.sym_name.data, {})
+            else:
+                continue
+            if (text := print_module(op)) not in texts.values():
+                texts[stage] = text
+
+    def _record_llvm(self, module: ModuleOp) -> None:
+        for op in module.ops:
+            if isinstance(op, FuncOp) and op.sym_name.data in self.code:
+                (emitter := Emitter(self._machine.features)).function(op)
+                self.code[op.sym_name.data]["llvm"] = emitter.text()
+
+    def _instrument(self, module: ModuleOp, target: str) -> None:
+        (function,) = (x for x in module.ops if isinstance(x, host.Func))
+        calls = [x for x in function.walk() if isinstance(x, host.Call)]
+        for step, call in zip(self.outline.launches, calls, strict=True):
+            step["kernel"] = call.attrs["kernel"]
+        self.host = print_module(function)
+        on_gpu = target in cuda.TARGETS
+        kind = profiling.ProfiledDeviceCode if on_gpu else profiling.ProfiledHostCode
+        code = kind(self.outline.work, self._table.ctypes.data)
+        Rewriter.replace_op(function, code.build(function), safe_erase=False)
+
+    def measure(self, inputs: Mapping[str, Array]) -> int:
+        """Adds the medians over several runs to each launch, and gives a run's nanoseconds."""
+        if obstacle := self._build.image.obstacle():
+            raise UnsupportedError(f"the code {obstacle}")
+        executable, table, tables, seconds = (
+            self._build.executable(self._threads),
+            self._table,
+            [],
+            [],
+        )
+        executable(**inputs)
+        while sum(seconds) < SECONDS and len(seconds) < MAX_RUNS:
+            table[...], start = 0, time.perf_counter()
+            executable(**inputs)
+            seconds.append(time.perf_counter() - start)
+            tables.append(table.copy())
+        for step, row in zip(self.outline.launches, np.median(tables, axis=0)):
+            step |= dict(zip(profiling.COLUMNS, map(int, row)))
+        return int(np.median(seconds) * 1e9)

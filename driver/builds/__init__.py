@@ -1,0 +1,1 @@
+"""What a compile makes: machine code, weights and their cache."""

@@ -1,0 +1,55 @@
+"""What a compile makes, and how the cache keeps it, which is without the weights."""
+
+import marshal
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects.graph.program import print_module
+from ...lowering.cpu.families import Cpu
+from ...runtime import artifact, cache
+from ...runtime.executable import Executable
+from ...runtime.image import Image
+from ..ir.text import Source
+from .fingerprint import fingerprint
+from .weights import Array, Recipe
+
+_OWN_DIALECTS = {"builtin", "func", "cinn_op", "te"}
+
+
+class Build(NamedTuple):
+    image: Image
+    recipe: Recipe
+    weights: list[Array]
+
+    def executable(self, threads: int | None) -> Executable:
+        result = Executable(self.image, self.weights, threads)
+        result._recipe = self.recipe
+        return result
+
+
+def key_for(
+    module: ModuleOp, target: str, machine: Cpu, lowering: Sequence[ModulePass]
+) -> str | None:
+    """A module with the ops of a plug-in has none, as the fingerprint does not cover them."""
+    if not cache.limit() or {x.dialect_name() for x in module.walk()} - _OWN_DIALECTS:
+        return None
+    about = [sorted(x) if isinstance(x, frozenset) else x for x in vars(machine).values()]
+    text, names = print_module(module, locations=True), [x.name for x in lowering]
+    return cache.key_of(text, target, about, names, fingerprint())
+
+
+def remember(key: str, build: Build) -> None:
+    derived = print_module(build.recipe.derived)
+    cache.put(key, marshal.dumps((artifact.members_of(build.image), derived)))
+
+
+def recall(key: str, given: Mapping[str, Array]) -> Build | None:
+    if (data := cache.get(key)) is None:
+        return None
+    members, derived = marshal.loads(data)
+    image, _ = artifact.image_from(members.get)
+    recipe = Recipe(image.weights, Source(derived).parse())
+    return Build(image, recipe, recipe.prepare(given))

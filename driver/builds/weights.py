@@ -1,0 +1,68 @@
+"""Gives compiled code its weights: the program's own, and those that recipes derive from them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects import cinn
+from ...errors import ExecutionError, ModelError
+from ...reference.interpreter import Interpreter
+from ...runtime.signature import TensorSpec
+from ...runtime.weights import lay_out
+from .background import in_background
+
+Array = np.ndarray[Any, Any]
+
+THREADED_BYTES = 8 << 20
+MAX_THREADS = 4
+"""Each may hold the intermediate values of one weight."""
+
+
+class _Weights(dict[str, Array]):
+    """Reads or derives a weight each time that it is asked for, so that none is held for long."""
+
+    def __init__(self, given: Mapping[str, Array], recipes: Mapping[str, cinn.Derive]) -> None:
+        self._given, self._recipes = given, recipes
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._recipes or name in self._given
+
+    def __missing__(self, name: str) -> Array:
+        if name in self._given:
+            return self._given[name]
+        if name not in self._recipes:
+            raise ModelError(f'the weight "{name}" is missing')
+        return Interpreter(self).block(self._recipes[name].regions[0].block)[0]
+
+    def copy_to(self, spec: TensorSpec, array: Array) -> None:
+        found = self[spec.name]
+        if (found.shape, found.dtype) != (spec.shape, spec.dtype):
+            described = f"{found.dtype}{list(found.shape)}"
+            raise ModelError(f'the weight "{spec.name}" is {described}, but is used as {spec}')
+        np.copyto(array, found)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The weights that some code reads, and the `cinn_op.derive` ops that make them."""
+
+    specs: Sequence[TensorSpec]
+    derived: ModuleOp
+
+    def prepare(self, given: Mapping[str, Array]) -> list[Array]:
+        """Aligned copies, so that a later change to `given` does not reach an executable."""
+        recipes = {x.attrs["name"]: x for x in self.derived.ops if isinstance(x, cinn.Derive)}
+        weights = _Weights(given, recipes)
+        try:
+            with lay_out(self.specs) as arrays:
+                most = MAX_THREADS if sum(x.nbytes for x in arrays) > THREADED_BYTES else 1
+                with in_background(weights.copy_to, self.specs, arrays, most=most) as copies:
+                    list(copies)
+        except MemoryError:
+            raise ExecutionError("out of memory for the weights") from None
+        return arrays

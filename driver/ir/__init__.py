@@ -1,0 +1,1 @@
+"""IR as text: parsing, verifying, migrating, and its files."""

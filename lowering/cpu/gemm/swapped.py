@@ -1,0 +1,145 @@
+"""The CPU schedule of `x @ w.T` for a matrix `w` that could not be packed at compile time.
+
+Packing `w` in each call would cost more than multiplying a few rows by it. So the operands swap
+roles: the tiles read `w` where it lies and `x` from packed panels, and give `(x @ w.T).T`.
+
+    pack x as [panel][depth][row]
+    for each block of columns, and each panel:        (in parallel)
+        for each tile of columns, and each pass over the depth:
+            sums[column][row] += w[column][depth] * x[depth][row]
+        transpose the sums, and apply the epilogue
+"""
+
+from __future__ import annotations
+
+from ....dialects import scalar
+from ....dialects.scalar import Body, Buffer, Call, Loop, Scratch, Store, When
+from ....shape_infer import dim_expr as dx
+from ....shape_infer.dim_expr import Dim
+from ...schedule.contraction import Contraction, plain_load
+from ...schedule.steps import Nest, block, define, known_stride, merge_axes
+from ..plan import Plan
+from ..pointwise import schedule_pointwise
+from ..routines import TILE_ROWS, Tile, gemm_tile, transpose_tile
+from .schedule import PASS_DEPTH, epilogue, panel_width, unless_few_rows
+
+BLOCK_COLUMNS = 8 * TILE_ROWS
+"""A whole number of tiles, and of vectors."""
+
+
+def schedule_swapped(plan: Plan, product: Contraction) -> Body:
+    """Gives nothing unless the right operand is a large fixed matrix with the depth last."""
+    a, b = plain_load(product.a), plain_load(product.b)
+    if a is None or b is None or product.batch or not product.rows:
+        return ()
+    depth, dropped = merge_axes(product.depth, [a.info[1], b.info[1]])
+    rows, merged = merge_axes(product.rows, [dx.substitute(a.info[1], dropped)])
+    columns, (row, count), (k, length) = product.columns, rows[0], depth[0]
+    if len(depth) > 1 or len(rows) > 1 or not isinstance(length, int):
+        return ()
+    if not isinstance(columns, int) or columns < BLOCK_COLUMNS or dx.bounds(count)[0] >= columns:
+        return ()
+    weight = dx.substitute(b.info[1], dropped)
+    if dx.stride_along(weight, k) != 1 or dx.stride_along(weight, product.column) is None:
+        return ()
+    x = scalar.substitute(product.a, dropped | merged)
+    tiles = _SwappedTiles(plan, product, count, length)
+    packing = tiles.pack(x, row, k)
+    multiplication = tiles.multiply(b.info[0], dx.substitute(weight, {k: 0}))
+    body = (Scratch(tiles.packed, tiles.panels * length * tiles.pitch, packing + multiplication),)
+    return unless_few_rows(plan, product, body)
+
+
+class _SwappedTiles:
+    def __init__(self, plan: Plan, product: Contraction, rows: Dim, depth: int) -> None:
+        self.plan, self.product, self.rows, self.depth = plan, product, rows, depth
+        self.dtype = product.dot.dtype
+        self.lanes, self.width = plan.cpu.lanes(self.dtype), panel_width(plan, product)
+        self.panels = dx.ceildiv(rows, self.width)
+        self.pitch = dx.minimum(dx.ceildiv(rows, self.lanes) * self.lanes, self.width)
+        """The length of a panel's line, which is shorter if there is only one panel."""
+        self.packed = plan.buffer("packed", self.dtype)
+        self.panel, self.height = plan.axis("panel"), plan.axis("height")
+
+    def _in_panel(self, body: Body) -> Body:
+        height = dx.minimum(self.rows - self.panel * self.width, self.width)
+        return define({self.height: height}, body)
+
+    def pack(self, x: scalar.Scalar, row: dx.DimExpr, k: dx.DimExpr) -> Body:
+        """`x` is the left operand at `row` and `k`."""
+        step, local = self.plan.axis("k"), self.plan.axis("j")
+        part = block(self.plan.axis("part"), self.depth, 8 * self.lanes)
+        line = (self.panel * self.depth + part.start + step) * self.pitch
+        value = scalar.substitute(x, {row: self.panel * self.width + local, k: part.start + step})
+        # The lanes past the last row are never used, but stray denormals there would cost time.
+        last = line + (self.height - 1) // self.lanes * self.lanes
+        zero = Store(self.packed, last + local, scalar.const(0, self.dtype))
+        nests = (
+            Nest(((step, part.length), (local, self.lanes)), (zero,)),
+            Nest(
+                ((step, part.length), (local, self.height)),
+                (Store(self.packed, line + local, value),),
+            ),
+        )
+        body = tuple(s for nest in nests for s in schedule_pointwise(self.plan.serial, nest))
+        axes = ((self.panel, self.panels), *part.axes)
+        return self.plan.tasks(axes, self._in_panel(body), 8 * self.rows * self.depth)
+
+    def multiply(self, weight: Buffer, offset: Dim) -> Body:
+        """`offset` is where the product's column starts in `weight`."""
+        plan, product = self.plan, self.product
+        columns = block(product.column, product.columns, BLOCK_COLUMNS)
+        sums, turned = plan.buffer("sums", self.dtype), plan.buffer("turned", self.dtype)
+        tile = plan.axis("tile")
+        first = columns.start + tile * TILE_ROWS
+        count = dx.minimum(columns.length - tile * TILE_ROWS, TILE_ROWS)
+        passes = self._passes(weight, offset, first, count, (sums, tile * TILE_ROWS * self.width))
+        body = (
+            Loop(tile, dx.ceildiv(columns.length, TILE_ROWS), passes, "serial"),
+            *self._transposed(sums, turned, columns.length),
+            epilogue(
+                plan,
+                product,
+                sums=(turned, 0),
+                stride=BLOCK_COLUMNS,
+                rows=(self.panel * self.width, self.height),
+                columns=(columns.start, columns.length),
+            ),
+        )
+        for buffer in (sums, turned):
+            body = (Scratch(buffer, BLOCK_COLUMNS * self.width, body),)
+        work = (self.rows + self.lanes) * product.columns * self.depth
+        return plan.tasks((*columns.axes, (self.panel, self.panels)), self._in_panel(body), work)
+
+    def _passes(
+        self, weight: Buffer, offset: Dim, first: Dim, count: Dim, target: tuple[Buffer, Dim]
+    ) -> Body:
+        """Sums `count` columns from `first` on into `target`, and prefetches the next tile's."""
+        step = dx.ceildiv(self.depth, max(round(self.depth / PASS_DEPTH), 1))
+        cut = block(self.plan.axis("pass"), self.depth, step)
+        stride = known_stride(offset, self.product.column)
+        start = dx.substitute(offset, {self.product.column: first})
+        lines = [(weight, start + n * stride + cut.start) for n in range(TILE_ROWS)]
+        panel = self.packed, (self.panel * self.depth + cut.start) * self.pitch
+        ahead = (weight, start + TILE_ROWS * (stride + cut.start))
+        pointers = (target, *lines, panel, ahead if weight.dtype is self.dtype else panel)
+        sizes = (count, cut.start, self.width, 1, cut.length, 0, 1, 0, self.pitch, TILE_ROWS)
+        body: Body = ()
+        for width in range(self.lanes, self.width + 1, self.lanes):
+            if dx.bounds(self.rows)[1] > width - self.lanes:
+                routine = gemm_tile(Tile(weight.dtype, self.dtype, self.dtype, width))
+                call = Call(self.plan.routine(routine), pointers, sizes)
+                is_wider = self.height - (width - self.lanes) - 1
+                body = (When(is_wider, (call,), body),) if body else (call,)
+        return scalar.nest(cut.axes, *body, kind="serial")
+
+    def _transposed(self, sums: Buffer, turned: Buffer, length: Dim) -> Body:
+        side, down, across = self.lanes, self.plan.axis("down"), self.plan.axis("across")
+        pointers = (
+            (turned, (down * BLOCK_COLUMNS + across) * side),
+            (sums, (across * self.width + down) * side),
+        )
+        sizes = dx.minimum(length - across * side, side), side, self.width, BLOCK_COLUMNS
+        call = Call(self.plan.routine(transpose_tile(self.dtype, side)), pointers, sizes)
+        axes = (down, dx.ceildiv(self.height, side)), (across, dx.ceildiv(length, side))
+        return scalar.nest(axes, call, kind="serial")

@@ -1,0 +1,117 @@
+"""3 x 3 convolutions by Winograd's F(2 x 2, 3 x 3): 16 products for four outputs, in place of 36.
+
+Its coefficients are 1 and 1/2, so it is about as accurate as the plain sum, and each output still
+depends on its own window alone. Larger tiles save more, but have neither property.
+
+Its sums cancel, so an infinite or a huge input can give NaN where the plain sum gives a number.
+An output that is not finite is therefore computed again, from the filters as they were given.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ....dialects import cinn
+from ....dialects.cinn.reduction import parse_spec
+from ....dialects.graph import Tensor
+from ....runtime.dtypes import DType
+from ....shape_infer import dim_expr as dx
+from ....transforms.constants import Constants
+from ....transforms.fusion.groups import SCHEDULED, make_group
+from ....transforms.rewriting import (
+    blocks_of,
+    checked_functions,
+    graph_before,
+    remove_dead,
+    replace,
+)
+
+_FILTER = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
+_WINDOW = {"axes": (1, 2), "size": (3, 3), "stride": (1, 1), "dilation": (1, 1)}
+
+
+def _is_convolution(op: cinn.Contract) -> bool:
+    left, right, out = parse_spec(op.attrs["spec"])
+    window = op.operands[0].owner
+    if not isinstance(window, cinn.Window) or window.attrs != _WINDOW or len(left) != 6:
+        return False
+    return right[:-1] == left[4:] + left[3] and out == left[:3] + right[-1]
+
+
+def _pads_image_with_zeros(pad: cinn.Pad) -> bool:
+    others = [pad.attrs[side][axis] for side in ("low", "high") for axis in (0, 3)]
+    return pad.attrs["value"] == 0 and others == [0] * 4
+
+
+def _spread(x: Tensor, axis: int) -> Tensor:
+    d0, d1, d2, d3 = (x.pick(axis, n) for n in range(4))
+    return x.graph.stack([d0 - d2, d1 + d2, d2 - d1, d1 - d3], axis)
+
+
+def _gather(m: Tensor, axis: int) -> Tensor:
+    """`m0 + m1 + m2` and `m1 - m2 - m3`, as one expression with a sign."""
+    first, second, third = (m.narrow(axis, n, 2, proved=True) for n in range(3))
+    sign = 1 - 2 * m.graph.iota([2], 0, m.dtype)
+    return first + sign.broadcast(first.shape, [axis]) * (second + third)
+
+
+def _rewrite(op: cinn.Contract, constants: Constants) -> None:
+    graph, window, (batch, height, width, filters) = (
+        graph_before(op),
+        op.operands[0].owner,
+        op.type.shape,
+    )
+    assert isinstance(window, Operation) and op.parent is not None
+    weight = graph.wrap(op.operands[1])
+    plain_weight = graph.wrap(constants.as_weight(op.operands[1], op))
+    both = graph.constant(np.kron(_FILTER, _FILTER).flatten().tolist(), DType.f32, [4, 4, 3, 3])
+    weight = graph.contract("ijxy,xycf->ijcf", both, weight)
+    weight = graph.wrap(constants.as_weight(graph.value(weight), op))
+
+    source, low, high, before = window.operands[0], [0] * 4, [0] * 4, op.prev_op
+    if isinstance(pad := source.owner, cinn.Pad) and _pads_image_with_zeros(pad):
+        source, low, high = pad.operands[0], pad.attrs["low"], pad.attrs["high"]
+    rows, columns = dx.ceildiv(height, 2), dx.ceildiv(width, 2)
+    high = [high[0], high[1] + 2 * rows - height, high[2] + 2 * columns - width, high[3]]
+    x = graph.wrap(source).pad(low, high, proved=True)
+    x = graph.emit(cinn.Window, x, **_WINDOW | {"size": (4, 4), "stride": (2, 2)}, proved=True)
+    x = graph.value(_spread(_spread(x.transpose([4, 5, 0, 1, 2, 3]), 0), 1))
+    made: list[Operation] = [op]
+    while (previous := made[-1].prev_op) is not before and previous is not None:
+        made.append(previous)
+    ops = [y for y in made[:0:-1] if isinstance(y, cinn.Primitive)]
+    tiles = make_group(ops, [x], why="a matrix product reads it from memory", **{SCHEDULED: True})
+    op.parent.insert_op_before(tiles, op)
+
+    y = graph.emit(cinn.Contract, graph.wrap(tiles.results[0]), weight, spec="ijnhwc,ijcf->ijnhwf")
+    y = _gather(_gather(y, 0), 1).transpose([2, 3, 0, 4, 1, 5])
+    y = graph.emit(cinn.Reshape, y, shape=[batch, 2 * rows, 2 * columns, filters], proved=True)
+    y = y.narrow(1, 0, height, proved=True).narrow(2, 0, width, proved=True)
+    y = graph.emit(cinn.FiniteOrConvolve, y, graph.wrap(source), plain_weight, low=low[1:3])
+    replace(op, [graph.value(y)])
+
+
+@dataclass(frozen=True)
+class WinogradPass(ModulePass):
+    """Rewrites f32 convolutions with constant filters, and at least `channels` in and out."""
+
+    name = "cinn-winograd"
+
+    channels: int = 128
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        found = [x for block in blocks_of(op) for x in block.ops if isinstance(x, cinn.Contract)]
+        found = [x for x in found if x.type.dtype is DType.f32 and _is_convolution(x)]
+        if not found:
+            return
+        constants = Constants(op)
+        for x in found:
+            sizes = x.operands[1].type.shape[2:]  # pyright: ignore[reportAttributeAccessIssue]
+            if x.operands[1] in constants and min(sizes) >= self.channels and x.type.size != 0:
+                _rewrite(x, constants)
+        for function in checked_functions(op):
+            remove_dead(function.body.block)

@@ -1,0 +1,1 @@
+"""From the loop dialects to the text of LLVM IR."""

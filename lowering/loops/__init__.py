@@ -1,0 +1,1 @@
+"""From scheduled kernels and host functions to the loop dialects."""

@@ -1,0 +1,45 @@
+"""A host function that measures each of its launches."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import SSAValue
+
+from ...runtime.dtypes import DType
+from ...shape_infer.dim_expr import Dim
+from ..cuda.launches import DeviceHostCode
+from .code import INDEX, WORDS
+from .host import HostCode
+from .scopes import Values
+
+COLUMNS = ("nanoseconds", "calls", "bytes", "flops")
+
+
+class ProfiledHostCode(HostCode):
+    """Adds to the table of i64 at `address`, which has a row for each launch in the program's text.
+
+    `work` has the bytes and the flops of each.
+    """
+
+    def __init__(self, work: Sequence[tuple[Dim, Dim]], address: int) -> None:
+        super().__init__()
+        self._work, self._address = enumerate(work), address
+
+    def now(self) -> SSAValue:
+        return self.call("anyshape_nanoseconds", result=INDEX)
+
+    def launch(self, kernel: str, buffers: Values, sizes: Sequence[Dim]) -> None:
+        start = self.now()
+        super().launch(kernel, buffers, sizes)
+        spent, (row, work) = self.op("subi", self.now(), start), next(self._work)
+        table = self.convert("inttoptr", self.size(self._address), WORDS)
+        for place, x in enumerate([spent, *map(self.size, (1, *work))], row * len(COLUMNS)):
+            total = self.op("addi", self.load(table, self.size(place)), x)
+            self.store(total, table, self.size(place))
+
+
+class ProfiledDeviceCode(ProfiledHostCode, DeviceHostCode):
+    def now(self) -> SSAValue:
+        """Reading from the device waits for all that has been launched."""
+        self.read(buffer := self.allocate(self.size(1)), DType.bool)
+        self.free(buffer)
+        return super().now()

@@ -1,0 +1,132 @@
+"""Rewrites that only particular graphs meet keep their results."""
+
+import anyshape
+import numpy as np
+import pytest
+from anyshape.driver.compiler import emit, primitives_of
+from anyshape.driver.pipeline import cpu_optimisations, run_passes
+from anyshape.lowering.cpu.gemm.winograd import WinogradPass
+from harness import check, engines, normal
+
+
+@pytest.mark.parametrize("read_later", [False, True])
+def test_a_loop_of_scatters_changes_no_value_that_is_still_needed(read_later):
+    b = anyshape.NetBuilder()
+    x = b.input("x", ["n", 3])
+    doubled, count = x * 2, b.constant(x.shape[0])
+
+    def step(i, rows, total):
+        place = b.reshape(i, [1])
+        new = b.scatter(rows, place, b.sum(rows, [0], keepdim=True))
+        return [i + 1 < count, i + 1, new, total + b.sum(rows if read_later else new, [0])]
+
+    first = [b.constant(0), doubled, b.sum(x, [0]) * 0]
+    _, rows, total = b.while_loop(count > 0, first, step)
+
+    def expected(x):
+        rows, total = x * 2, np.zeros(3, np.float32)
+        for i in range(len(x)):
+            before = rows.sum(0)
+            rows[i] = before
+            total += before if read_later else rows.sum(0)
+        return [x * 2, rows, total]
+
+    inputs = [normal(n, 3) for n in (1, 2, 9)]
+    check(b.build(doubled, rows, total), [([x], expected(x)) for x in inputs], rtol=1e-4)
+
+
+def test_a_product_writes_into_its_padding():
+    b = anyshape.NetBuilder()
+    w = normal(24, 40)
+    y = b.relu(b.input("x", ["n", "m", 24]) @ b.constant(w))
+    inputs = [normal(n, m, 24) for n, m in [(0, 2), (1, 1), (5, 0), (7, 13)]]
+    sides = [(1, 2), (0, 3), (2, 0)]
+    cases = [([x], [np.pad(np.maximum(x @ w, 0), sides, constant_values=7)]) for x in inputs]
+    check(b.build(b.pad(y, 7, np.ravel(sides).tolist())), cases, atol=1e-5, narrower=True)
+
+
+@pytest.mark.parametrize("kind", ["avg", "max"])
+def test_a_window_far_larger_than_its_input(kind):
+    b = anyshape.NetBuilder()
+    x = b.input("x", ["n", 5, "h", "w"])
+    y = b.pool2d(x, [1280, 1280], pooling_type=kind, ceil_mode=True)
+    inputs = [normal(n, 5, h, w) for n, h, w in [(1, 1, 1), (2, 7, 7), (1, 3, 40)]]
+    pool = np.mean if kind == "avg" else np.max
+    check(b.build(y), [([x], [pool(x, (2, 3), keepdims=True)]) for x in inputs])
+
+
+def test_a_transpose_moves_past_views():
+    b = anyshape.NetBuilder()
+    x = b.input("x", ["n", "h", "w", 6])
+    n, h, w, _ = x.shape
+    tokens = b.reshape(b.transpose(x, [0, 3, 1, 2]), [n, 2, 3, 1, h * w])
+    inputs = [normal(*shape, 6) for shape in [(0, 2, 2), (1, 1, 1), (2, 3, 5)]]
+    moved = [
+        x.transpose(0, 3, 1, 2).reshape(len(x), 2, 3, 1, x.shape[1] * x.shape[2]) for x in inputs
+    ]
+    cases = [([x], [y[..., 1:]]) for x, y in zip(inputs, moved)]
+    check(b.build(b.slice(tokens, [1], [2**63 - 1], axes=[4])), cases)
+
+
+def convolved(x, w):
+    """A 3 x 3 convolution with a padding of 1, in f64."""
+    padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    return np.einsum("nchwxy,fcxy->nfhw", windows, w)
+
+
+def test_winograd_gives_a_number_wherever_the_plain_sum_does():
+    channels = WinogradPass().channels
+    b, w = anyshape.NetBuilder(), normal(channels + 8, channels, 3, 3) / 34
+    y = b.conv2d(b.input("x", ["n", channels, "h", "w"]), w, paddings=[1, 1])
+    program = b.build(b.tanh(y))
+    assert "size = [4, 4]" in str(run_passes(cpu_optimisations(), primitives_of(program)))
+    inputs = [normal(n, channels, h, w) for n, h, w in [(1, 1, 1), (2, 4, 6), (1, 7, 9), (1, 5, 5)]]
+    inputs[1][1, 3, 0, 5], inputs[2][0, 3, 3, 3], inputs[2][0, 9, 6, 0] = np.inf, -np.inf, np.nan
+    inputs[3][0, 5, 1:4, 1:4] = np.finfo(np.float32).min
+    cases = [([x], [np.tanh(convolved(x, w)).astype(np.float32)]) for x in inputs]
+    check(program, cases, atol=2e-5, narrower=True)
+
+
+@pytest.mark.parametrize(
+    ("window", "stride", "gap"), [(3, 2, 1), (2, 3, 1), (4, 2, 1), (3, 1, 2), (3, 2, 2), (4, 3, 2)]
+)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_transposed_convolution_spreads_inf_only_under_its_taps(window, stride, gap, dynamic):
+    def expected(x, w):
+        sides = [(n - 1) * stride + (k - 1) * gap + 1 for n, k in zip(x.shape[2:], w.shape[2:])]
+        y = np.zeros((len(x), 2, *sides), np.float32)
+        for i, j in np.ndindex(w.shape[2:]):
+            place = y[:, :, i * gap :: stride, j * gap :: stride][..., : x.shape[2], : x.shape[3]]
+            place += np.einsum("nchw,cf->nfhw", x, w[:, :, i, j])
+        return y
+
+    b = anyshape.NetBuilder()
+    xs = b.input("x", ["n", 3, "h", "w"]), b.input("f", [3, 2, window, "k" if dynamic else 3])
+    program = b.build(b.conv2d_transpose(*xs, strides=[stride] * 2, dilations=[gap] * 2))
+    sizes = [(1, 1, 1), (2, 4, 3), (3, 5, 6)]
+    inputs = [[normal(2, 3, h, w), normal(3, 2, window, k if dynamic else 3)] for h, w, k in sizes]
+    inputs[1][0][0, 1, 1, 2] = np.inf
+    check(program, [(xs, [expected(*xs)]) for xs in inputs], atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_multiply_is_not_fused_into_another_ops_add(dtype):
+    b = anyshape.NetBuilder()
+    x, y = b.input("x", ["n"], dtype), b.input("y", ["n"], dtype)
+    program = b.build(x * x + -(x * x), x * x + y, y + x * x)
+    x = normal(67, dtype=dtype) * 1e4
+    check(program, [([x, -(x * x)], [0 * x] * 3)], atol=0, narrower=True)
+    code = emit(program, "ptx", "cuda")
+    assert "fma" not in code and "mul.rn.f" in code and "add.rn.f" in code
+
+
+def test_a_branch_that_a_stated_size_dooms_fails_only_when_taken(tmp_path):
+    b = anyshape.NetBuilder()
+    x, flag = b.input("x", ["n"]), b.input("flag", [], "bool")
+    program = b.build(b.cond(flag, lambda: x + x[5], lambda: -x))
+    (path := tmp_path / "m.mlir").write_text(str(program))
+    for run in engines(anyshape.load(path, shapes={"x": [2]})).values():
+        assert run(np.float32([1, 2]), np.array(False))[0].tolist() == [-1, -2]
+        with pytest.raises(anyshape.ExecutionError, match="index 5 must be in range"):
+            run(np.float32([1, 2]), np.array(True))

@@ -1,0 +1,1 @@
+"""Puts primitives into groups, each of which becomes one kernel."""

@@ -1,0 +1,209 @@
+"""The passes that put primitives into groups, each of which becomes one kernel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import cinn
+from ...dialects.cinn import Role
+from ...dialects.cinn.structure import yielded
+from ..canonicalize import hoist_requirements
+from ..constants import hoist_literals
+from ..rewriting import blocks_of, checked_functions, erase, outer_operands, remove_dead, replace
+from .planner import Planner, fits_one_kernel
+
+SCHEDULED = "scheduled"
+"""Marks a group that a pass has shaped for lowering, so that the planner need not agree."""
+ROW_AXES = "row_axes"
+"""How many leading axes a group's stages share. Its `rows` are the ops that end a stage."""
+BORDERED = "bordered"
+"""Marks a group that ends in padding, and fills the border apart from the inside."""
+MERGE_WINDOW = 32
+
+
+def body_of(group: Operation) -> list[Operation]:
+    return list(group.regions[0].block.ops)[:-1]
+
+
+def make_group(
+    ops: Sequence[Operation], results: Sequence[SSAValue], **attrs: object
+) -> cinn.Group:
+    """A group of copies of `ops`."""
+    copies: dict[SSAValue, SSAValue] = {}
+    block = Block([op.clone(copies) for op in ops])
+    block.add_op(cinn.Yield.make([copies[x] for x in results]))
+    location = next(
+        (x for x in ops if isinstance(x, cinn.Contract | cinn.Reduce)), ops[-1]
+    ).location
+    return cinn.Group.make((), [x.type for x in results], attrs, location, [Region(block)])
+
+
+def dissolve(group: Operation) -> None:
+    """Puts the ops of `group` in its place."""
+    results = yielded(group.regions[0])
+    assert group.parent is not None
+    for op in body_of(group):
+        op.detach()
+        group.parent.insert_op_before(op, group)
+    replace(group, results)
+
+
+def _settle_groups(block: Block) -> None:
+    """Keeps the hand-written groups that make one kernel, and leaves the others to the planner."""
+    for group in [op for op in block.ops if isinstance(op, cinn.Group)]:
+        for inner in [op for op in group.walk() if isinstance(op, cinn.Group)][:0:-1]:
+            dissolve(inner)
+        for op in [op for op in body_of(group) if isinstance(op, cinn.Parameter)]:
+            op.detach()
+            block.insert_op_before(op, group)
+        if not group.attrs.get(SCHEDULED) and not fits_one_kernel(
+            body_of(group), yielded(group.regions[0])
+        ):
+            dissolve(group)
+
+
+def _fuse(ops: list[Operation], everything: bool, is_stored: Callable[[Operation], bool]) -> None:
+    """Groups a run of ops in which no size is bound."""
+    inside = set(ops)
+    primitives = [op for op in ops if isinstance(op, cinn.Primitive)]
+    stored = [
+        op.results[0]
+        for op in primitives
+        if not everything
+        or is_stored(op)
+        or any(
+            use.operation not in inside or not isinstance(use.operation, cinn.Primitive)
+            for use in op.results[0].uses
+        )
+    ]
+    plan = Planner(ops, stored).run()
+    groups = {}
+    for cluster in plan.clusters:
+        root = cluster.roots[0]
+        groups[root] = make_group(cluster.ops[::-1], root.results, why=plan.refusals[root])
+        assert root.parent is not None
+        root.parent.insert_op_before(groups[root], root)
+    for root, group in groups.items():
+        replace(root, group.results)
+
+
+def form_groups(
+    module: ModuleOp, fuse: bool, is_stored: Callable[[Operation], bool] = lambda _: False
+) -> None:
+    """Leaves only groups, parameters, reshapes of memory, checks and control flow in `module`."""
+    hoist_literals(module)
+    for block in blocks_of(module):
+        _settle_groups(block)
+    hoist_requirements(module)
+    for function in checked_functions(module):
+        remove_dead(function.body.block)
+    for block in blocks_of(module):
+        run: list[Operation] = []
+        for op in list(block.ops):
+            run.append(op)
+            if isinstance(op, cinn.Bind | cinn.If | cinn.While) or op is block.last_op:
+                _fuse(run, fuse, is_stored)
+                run = []
+    for function in checked_functions(module):
+        remove_dead(function.body.block)
+
+
+@dataclass(frozen=True)
+class OpFusionPass(ModulePass):
+    """Computes each op inside the kernel of its users, wherever that repeats no real work."""
+
+    name = "cinn-op-fusion"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        form_groups(op, fuse=True)
+
+
+def join_groups(groups: Sequence[Operation], **attrs: object) -> tuple[cinn.Group, list[SSAValue]]:
+    """One group that does the work of `groups`, and those of their results that it stands for."""
+    copies: dict[SSAValue, SSAValue] = {}
+    block = Block()
+    for group in groups:
+        block.add_ops(op.clone(copies) for op in body_of(group))
+        copies |= {x: copies[y] for x, y in zip(group.results, yielded(group.regions[0]))}
+    kept: list[SSAValue] = [
+        x
+        for group in groups
+        for x in group.results
+        if any(use.operation.parent_op() not in groups for use in x.uses)
+    ]
+    block.add_op(cinn.Yield.make([copies[x] for x in kept]))
+    types = [x.type for x in kept]
+    return cinn.Group.make((), types, attrs, groups[-1].location, [Region(block)]), kept
+
+
+def swap_in(
+    joined: Operation, kept: list[SSAValue], groups: Sequence[Operation], at: Operation
+) -> None:
+    assert at.parent is not None
+    at.parent.insert_op_before(joined, at)
+    for old, new in zip(kept, joined.results, strict=True):
+        old.replace_all_uses_with(new)
+    for group in reversed(groups):
+        erase(group)
+
+
+def _is_plain(op: Operation) -> bool:
+    if not isinstance(op, cinn.Group) or op.attrs.get(SCHEDULED):
+        return False
+    return not any(getattr(x, "role", None) in (Role.CONTRACTION, Role.OPAQUE) for x in body_of(op))
+
+
+def _merge(first: Operation, between: list[Operation], second: Operation) -> Operation | None:
+    """Merges two groups of one shape, if one feeds the other or both read one large tensor."""
+    shape = first.result_types[0].shape  # pyright: ignore[reportAttributeAccessIssue]
+    if second.result_types[0].shape != shape:  # pyright: ignore[reportAttributeAccessIssue]
+        return None
+    wanted = set(outer_operands(second))
+    shared = {x for x in outer_operands(first) if not isinstance(x.owner, cinn.Parameter)}
+    if not wanted & {*first.results, *shared}:
+        return None
+    if not any(x in first.results for op in between for x in outer_operands(op)):
+        place = second
+    elif not any(x in wanted for op in between for x in op.results):
+        place = first
+    else:
+        return None
+    joined, kept = join_groups([first, second], **second.attrs)  # pyright: ignore[reportAttributeAccessIssue]
+    if not fits_one_kernel(body_of(joined), yielded(joined.regions[0])):
+        joined.erase()
+        return None
+    swap_in(joined, kept, [first, second], place)
+    return joined
+
+
+@dataclass(frozen=True)
+class FusionMergePass(ModulePass):
+    """Merges nearby groups over one shape into a kernel with several results.
+
+    Vertically, a value that is needed in memory is stored by its user's kernel. Horizontally,
+    groups that read the same tensor read it once.
+    """
+
+    name = "cinn-fusion-merge"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for block in blocks_of(op):
+            for second in list(block.ops):
+                while second is not None and _is_plain(second):
+                    second = self._merge_back(second)
+
+    def _merge_back(self, second: Operation) -> Operation | None:
+        between: list[Operation] = []
+        first = second.prev_op
+        while first is not None and len(between) < MERGE_WINDOW:
+            if isinstance(first, cinn.Bind | cinn.If | cinn.While | cinn.Require):
+                break
+            if _is_plain(first) and (joined := _merge(first, between, second)):
+                return joined
+            between.append(first)
+            first = first.prev_op
+        return None

@@ -1,0 +1,291 @@
+"""Decides which ops share a kernel. It changes nothing.
+
+Ops are visited from last to first. Each use of a value is an access: the index, in terms of a
+kernel's loops, at which the value is wanted. An op joins its users' kernel if computing it at
+those indices repeats no real work, and otherwise starts a kernel of its own.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import cinn, scalar
+from ...dialects.cinn import Role
+from ...dialects.scalar import Axes, Buffer, Scalar
+from ...dialects.sym import type_of
+from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import Dim, Shape
+from ...shape_infer.prover import Prover
+from ...shape_infer.rules import linearize
+
+MAX_ACCESSES = 4
+"""How often one kernel may repeat an op, as a norm does in each of its passes over a row."""
+MAX_VIEW_ACCESSES = 64
+MAX_OPS = 160
+MAX_SERIAL = 1 << 14
+"""A reduction of more elements to a single one gets a kernel of its own, which can use threads."""
+
+_FREE = (Role.MEMORY, Role.SOURCE, Role.VIEW)
+
+
+@dataclass(eq=False)
+class Cluster:
+    """The ops of one kernel, last first. Its loops run over the shape of its roots."""
+
+    roots: list[cinn.Primitive]
+    ops: list[cinn.Primitive] = field(default_factory=list)
+    roles: set[Role] = field(default_factory=set)
+    levels: set[frozenset[str]] = field(default_factory=set)
+    """The loops outside which something is computed. Each must contain the smaller ones."""
+
+
+@dataclass(frozen=True)
+class Access:
+    cluster: Cluster
+    index: Shape
+    loops: Axes
+    guarded: bool = False
+    summed: Shape | None = None
+    """The axes of a contraction that reads the value. It needs constant strides along them."""
+    share: float = field(default=1.0, compare=False)
+    """For about what part of the loops' iterations the guards let the value be read."""
+
+
+@lru_cache(maxsize=1024)
+def prover_in(loops: Axes) -> Prover:
+    return Prover(dict(loops))
+
+
+class _Probe:
+    """An operand that notes where it is read."""
+
+    def __init__(self, value: SSAValue) -> None:
+        self.shape, self.dtype = type_of(value).data
+        self.indices: list[Shape] = []
+
+    def __getitem__(self, index: Sequence[Dim]) -> Scalar:
+        return self.read(index)
+
+    def read(self, index: Sequence[Dim], dynamic: Scalar | None = None) -> Scalar:
+        self.indices.append(tuple(index))
+        return scalar.load(Buffer("probe", self.dtype.working), 0)
+
+    def write(
+        self, index: Sequence[Dim], value: Scalar, dynamic: Scalar | None = None
+    ) -> scalar.Store:
+        return scalar.Store(Buffer("probe", DType.bool), 0, value)
+
+
+def _own_loops(index: Shape, shape: Shape) -> Axes:
+    return tuple((axis, extent) for axis, extent in zip(index, shape) if dx.is_symbol(axis))
+
+
+def _reads(op: cinn.Primitive, access: Access) -> list[tuple[int, Access]]:
+    """The accesses to its operands that computing `op` for `access` makes."""
+    if isinstance(op, cinn.Elementwise):
+        return [(n, access) for n in range(len(op.operands))]
+    if not op.operands:
+        return []
+    probes = list(map(_Probe, op.operands))
+    if op.role is Role.OPAQUE:
+        op.compute(_Probe(op.results[0]), *probes, **op.attrs)
+        return [
+            (n, Access(access.cluster, index, _own_loops(index, x.shape)))
+            for n, x in enumerate(probes)
+            for index in x.indices
+        ]
+    value = type(op).compute(access.index, *probes, **op.attrs)
+    if op.role in (Role.REDUCTION, Role.CONTRACTION):
+        inner: Axes = value.info[1] if value.kind == "reduce" else ()
+        outer = tuple(p for p in access.loops if p[0].symbols <= scalar.axes_in(access.index))
+        summed = tuple(dict(inner)) if op.role is Role.CONTRACTION else None
+        access = replace(access, loops=outer + inner, summed=summed)
+    simplify = prover_in(access.loops).simplify
+    shares = [access.share] * len(probes)
+    if op.role is Role.GUARDED:
+        access, whole = replace(access, guarded=True), max(dx.hint(op.type.size), 1)
+        shares = [access.share * dx.hint(type_of(x).size) / whole for x in op.operands]
+    return [
+        (n, replace(access, index=tuple(map(simplify, index)), share=shares[n]))
+        for n, x in enumerate(probes)
+        for index in x.indices
+    ]
+
+
+def keeps_order(index: Shape, shape: Shape, root: Shape) -> bool:
+    """Whether a tensor of `shape`, read at `index`, is a reshape of the kernel's own."""
+    loops, own = scalar.spatial_axes(root)
+    gap = linearize(index, shape) - linearize(own, root)
+    return (
+        dx.product(shape) == dx.product(root)
+        and dx.without_mod(prover_in(loops).simplify(gap)) == 0
+    )
+
+
+def _is_epilogue(op: cinn.Primitive, access: Access) -> bool:
+    """Whether the kernel can run in the contraction `op`'s loops, and still store whole rows."""
+    root = access.cluster.roots[0].type.shape
+    loops, _ = scalar.spatial_axes(root)
+    used = [(i, n) for i, n in zip(access.index, op.type.shape) if n != 1]
+    permuted = len(used) == len(loops) and set(used) == set(loops) and used[-1:] == list(loops[-1:])
+    return access.loops == loops and (permuted or keeps_order(access.index, op.type.shape, root))
+
+
+def _widens_input(op: cinn.Primitive) -> bool:
+    """Whether `op` only widens the halves of an input, which costs less than storing them would."""
+    if not isinstance(op, cinn.Cast) or isinstance((x := op.operands[0]).owner, Operation):
+        return False
+    return type_of(x).dtype.working is op.type.dtype
+
+
+class Planner:
+    """`refusals` says, for each op that starts a kernel, why it did not join its users."""
+
+    def __init__(self, ops: Sequence[Operation], stored: Iterable[SSAValue]) -> None:
+        self.clusters: list[Cluster] = []
+        self.aliases: set[Operation] = set()
+        self.refusals: dict[Operation, str] = {}
+        self._ops = ops
+        self._stored = dict.fromkeys(stored, "it is needed in memory")
+        self._accesses: dict[SSAValue, dict[Access, None]] = {}
+        self._statistics: set[Operation] = set()
+        """Reductions, and the small values that are computed from them."""
+        for op in ops:
+            follows = any(x.owner in self._statistics for x in op.operands)
+            if isinstance(op, cinn.Reduce) or (
+                follows and isinstance(op, cinn.Elementwise | cinn.Reshape)
+            ):
+                self._statistics.add(op)
+
+    def start(self, roots: list[cinn.Primitive]) -> None:
+        """Begins a kernel that stores `roots`, which have one shape."""
+        self.clusters.append(cluster := Cluster(roots))
+        loops, index = scalar.spatial_axes(roots[0].type.shape)
+        for root in roots:
+            self._accesses[root.results[0]] = {Access(cluster, index, loops): None}
+
+    def run(self) -> Planner:
+        for op in reversed(self._ops):
+            if not isinstance(op, cinn.Primitive):
+                continue
+            value = op.results[0]
+            if op.role is Role.MEMORY or (
+                value not in self._accesses and value not in self._stored
+            ):
+                continue
+            if reason := self._stored.get(value) or self._refusal(op, list(self._accesses[value])):
+                self.refusals[op] = reason
+                if isinstance(op, cinn.Reshape):
+                    self.aliases.add(op)
+                    self._stored[op.operands[0]] = reason
+                    continue
+                self.start([op])
+            self._absorb(op, list(self._accesses.pop(value)))
+        return self
+
+    def _absorb(self, op: cinn.Primitive, accesses: list[Access]) -> None:
+        for cluster in dict.fromkeys(access.cluster for access in accesses):
+            cluster.ops.append(op)
+            cluster.roles.add(op.role)
+        for n in op.in_memory:
+            self._stored[op.operands[n]] = "it is indexed by data"
+        for access in accesses:
+            for n, read in _reads(op, access):
+                self._accesses.setdefault(op.operands[n], {})[read] = None
+
+    def _refusal(self, op: cinn.Primitive, accesses: list[Access]) -> str | None:
+        contracted = [access for access in accesses if access.summed is not None]
+        if contracted and op.role is not Role.VIEW:
+            return "a matrix product reads its operands from memory"
+        for access in contracted:
+            index = _reads(op, access)[0][1].index
+            if any(dx.stride_along(i, k) is None for i in index for k in access.summed or ()):  # pyright: ignore[reportArgumentType]
+                return "a matrix product needs constant strides"
+        if op.role in _FREE or isinstance(op, cinn.Pad) or _widens_input(op):
+            most = max(
+                sum(a.cluster is b.cluster for b in accesses) for a in accesses[:MAX_VIEW_ACCESSES]
+            )
+            return "it is read at too many places" if most > MAX_VIEW_ACCESSES else None
+        cluster = accesses[0].cluster
+        if op.role is Role.OPAQUE:
+            return "it has loops of its own"
+        if any(access.cluster is not cluster for access in accesses):
+            return "several kernels use it"
+        if len(cluster.ops) > MAX_OPS:
+            return "its users' kernel is large already"
+        if op.role in (Role.REDUCTION, Role.CONTRACTION):
+            if reason := _loop_refusal(op, accesses):
+                return reason
+        elif len({access.index for access in accesses}) > MAX_ACCESSES:
+            return "it is read at too many places"
+        return self._repetition(op, accesses)
+
+    def _repetition(self, op: cinn.Primitive, accesses: list[Access]) -> str | None:
+        """Why joining would compute elements of `op` many times, if it would."""
+        cluster = accesses[0].cluster
+        levels = set(cluster.levels)
+        for access in accesses:
+            free = scalar.axes_in(access.index)
+            names = [str(name) for name, _ in access.loops]
+            count = dx.product(n for name, n in access.loops if str(name) in free)
+            if dx.hint(count) * access.share > 1.5 * dx.hint(op.type.size):
+                return "each element is read many times"
+            leading = free == set(names[: len(free)])
+            spatial = all(name[1] == "i" for name in free)
+            if not leading and not (
+                spatial and op in self._statistics and Role.OPAQUE not in cluster.roles
+            ):
+                return "it is broadcast along outer axes"
+            if spatial and len(free) < len(names):
+                levels.add(free)
+        chain = sorted(levels, key=len)
+        if not all(a <= b for a, b in itertools.pairwise(chain)):
+            return "its users' kernel reduces along other axes"
+        cluster.levels = levels
+        return None
+
+
+def _loop_refusal(op: cinn.Primitive, accesses: list[Access]) -> str | None:
+    access, cluster = accesses[0], accesses[0].cluster
+    if any(a.index != access.index or a.guarded for a in accesses):
+        return "it is read at several places, or under a condition"
+    if cluster.roles & {Role.CONTRACTION, Role.OPAQUE}:
+        return "its users' kernel has other loops to follow"
+    if op.role is Role.CONTRACTION:
+        if Role.REDUCTION in cluster.roles or not all(_is_epilogue(op, a) for a in accesses):
+            return "its users read it in another order"
+    elif op.type.size == 1 and dx.bounds(type_of(op.operands[0]).size)[1] > MAX_SERIAL:
+        return "a long reduction needs threads of its own" if access.loops else None
+    elif any(name[1] != "i" for name in scalar.axes_in(access.index)):
+        return "it would be nested in another reduction"
+    return None
+
+
+def accesses_to(x: SSAValue, ops: Sequence[Operation], results: Sequence[SSAValue]) -> list[Shape]:
+    """The indices at which the kernel of `ops` reads the outer value `x`."""
+    planner = Planner(ops, ())
+    planner.start([y.owner for y in results if isinstance(y.owner, cinn.Primitive)])
+    return [access.index for access in planner.run()._accesses.get(x, ())]
+
+
+def fits_one_kernel(ops: Sequence[Operation], results: Sequence[SSAValue]) -> bool:
+    """Whether the planner would put all of `ops` into one kernel that stores `results`."""
+    roots = [x.owner for x in results if isinstance(x.owner, cinn.Primitive) and x.owner in ops]
+    if not all(isinstance(op, cinn.Primitive) for op in ops) or len(set(roots)) < max(
+        len(results), 1
+    ):
+        return False
+    if len({root.type.shape for root in roots}) > 1 or any(x.role is Role.MEMORY for x in roots):
+        return False
+    planner = Planner(ops, ())
+    planner.start(roots)
+    refusals = planner.run().refusals
+    return not refusals or (
+        len(roots) == 1 and list(refusals) == roots == [ops[-1]] and roots[0].role is Role.OPAQUE
+    )

@@ -1,0 +1,1 @@
+"""Passes over what a call does between kernels."""

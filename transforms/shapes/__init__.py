@@ -1,0 +1,1 @@
+"""Shape inference and decomposition. `replay.py` is the engine of both."""

@@ -1,0 +1,140 @@
+"""The passes that name a function's inputs, infer its shapes and decompose it into primitives."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...dialects import pd
+from ...dialects.base import Op, label_of
+from ...dialects.cinn.primitive import CHECKED
+from ...dialects.function import (
+    INPUTS,
+    OUTPUTS,
+    TIES,
+    graph_functions,
+    input_specs,
+    make_function,
+    output_specs,
+    returned,
+    tie_reasons,
+)
+from ...dialects.sym import Literal, TensorType
+from ...errors import ShapeError
+from ...shape_infer import dim_expr as dx
+from .replay import Replayed, replay_function
+
+
+@dataclass(frozen=True)
+class BindIOPass(ModulePass):
+    """Makes `pd_op.data` ops the arguments of a function, and `pd_op.fetch` ops its results."""
+
+    name = "pd-bind-io"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if any(isinstance(x, pd.Data | pd.Fetch) for x in op.ops):
+            loose = [x for x in op.ops if not isinstance(x, FuncOp)]
+            for x in loose:
+                x.detach()
+            op.body.block.add_op(make_function("main", Block(loose), [], [], []))
+        for function in graph_functions(op):
+            self._bind(function)
+
+    def _bind(self, function: FuncOp) -> None:
+        results, block = returned(function), function.body.block
+        inputs = [spec.name for spec in input_specs(function)]
+        outputs = [spec.name for spec in output_specs(function)]
+        fetches = [x for x in block.ops if isinstance(x, pd.Fetch)]
+        for data in [x for x in block.ops if isinstance(x, pd.Data)]:
+            inputs.append(data.attrs["name"])
+            argument = block.insert_arg(data.results[0].type, len(block.args))
+            Rewriter.replace_op(data, [], [argument])
+        for fetch in sorted(fetches, key=lambda x: x.attrs.get("col", 0)):
+            outputs.append(fetch.attrs.get("name", f"out_{len(outputs)}"))
+            results.append(fetch.operands[0])
+            Rewriter.erase_op(fetch)
+        assert block.last_op is not None
+        Rewriter.replace_op(block.last_op, ReturnOp(*results))
+        function.attributes |= {INPUTS: Literal.of(inputs), OUTPUTS: Literal.of(outputs)}
+        function.update_function_type()
+
+
+def _record(function: FuncOp, found: Replayed) -> None:
+    if ties := found.ties | tie_reasons(function):
+        function.attributes[TIES] = Literal.of([(*key, reason) for key, reason in ties.items()])
+    function.update_function_type()
+
+
+def infer_shapes(function: FuncOp) -> Replayed:
+    """Writes the inferred type of every value into `function`."""
+    found = replay_function(function, decompose=False)
+    ties = {k: v for k, v in found.renames.items() if k != v}
+
+    def renamed(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(renamed, value))
+        return dx.substitute(value, ties) if isinstance(value, dx.DimExpr) else value
+
+    for value, x in found.tensors.items():
+        if value.type != x.type:
+            Rewriter.replace_value_with_new_type(value, x.type)
+    for op in function.walk() if ties else ():
+        for name, attribute in op.properties.items():
+            if isinstance(attribute, Literal):
+                op.properties[name] = Literal.of(renamed(attribute.data))
+    _record(function, found)
+    return found
+
+
+@dataclass(frozen=True)
+class InferShapesPass(ModulePass):
+    """Gives every dim a symbolic size, and verifies those that are declared."""
+
+    name = "pd-infer-shapes"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in graph_functions(op):
+            if CHECKED not in function.attributes:
+                infer_shapes(function)
+
+
+def _symbols_in(value: Any) -> frozenset[str]:
+    if isinstance(value, tuple):
+        return frozenset().union(*map(_symbols_in, value))
+    return value.symbols if isinstance(value, dx.DimExpr) else frozenset()
+
+
+def symbols_used(op: Operation) -> frozenset[str]:
+    """The symbols in the attributes and result types of `op`."""
+    held = [x.data for x in op.properties.values() if isinstance(x, Literal)]
+    return _symbols_in((*held, *(t.shape for t in op.result_types if isinstance(t, TensorType))))
+
+
+@dataclass(frozen=True)
+class DecomposePass(ModulePass):
+    """Replaces framework ops by primitives, and turns unproved requirements into checks."""
+
+    name = "pd-decompose"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in graph_functions(op):
+            if CHECKED in function.attributes:
+                continue
+            names = [spec.name for spec in input_specs(function)]
+            found = replay_function(function, decompose=True)
+            assert found.block is not None
+            for x in found.block.walk():
+                if isinstance(x, Op) and (unknown := symbols_used(x) - found.env.origins.keys()):
+                    raise ShapeError(f"{label_of(x)}: no input gives the size {min(unknown)}")
+            old = function.body.detach_block(0)
+            for before, after in zip(old.args, found.block.args):
+                after.name_hint = before.name_hint
+            found.block.add_op(ReturnOp(*found.results))
+            function.body.add_block(found.block)
+            function.attributes |= {INPUTS: Literal.of(names), CHECKED: Literal.of(True)}
+            _record(function, found)
