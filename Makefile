@@ -29,7 +29,7 @@ lint: $(VENV)/with-lint $(VENV)/with-importers
 	$(BIN)/basedpyright --pythonpath $(BIN)/python
 
 fuzz: $(VENV)/with-test
-	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/fuzz/test_fuzz.py tests/shape_infer/test_sizes.py tests/lowering/test_schedules.py tests/fuzz/test_bad_input.py
+	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/fuzz/test_fuzz.py tests/shape_infer/test_sizes.py tests/lowering/test_schedules.py tests/fuzz/test_bad_input.py tests/fuzz/test_slips.py
 
 bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/pip install -q --no-deps openvino

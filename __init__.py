@@ -8,12 +8,9 @@ from .errors import Error, ExecutionError, InputError, ModelError, ShapeError, U
 from .runtime.forking import delaying_fork
 
 if TYPE_CHECKING:
-    from .checking.entry import compile
+    from .api import compile, emit, interpret, link, load, parse, register_dialect, run_passes
     from .dialects.graph.program import Program
     from .driver.artifacts import load_executable
-    from .driver.libraries import link
-    from .driver.loading import load
-    from .driver.reference import interpret
     from .frontend.net_builder import NetBuilder
     from .runtime.executable import Executable
 
@@ -30,30 +27,31 @@ __all__ = [
     "ShapeError",
     "UnsupportedError",
     "compile",
+    "emit",
     "interpret",
     "link",
     "load",
     "load_executable",
+    "parse",
+    "register_dialect",
+    "run_passes",
 ]
 
 # Imported on first use, so that running a saved executable needs neither xDSL nor sympy.
+# The other functions are in `api.py`.
 _HOMES = {
     "Executable": ".runtime.executable",
     "NetBuilder": ".frontend.net_builder",
-    "Program": ".frontend.program",
-    "compile": ".checking.entry",
-    "interpret": ".driver.reference",
-    "link": ".driver.libraries",
-    "load": ".driver.loading",
+    "Program": ".dialects.graph.program",
     "load_executable": ".driver.artifacts",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with delaying_fork(), without_collection():
-        globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
+        globals()[name] = getattr(importlib.import_module(_HOMES.get(name, ".api"), __name__), name)
     return globals()[name]
 
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from ..dialects import cinn
 from ..dialects.cinn import Role
+from ..dialects.interfaces import PrimitiveInterface
 from ..reference import Interpreter
 from ..runtime.dtypes import DType
 from .scopes import Array
@@ -106,7 +107,7 @@ def _summing_error(terms: float, dtype: DType) -> float:
 
 
 def _elementwise(
-    reference: Interpreter, op: cinn.Primitive, xs: Sequence[Range], middle: Array
+    reference: Interpreter, op: PrimitiveInterface, xs: Sequence[Range], middle: Array
 ) -> Range:
     dtype, kind = op.type.dtype, op.name.partition(".")[2]
     corners = itertools.product(*(x[:1] if x.is_exact else x for x in xs))
@@ -133,7 +134,7 @@ def _magnitude(x: Range) -> Array:
     return np.fmax(np.abs(wide(x.low)), np.abs(wide(x.high)))
 
 
-def _product_slack(op: cinn.Primitive, a: Range, b: Range, size: int, tf32: bool) -> Array:
+def _product_slack(op: PrimitiveInterface, a: Range, b: Range, size: int, tf32: bool) -> Array:
     spec = op.attrs["spec"]
     labels = dict(zip(spec.replace(",", ""), (*a.low.shape, *b.low.shape)))
     error = _summing_error(math.prod(labels.values()) / size, op.type.dtype)
@@ -150,7 +151,7 @@ def _least_magnitude(x: Range) -> Array:
 
 
 def _combining_slack(
-    reference: Interpreter, op: cinn.Primitive, xs: Sequence[Range], middle: Array, kind: str
+    reference: Interpreter, op: PrimitiveInterface, xs: Sequence[Range], middle: Array, kind: str
 ) -> Array:
     """For a reduction, scan or scatter whose `kind` is a sum or a product."""
 
@@ -180,7 +181,7 @@ def _fallback_range(fast: Range, dtype: DType) -> Range:
 
 
 def range_of(
-    reference: Interpreter, op: cinn.Primitive, xs: Sequence[Range], middle: Array, tf32: bool
+    reference: Interpreter, op: PrimitiveInterface, xs: Sequence[Range], middle: Array, tf32: bool
 ) -> Range:
     """The range of the result of `op`, which is `middle` on the reference's own operands."""
     dtype, exact = op.type.dtype, all(x.is_exact for x in xs)

@@ -8,6 +8,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ..dialects import cinn
+from ..dialects.interfaces import PrimitiveInterface
 from ..reference import Interpreter
 from ..runtime.dtypes import DType
 from ..runtime.forking import cached_property
@@ -39,7 +40,7 @@ class Comparison:
         tf32: bool,
     ) -> None:
         self._tf32 = tf32
-        self.ops = [op for op in body_of(group) if isinstance(op, cinn.Primitive)]
+        self.ops = [op for op in body_of(group) if isinstance(op, PrimitiveInterface)]
         self.operands, self.values = operands, dict(operands)
         self._reference = Interpreter({}, dict(sizes))
         for op in self.ops:
@@ -63,7 +64,7 @@ class Comparison:
                     return difference(found, self.values[value], wrong)
         return None
 
-    def first_nan(self) -> tuple[cinn.Primitive, str] | None:
+    def first_nan(self) -> tuple[PrimitiveInterface, str] | None:
         """The first op that makes a NaN of numbers, and how."""
         for op in self.ops:
             xs, result = [self.values[x] for x in op.operands], self.values[op.results[0]]

@@ -17,8 +17,10 @@ from ..dialects import check, kernel
 from ..dialects.base import blaming, label_of
 from ..dialects.function import make_function, returned
 from ..dialects.graph.program import Program
-from ..dialects.sym import literal, type_of
-from ..driver.ir.text import Source, verify
+from ..dialects.literals import literal
+from ..dialects.sym import type_of
+from ..dialects.verifier import verify
+from ..driver.ir.text import Source
 from ..errors import Error, ModelError, ShapeError
 from ..transforms.rewriting import outer_operands
 from .expectations import Expectations, small_numbers

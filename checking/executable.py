@@ -18,12 +18,13 @@ from ..dialects.base import label_of
 from ..dialects.cinn.structure import yielded
 from ..dialects.function import entry_function, graph_functions, input_specs, output_specs, returned
 from ..dialects.graph.program import Program
-from ..driver import compiler, cuda
+from ..driver import compiler
 from ..driver.builds import portable
 from ..driver.builds.weights import Recipe
+from ..driver.pass_names import Passes
 from ..driver.pipeline import deep_recursion, run_passes
+from ..driver.targets import Target
 from ..errors import Error, UnsupportedError
-from ..frontend.functions import as_program
 from ..lowering.groups import LowerGroupsPass, group_everything
 from ..reference.interpreter import Interpreter, input_sizes, run_function
 from ..runtime.dtypes import DType
@@ -81,17 +82,17 @@ class CheckedExecutable:
 
     def __init__(
         self,
-        program: Any,
-        target: str = "cpu",
+        program: Program,
+        target: Target,
         *,
         log: Log = True,
-        passes: Sequence[str] | None = None,
-        **options: Any,
+        threads: int | None = None,
+        passes: Passes | None = None,
     ) -> None:
-        self._program, self._log = as_program(program), log
-        self._target, self._options = target, options
-        self._passes, _ = compiler.steps_for(target, passes, options.get("cpu", "host"))
-        module = run_passes(self._passes, compiler.primitives_of(self._program))
+        self._program, self._target, self._log, self._threads = program, target, log, threads
+        decomposition, self._passes = compiler.Steps.of(target, passes)
+        self._primitives = compiler.primitives_of(program, decomposition)
+        module = run_passes(self._passes, self._primitives.clone())
         if not graph_functions(module) or any(isinstance(x, host.Launch) for x in module.walk()):
             raise UnsupportedError("this program is lowered already, so it has no graph to check")
         with deep_recursion():
@@ -106,7 +107,7 @@ class CheckedExecutable:
         """The faults of the last call, the first one first."""
 
     def _compile(self, program: Program) -> Any:
-        return compiler.compile(program, self._target, passes=(), **self._options)
+        return compiler.executable_of(program, self._target, self._threads, passes=())
 
     def _pair(self, lowered: ModuleOp) -> dict[Operation, Instruction]:
         functions = {x.attrs["name"]: x for x in lowered.ops if isinstance(x, kernel.Func)}
@@ -195,7 +196,7 @@ class CheckedExecutable:
             weights = _weights(module, self._program.weights)
             return run_function(entry_function(module), weights, arrays)
 
-        module = compiler.primitives_of(self._program)
+        module = self._primitives.clone()
         try:
             if not (drift := self._drift(found, expected := interpreted())):
                 return None
@@ -230,7 +231,7 @@ class _Run(Interpreter):
         if any(x.instruction is instruction for x in self.findings):
             return results
         try:
-            tf32 = cuda.TARGETS.get(self._owner._target, False)
+            tf32 = self._owner._target.rounds_to_tf32
             comparison = Comparison(op, excerpt.operands, self.sizes, tf32)
         except UnsupportedError as error:
             write(log, printable(f"  note: not compared: {error}"))

@@ -13,15 +13,14 @@ import numpy as np
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..dialects import cinn
-from ..dialects.cinn.structure import yielded
+from ..dialects.cinn.structure import GroupKind
 from ..dialects.graph.program import Program, print_module
-from ..dialects.sym import Literal, type_of
+from ..dialects.sym import symbols_used, type_of
 from ..errors import InputError, UnsupportedError
 from ..runtime.files import WriteError, replacing_together
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import DimExpr
-from ..transforms.fusion.groups import SCHEDULED, body_of
-from ..transforms.shapes.passes import symbols_used
+from ..transforms.fusion.groups import body_of
 from .instructions import Instruction, program_of, size_array, size_type
 from .scopes import Array, printable
 
@@ -39,8 +38,11 @@ class Excerpt:
 
     def whole(self) -> tuple[Program, list[Array]]:
         """A program of the group alone, which stays one kernel, and its inputs."""
-        attrs = self.group.properties | {SCHEDULED: Literal.of(True), "why": Literal.of("checked")}
-        return self._program(body_of(self.group), yielded(self.group.regions[0]), attrs)
+        *ops, terminator = self.group.body.block.ops
+        attrs = self.group.attrs
+        if self.group.group_kind is GroupKind.FUSED:
+            attrs["kind"] = GroupKind.PINNED
+        return self._program(ops, terminator.operands, attrs)
 
     def up_to(self, op: Operation) -> tuple[Program, list[Array]]:
         """A program of the ops that `op` needs, which gives its result, and its inputs."""
@@ -61,10 +63,8 @@ class Excerpt:
         copies: dict[SSAValue, SSAValue] = dict(zip(self.operands, block.args))
         body = Block([op.clone(copies) for op in ops])
         body.add_op(cinn.Yield.make([copies[x] for x in results]))
-        group = cinn.Group.make(
-            (), [x.type for x in results], None, self.group.location, [Region(body)]
-        )
-        group.properties.update(attrs)  # pyright: ignore
+        types = [x.type for x in results]
+        group = cinn.Group.make((), types, attrs, self.group.location, [Region(body)])
         block.add_op(group)
         arrays = [*self.operands.values(), *(size_array(self.sizes[name]) for name in hidden)]
         return program_of(block, group.results), arrays

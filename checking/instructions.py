@@ -12,10 +12,11 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import cinn, host
 from ..dialects.base import label_of
-from ..dialects.cinn.primitive import CHECKED
 from ..dialects.function import make_function
 from ..dialects.graph.program import Program
-from ..dialects.sym import Literal, TensorType, type_of
+from ..dialects.interfaces import CHECKED
+from ..dialects.literals import Literal
+from ..dialects.sym import TensorType, type_of
 from ..errors import InputError
 from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx

@@ -40,7 +40,7 @@ def wanted(args: Namespace) -> bool:
 def executable_of(args: Namespace, program: Program) -> CheckedExecutable:
     warnings.filterwarnings("ignore", "the accuracy check")  # `conclude` says it.
     with progress("compiling"):
-        from ..checking.entry import compile
+        from ..api import compile
 
         log = args.check_log or True
         return compile(program, args.target, threads=args.threads, cpu=args.cpu, check=log)

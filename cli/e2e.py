@@ -63,11 +63,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int | None:
+    from ..api import compile
     from ..checking import matmuls
     from ..checking.e2e import Suite
     from ..checking.expectations import Expectations
     from ..checking.scopes import printable
-    from ..driver.compiler import compile
     from ..driver.ir.files import read_text, read_weights
     from ..driver.ir.text import Source
 

@@ -11,6 +11,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -125,10 +126,10 @@ class _Run:
     def _part(self, source: Source) -> Diagnostic | None:
         from xdsl.utils.exceptions import DiagnosticException, ParseError
 
-        from ..driver.ir.text import verify
+        from ..dialects.verifier import blaming_author, verify
         from ..driver.pipeline import deep_recursion
 
-        check = (lambda _: None) if self.args.disable_verify else verify
+        check = (lambda _: None) if self.args.disable_verify else partial(verify, complete=False)
         doing = "reading the IR"
         try:
             with deep_recursion():
@@ -137,7 +138,8 @@ class _Run:
                     doing, start = step.name, time.perf_counter()
                     step.apply(self.context, module)
                     self.seconds[n] += time.perf_counter() - start
-                    check(module)
+                    with blaming_author(f"the pass {step.name}"):
+                        check(module)
                     if self.args.print_between_passes and n + 1 < len(self.passes):
                         self.out.write(f"// IR after {step.name}:\n{self._ir(module)}")
                 doing = f"printing {self.form}"
@@ -149,7 +151,7 @@ class _Run:
         except (Error, DiagnosticException) as error:
             return source.diagnose(error)
         except Exception as error:
-            # Below the graph, ops are only lightly verified, and a plug-in's pass can be at fault.
+            # A pass can fail so, or any code with --disable-verify. The note says which did.
             frame = traceback.extract_tb(error.__traceback__)[-1]
             note = f"note: raised at {frame.filename}:{frame.lineno}"
             return source.diagnose(ModelError(f"{doing} failed: {error!r}\n  {note}"))
@@ -167,8 +169,8 @@ class _Run:
         return text.getvalue().rstrip("\n") + "\n"
 
     def _code(self, module: ModuleOp) -> str:
+        from ..api import emit
         from ..dialects.graph.program import Program
-        from ..driver.compiler import emit
 
         return emit(Program(module), self.form, **self.options).rstrip("\n") + "\n"
 

@@ -44,6 +44,7 @@ def add_model(parser: ArgumentParser, saved: bool = False) -> None:
         metavar="INPUT=SIZES",
         help="name, tie, bound or fix an input's sizes: 'x=batch,seq<=512,768'",
     )
+    parser.add_argument("--entry", metavar="NAME", help="the function of an .mlir file to take")
 
 
 def add_target(parser: ArgumentParser) -> None:
@@ -74,9 +75,9 @@ def _spare_the_model(args: Namespace) -> None:
 def program_of(args: Namespace) -> Program:
     _spare_the_model(args)
     with progress("reading the model"):
-        from ..driver.loading import load
+        from ..api import load
 
-        return load(args.model, dict(args.shape))
+        return load(args.model, dict(args.shape), entry=args.entry)
 
 
 def saved_executable(args: Namespace) -> Executable | None:
@@ -86,8 +87,9 @@ def saved_executable(args: Namespace) -> Executable | None:
     if not is_artifact(args.model):
         return None
     _spare_the_model(args)
-    if args.shape:
-        args.usage_error("--shape applies to a model, not to a saved executable")
+    if args.shape or args.entry:
+        flag = "--shape" if args.shape else "--entry"
+        args.usage_error(f"{flag} applies to a model, not to a saved executable")
     from ..driver.artifacts import load_executable
 
     return load_executable(args.model, threads=args.threads)
@@ -95,6 +97,6 @@ def saved_executable(args: Namespace) -> Executable | None:
 
 def executable_of(args: Namespace, program: Program) -> Executable:
     with progress("compiling"):
-        from ..driver.compiler import compile
+        from ..api import compile
 
         return compile(program, args.target, threads=args.threads, cpu=args.cpu)

@@ -1,85 +1,82 @@
 """The `check` dialect: the ops of test functions, which `anyshape e2e` carries out itself."""
 
-from typing import Any, ClassVar
-
 from xdsl.ir import Dialect
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    result_def,
+    var_operand_def,
+    var_result_def,
+)
 
-from ..errors import ModelError, ShapeError
-from .base import Op
+from ..errors import ShapeError
+from .base import Op, expect
 from .cinn.primitive import same_dtype
+from .constraints import TENSOR, opt_value_def, value_def
 from .sym import type_of
 
 
-class _CheckOp(Op):
-    operand_counts: ClassVar[tuple[int, ...] | None] = None
-    result_count: ClassVar[int | None] = 0
-    takes: ClassVar[dict[str, Any]] = {}
-    """The type of each attribute. All are optional."""
-
-    def check(self) -> None:
-        if self.operand_counts and len(self.operands) not in self.operand_counts:
-            raise ModelError(f"expected {' or '.join(map(str, self.operand_counts))} operands")
-        if self.result_count not in (None, len(self.results)):
-            raise ModelError(f"expected {self.result_count} results")
-        for value in (*self.operands, *self.results):
-            type_of(value)
-        for name, value in self.attrs.items():
-            if not isinstance(value, self.takes.get(name, ())):
-                raise ModelError(f"{name} = {value!r} is not an attribute of this op")
-            if isinstance(value, int | float) and not value >= 0:
-                raise ModelError(f"{name} must not be negative")
-
-
-class Random(_CheckOp):
+@irdl_op_definition
+class Random(Op):
     """Whole numbers from `seed`, so small that their sums of products are exact."""
 
     name = "check.random"
-    operand_counts, result_count, takes = (0,), 1, {"seed": int}
+    seed = opt_value_def(int)
+    result = result_def(TENSOR)
 
     def check(self) -> None:
-        super().check()
-        if not type_of(self.results[0]).is_static:
+        expect(self.attrs.get("seed", 0) >= 0, "seed must not be negative")
+        if not type_of(self.result).is_static:
             raise ShapeError("the shape must be fixed; check.opaque makes sizes dynamic")
 
 
-class Opaque(_CheckOp):
+@irdl_op_definition
+class Opaque(Op):
     """Its operand, of which the compiler knows only the result's type. Sizes may become symbols."""
 
     name = "check.opaque"
-    operand_counts, result_count = (1,), 1
+    value = operand_def(TENSOR)
+    result = result_def(TENSOR)
 
 
-class Call(_CheckOp):
+@irdl_op_definition
+class Call(Op):
     """Runs the function `callee`, compiled once, on tensors of any sizes that it accepts."""
 
     name = "check.call"
-    result_count, takes = None, {"callee": str}
-
-    def check(self) -> None:
-        super().check()
-        if "callee" not in self.attrs:
-            raise ModelError("expected the attribute callee")
+    values = var_operand_def(TENSOR)
+    callee = value_def(str)
+    outputs = var_result_def(TENSOR)
 
 
-class ExpectEq(_CheckOp):
-    """Takes an actual and an expected tensor. Floats may differ by `delta`, if it is given."""
+@irdl_op_definition
+class ExpectEq(Op):
+    """Floats may differ by `delta`, if it is given."""
 
     name = "check.expect_eq"
-    operand_counts, takes = (2,), {"delta": int | float}
+    actual = operand_def(TENSOR)
+    expected = operand_def(TENSOR)
+    delta = opt_value_def(float)
 
     def check(self) -> None:
-        super().check()
+        expect(self.attrs.get("delta", 0) >= 0, "delta must not be negative")
         same_dtype(*map(type_of, self.operands))
 
 
-class ExpectMatmul(_CheckOp):
-    """Takes an actual result, `lhs`, `rhs` and perhaps `acc`, and expects `lhs @ rhs + acc`."""
+@irdl_op_definition
+class ExpectMatmul(Op):
+    """Expects `actual` to be `lhs @ rhs + acc`."""
 
     name = "check.expect_matmul"
-    operand_counts, takes = (3, 4), {"transpose_lhs": bool, "transpose_rhs": bool}
+    actual = operand_def(TENSOR)
+    lhs = operand_def(TENSOR)
+    rhs = operand_def(TENSOR)
+    acc = opt_operand_def(TENSOR)
+    transpose_lhs = opt_value_def(bool)
+    transpose_rhs = opt_value_def(bool)
 
     def check(self) -> None:
-        super().check()
         actual, lhs, rhs, *acc = types = list(map(type_of, self.operands))
         same_dtype(lhs, rhs)
         same_dtype(actual, *acc)

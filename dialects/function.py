@@ -1,16 +1,20 @@
 """The `func.func` that holds a graph, and the attributes that name its inputs and outputs."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..errors import ModelError
 from ..runtime.signature import TensorSpec
 from . import host
-from .sym import Literal, TensorType, literal, type_of
+from .constraints import fits
+from .host.ops import Tensors
+from .literals import Literal, literal
+from .sym import TensorType, type_of
 
 INPUTS = "sym.inputs"
 OUTPUTS = "sym.outputs"
@@ -18,6 +22,8 @@ TIES = "sym.ties"
 """For each input axis whose size inference has fixed: the input's position, the axis, and why."""
 DECLARED = "sym.declared"
 """Marks a function whose inputs have the shapes that a file declares, which `shapes=` overrides."""
+LOWERED_INPUTS, LOWERED_OUTPUTS, LOWERED_WEIGHTS = "host.inputs", "host.outputs", "host.weights"
+"""On the function of loops that a call runs: a [name, dtype, shape] for each tensor."""
 
 
 def make_function(
@@ -33,28 +39,34 @@ def make_function(
     return function
 
 
+def is_graph_function(op: Operation) -> TypeGuard[FuncOp]:
+    """Whether `op` is a function over tensors, as opposed to a lowered one."""
+    if not isinstance(op, FuncOp) or not op.body.blocks or LOWERED_INPUTS in op.attributes:
+        return False
+    types = *op.function_type.inputs, *op.function_type.outputs
+    return all(isinstance(x, TensorType | builtin.TensorType) for x in types)
+
+
 def graph_functions(module: ModuleOp) -> list[FuncOp]:
-    """The functions over tensors, as opposed to lowered ones."""
-    return [
-        op
-        for op in module.ops
-        if isinstance(op, FuncOp)
-        and op.body.blocks
-        and not any(name.startswith(("host.", "kernel.")) for name in op.attributes)
-        and all(
-            isinstance(t, TensorType) for t in (*op.function_type.inputs, *op.function_type.outputs)
-        )
-    ]
+    return list(filter(is_graph_function, module.ops))
 
 
-def entry_function(module: ModuleOp) -> FuncOp:
-    """The only function, or else the one called `main`."""
-    found = graph_functions(module)
-    if len(found) > 1:
-        found = [function for function in found if function.sym_name.data == "main"]
-    if not found:
-        raise ModelError("expected one function over tensors, or one called @main")
-    return found[0]
+def is_private(function: FuncOp) -> bool:
+    return function.sym_visibility == StringAttr("private")
+
+
+def entry_function(module: ModuleOp, name: str | None = None) -> FuncOp:
+    """The function called `name`. By default it is `main`, or the only one that is public."""
+    functions = {x.sym_name.data: x for x in graph_functions(module)}
+    if found := functions.get(name or "main"):
+        return found
+    candidates = [x for x in functions.values() if not is_private(x)] or list(functions.values())
+    if name is None and len(candidates) == 1:
+        return candidates[0]
+    cause = "expected one function over tensors, or one called @main"
+    cause = cause if name is None else f"there is no function @{name} over tensors"
+    listed = ", ".join(functions)
+    raise ModelError(cause + (f"\n  help: choose with entry= from {listed}" if functions else ""))
 
 
 def returned(function: FuncOp) -> list[SSAValue]:
@@ -88,25 +100,23 @@ def output_specs(function: FuncOp) -> list[TensorSpec]:
 
 def tie_reasons(function: FuncOp) -> dict[tuple[int, int], str]:
     """Why an input's axis has the size that it has, by the input's position and the axis."""
-    match literal(function.attributes, TIES, ()):
-        case tuple(ties) if all(isinstance(tie, tuple) and len(tie) == 3 for tie in ties):
-            return {(position, axis): str(reason) for position, axis, reason in ties}
-        case _:
-            raise ModelError(f"{TIES} must list [input, axis, reason] triples")
+    ties = literal(function.attributes, TIES, ())
+    if not fits(ties, tuple[tuple[int, int, str], ...]):
+        raise ModelError(f"{TIES} must list [input, axis, reason] triples")
+    return {(position, axis): reason for position, axis, reason in ties}
 
 
 def lowered_entry(module: ModuleOp) -> FuncOp | None:
     """The function of the loop dialects that a call runs, if there is one."""
-    found = [x for x in module.ops if isinstance(x, FuncOp) and "host.inputs" in x.attributes]
+    found = [x for x in module.ops if isinstance(x, FuncOp) and LOWERED_INPUTS in x.attributes]
     return min(found, key=lambda x: x.sym_name.data != "main", default=None)
 
 
 def lowered_specs(listed: Any) -> list[TensorSpec]:
     """The tensors of a lowered function, from its list of [name, dtype, shape]."""
-    try:
-        return [TensorSpec(str(name), dtype.numpy, tuple(shape)) for name, dtype, shape in listed]
-    except (TypeError, ValueError, AttributeError):
-        raise ModelError(f"expected a list of [name, dtype, shape], found {listed}") from None
+    if not fits(listed, Tensors):
+        raise ModelError(f"expected a list of [name, dtype, shape], found {listed}")
+    return [TensorSpec(name, dtype.numpy, shape) for name, dtype, shape in listed]
 
 
 def signature(module: ModuleOp) -> tuple[list[TensorSpec], list[TensorSpec]]:
@@ -115,7 +125,9 @@ def signature(module: ModuleOp) -> tuple[list[TensorSpec], list[TensorSpec]]:
     if planned := next((x for x in module.ops if isinstance(x, host.Func)), None):
         inputs, outputs = (lowered_specs(planned.attrs[side]) for side in sides)
     elif entry := lowered_entry(module):
-        inputs, outputs = (lowered_specs(literal(entry.attributes, f"host.{x}")) for x in sides)
+        inputs, outputs = (
+            lowered_specs(literal(entry.attributes, x)) for x in (LOWERED_INPUTS, LOWERED_OUTPUTS)
+        )
     else:
         inputs, outputs = input_specs(entry := entry_function(module)), output_specs(entry)
     return inputs, outputs

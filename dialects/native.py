@@ -1,117 +1,316 @@
-"""The `native` dialect: what loops need beside `scf`, `vector`, `memref`, `arith` and `math`."""
+"""The `native` dialect: what loops need, and xDSL's `scf`, `vector`, `memref` and `arith` lack."""
 
-from xdsl.ir import Dialect
-from xdsl.irdl import traits_def
-from xdsl.traits import NoTerminator
+from collections.abc import Callable
+from typing import ClassVar, Literal, TypeAlias
 
-from .base import Op
+from xdsl.dialects.builtin import IndexType, MemRefType, VectorType
+from xdsl.ir import Dialect, SSAValue
+from xdsl.irdl import (
+    AnyAttr,
+    EqAttrConstraint,
+    RangeOf,
+    VarConstraint,
+    irdl_op_definition,
+    operand_def,
+    opt_result_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import NoTerminator, Pure
+
+from .base import Op, expect
+from .constraints import opt_value_def, value_def
+from .loop_types import (
+    BOOL,
+    FRAME,
+    INDEX,
+    bits_of,
+    element_of,
+    is_float,
+    is_integer,
+    lanes_of,
+    shaped,
+)
+from .templates import check_template
+
+INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+FLOAT_PREDICATES = (
+    "false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord", "ueq", "ugt", "uge", "ult", "ule",
+    "une", "uno", "true",
+)  # fmt: skip
+"""Both are in the order of the `predicate` of `arith.cmpi` and `arith.cmpf`."""
 
 
+def _check_mask(mask: SSAValue, like: SSAValue) -> None:
+    wanted = shaped(BOOL, lanes_of(like))
+    expect(mask.type == wanted, f"expected {wanted}, found {mask.type}")
+
+
+def _check_elements(vector: SSAValue, memory: SSAValue) -> None:
+    held = element_of(memory)
+    expect(element_of(vector) == held, f"the memory holds {held}, not {element_of(vector)}")
+
+
+def _check_offsets(memory: SSAValue, offsets: SSAValue, mask: SSAValue, data: SSAValue) -> None:
+    fits = is_integer(offsets) and lanes_of(offsets) == lanes_of(data)
+    expect(fits, "expected an integer offset for each lane")
+    _check_mask(mask, data)
+    _check_elements(data, memory)
+
+
+@irdl_op_definition
 class Select(Op):
-    """`arith.select`, with a vector condition too."""
+    """`arith.select`, whose condition xDSL does not allow to be a vector."""
 
     name = "native.select"
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    condition = operand_def()
+    lhs = operand_def(T)
+    rhs = operand_def(T)
+    result = result_def(T)
+    traits = traits_def(Pure())
+
+    def check(self) -> None:
+        if self.condition.type != BOOL:
+            _check_mask(self.condition, self.result)
 
 
+@irdl_op_definition
 class Compare(Op):
-    """The LLVM comparison `predicate`, such as `slt` or `oeq`, on scalars or vectors."""
+    """`arith.cmpi` or `arith.cmpf`, whose results xDSL does not allow to be vectors."""
 
     name = "native.compare"
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    lhs = operand_def(T)
+    rhs = operand_def(T)
+    predicate = value_def(str)
+    result = result_def()
+    traits = traits_def(Pure())
+
+    def check(self) -> None:
+        expect(is_integer(self.lhs) or is_float(self.lhs), "expected integers or floats")
+        known = INTEGER_PREDICATES if is_integer(self.lhs) else FLOAT_PREDICATES
+        expect(self.attrs["predicate"] in known, f"the predicate is one of {', '.join(known)}")
+        _check_mask(self.result, self.lhs)
 
 
+def _is_memory(x: SSAValue) -> bool:
+    return isinstance(x.type, MemRefType)
+
+
+def _is_word(x: SSAValue) -> bool:
+    return is_integer(x) and bits_of(x) == 64
+
+
+def _total_bits(x: SSAValue) -> int:
+    return 0 if _is_memory(x) else bits_of(x) * max(lanes_of(x), 1)
+
+
+_Test: TypeAlias = Callable[[SSAValue, SSAValue], bool]
+
+
+def _between(source: Callable[[SSAValue], bool], result: Callable[[SSAValue], bool]) -> _Test:
+    return lambda a, b: source(a) and result(b) and lanes_of(a) == lanes_of(b)
+
+
+def _widening(kind: Callable[[SSAValue], bool]) -> _Test:
+    return lambda a, b: _between(kind, kind)(a, b) and bits_of(a) < bits_of(b)
+
+
+_CONVERSIONS: dict[str, _Test] = {
+    **dict.fromkeys(("sext", "zext"), _widening(is_integer)),
+    "trunc": lambda a, b: _widening(is_integer)(b, a),
+    "fpext": _widening(is_float),
+    "fptrunc": lambda a, b: _widening(is_float)(b, a),
+    **dict.fromkeys(("sitofp", "uitofp"), _between(is_integer, is_float)),
+    **dict.fromkeys(
+        ("fptosi", "fptoui", "fptosi.sat", "fptoui.sat"), _between(is_float, is_integer)
+    ),
+    "bitcast": lambda a, b: _total_bits(a) == _total_bits(b),
+    "index": lambda a, b: _between(_is_word, _is_word)(a, b) or (_is_memory(a) and _is_memory(b)),
+    "ptrtoint": _between(_is_memory, _is_word),
+    "inttoptr": _between(_is_word, _is_memory),
+}
+"""Whether each kind of conversion goes from the first type to the second."""
+
+
+def check_conversion(kind: str, source: SSAValue, result: SSAValue) -> None:
+    expect(kind in _CONVERSIONS, f"the kind is one of {', '.join(_CONVERSIONS)}")
+    fits = _CONVERSIONS[kind](source, result)
+    expect(fits, f"there is no {kind} from {source.type} to {result.type}")
+
+
+@irdl_op_definition
 class Convert(Op):
-    """The LLVM conversion `kind`, such as `sitofp` or `fptosi.sat`, on scalars or vectors."""
+    """An LLVM conversion that `arith` lacks: of vectors, with saturation, or of pointers.
+
+    The kind `index` changes no bits. It goes between `index` and `i64`, or between two memrefs.
+    """
 
     name = "native.convert"
+    value = operand_def()
+    kind = value_def(str)
+    result = result_def()
+    traits = traits_def(Pure())
+
+    def check(self) -> None:
+        check_conversion(self.attrs["kind"], self.value, self.result)
 
 
+@irdl_op_definition
 class Step(Op):
     """The vector 0, 1, 2..."""
 
     name = "native.step"
+    result = result_def(VectorType)
+    traits = traits_def(Pure())
+
+    def check(self) -> None:
+        expect(is_integer(self.result) and bits_of(self.result) > 1, "expected integers")
 
 
+@irdl_op_definition
 class Gather(Op):
-    """Takes a memref, a vector of offsets and a mask. Lanes that are off give 0."""
+    """Lanes that are off give 0."""
 
     name = "native.gather"
+    base = operand_def(MemRefType)
+    offsets = operand_def(VectorType)
+    mask = operand_def(VectorType)
+    result = result_def(VectorType)
+
+    def check(self) -> None:
+        _check_offsets(self.base, self.offsets, self.mask, self.result)
 
 
+@irdl_op_definition
 class Scatter(Op):
-    """Takes a memref, a vector of offsets, a mask and the values."""
-
     name = "native.scatter"
+    base = operand_def(MemRefType)
+    offsets = operand_def(VectorType)
+    mask = operand_def(VectorType)
+    value = operand_def(VectorType)
+
+    def check(self) -> None:
+        _check_offsets(self.base, self.offsets, self.mask, self.value)
 
 
+@irdl_op_definition
 class StreamStore(Op):
-    """Takes a vector, a memref and an aligned offset, and stores past the caches."""
+    """A non-temporal store. The address must be aligned to the vector, or to a cache line."""
 
     name = "native.stream_store"
+    value = operand_def(VectorType)
+    base = operand_def(MemRefType)
+    offset = operand_def(IndexType)
+
+    def check(self) -> None:
+        _check_elements(self.value, self.base)
+        expect(lanes_of(self.value).bit_count() == 1, "the lanes must be a power of two")
 
 
+@irdl_op_definition
 class Fence(Op):
-    """Makes streaming stores visible to other threads."""
+    """Makes non-temporal stores visible to other threads."""
 
     name = "native.fence"
 
 
+@irdl_op_definition
 class Prefetch(Op):
-    """Takes a memref and an offset, which need not be in range. `level` is the cache: 1 or 2."""
+    """The offset need not be in range. `level` is the cache, by default the second."""
 
     name = "native.prefetch"
+    base = operand_def(MemRefType)
+    offset = operand_def(IndexType)
+    level = opt_value_def(Literal[1, 2])
 
 
+@irdl_op_definition
 class Offset(Op):
-    """The memref that starts this many elements into another."""
+    """The memref that starts `offset` elements into another."""
 
     name = "native.offset"
+    T: ClassVar = VarConstraint("T", MemRefType.constr())
+    base = operand_def(T)
+    offset = operand_def(IndexType)
+    result = result_def(T)
+    traits = traits_def(Pure())
 
 
-class Alloca(Op):
-    """`size` elements on the stack, aligned for any vector."""
-
-    name = "native.alloca"
-
-
+@irdl_op_definition
 class Scale(Op):
-    """`x * 2**n` in one instruction, for 16 lanes of f32 on AVX-512."""
+    """`value * 2**exponent` in one instruction, for f32 on AVX-512."""
 
     name = "native.scale"
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    value = operand_def(T)
+    exponent = operand_def(T)
+    result = result_def(T)
+    traits = traits_def(Pure())
+
+    def check(self) -> None:
+        expect(is_float(self.value) and bits_of(self.value) == 32, "expected f32")
 
 
+@irdl_op_definition
 class Call(Op):
-    """Calls `callee`: a function of the module or of the runtime. Memrefs pass as bare pointers."""
+    """Calls a kernel or the runtime. Unlike in `func.call`, any memref passes as a bare pointer."""
 
     name = "native.call"
+    args = var_operand_def()
+    callee = value_def(str)
+    result = opt_result_def()
 
 
+@irdl_op_definition
 class Parallel(Op):
-    """Takes the frame, a count and a grain. Threads run the region on (start, stop, thread)."""
+    """Threads run the region on (start, stop, thread), on `grain` or more of `count` at once."""
 
     name = "native.parallel"
-    region_count = 1
+    frame = operand_def(FRAME)
+    count = operand_def(IndexType)
+    grain = operand_def(IndexType)
+    body = region_def("single_block", entry_args=RangeOf(EqAttrConstraint(INDEX)).of_length(3))
     traits = traits_def(NoTerminator())
 
 
+@irdl_op_definition
 class Checked(Op):
-    """Takes the frame and two sizes. Gives their `kind` (add or mul), or fails on overflow."""
+    """The sum or the product of two sizes. On overflow it ends the run."""
 
     name = "native.checked"
+    frame = operand_def(FRAME)
+    lhs = operand_def(IndexType)
+    rhs = operand_def(IndexType)
+    kind = value_def(Literal["add", "mul"])
+    result = result_def(IndexType)
 
 
+@irdl_op_definition
 class FailUnless(Op):
-    """Takes the frame, a condition and two values. Ends the run with `error` and `message`.
+    """Takes a condition and two values. Ends the run with `error` and `message` unless it holds.
 
     With the frame alone, it ends the run if something that it called has failed.
     """
 
     name = "native.fail_unless"
+    frame = operand_def(FRAME)
+    args = var_operand_def()
+    error = opt_value_def(Literal["shape", "execution"])
+    message = opt_value_def(str)
+
+    def check(self) -> None:
+        if self.args:
+            is_typed = list(self.args.types) == [BOOL, INDEX, INDEX]
+            expect(is_typed, "expected an i1 and two indices after the frame")
+            expect(len(self.properties) == 2, "expected the attributes error and message")
+            check_template(self.attrs["message"])
 
 
 def dialect() -> Dialect:
-    memory = [Gather, Scatter, StreamStore, Fence, Prefetch, Offset, Alloca]
-    return Dialect(
-        "native",
-        [Select, Compare, Convert, Step, Scale, *memory, Call, Parallel, Checked, FailUnless],
-        [],
-    )
+    values = [Select, Compare, Convert, Step, Scale]
+    memory = [Gather, Scatter, StreamStore, Fence, Prefetch, Offset]
+    return Dialect("native", [*values, *memory, Call, Parallel, Checked, FailUnless], [])

@@ -37,9 +37,10 @@ def _open(file: BinaryIO, name: str, threads: int | None = None) -> Executable:
         return Executable(image, weights, threads)
     warnings.warn(f"{name} {obstacle}, so it is being compiled again", stacklevel=3)
     from .builds.portable import program_of
-    from .compiler import compile
+    from .compiler import executable_of
+    from .targets import target_named
 
-    return compile(program_of(found, name), image.target, threads=threads)
+    return executable_of(program_of(found, name), target_named(image.target), threads)
 
 
 def _unpickle(data: bytes) -> Executable:

@@ -1,23 +1,26 @@
 """Names, ties, bounds and fixes the sizes of a program's inputs."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from functools import partial
 
 from xdsl.dialects.func import FuncOp
 from xdsl.rewriter import Rewriter
 
 from ..dialects import cinn
-from ..dialects.base import Op, location_of
-from ..dialects.cinn.primitive import CHECKED
+from ..dialects.base import location_of
+from ..dialects.cinn.structure import RegionOp, graph_ops
+from ..dialects.derived import DerivedOp
 from ..dialects.function import entry_function
 from ..dialects.graph.input_sizes import input_axes
 from ..dialects.graph.program import Program
-from ..dialects.sym import Literal, TensorType, plain, type_of
+from ..dialects.interfaces import CHECKED
+from ..dialects.literals import map_op_sizes, map_sizes, plain
+from ..dialects.sym import TensorType, symbols_used, type_of
 from ..errors import ShapeError, UnsupportedError
 from ..frontend.stated_shapes import Bound, Shapes, stated_dims
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr
-from ..transforms.shapes.passes import infer_shapes, symbols_used
+from ..transforms.shapes.passes import infer_shapes
 
 
 def _wanted(program: Program, shapes: Shapes, bounds: list[Bound]) -> Iterator[Dim | None]:
@@ -45,20 +48,15 @@ def _solve(have: Dim, want: Dim, preferred: frozenset[str]) -> dict[DimExpr, Dim
 def _rewrite(function: FuncOp, values: Mapping[DimExpr, Dim]) -> None:
     """Substitutes the sizes that are stated, and forgets those that are inferred."""
 
-    def changed(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(changed, value))
-        return dx.substitute(value, values) if isinstance(value, DimExpr) else value
-
-    for op in function.walk():
-        for name, held in op.properties.items():
-            if isinstance(held, Literal):
-                op.properties[name] = Literal.of(changed(held.data))
-        stated = op is function or (isinstance(op, Op) and "shape" in op.implied)
-        for value in (*op.results, *(x for region in op.regions for x in region.block.args)):
+    change = partial(dx.substitute, values=values)
+    for op in (function, *graph_ops(function.body.block)):
+        map_op_sizes(op, change)
+        stated = op is function or (isinstance(op, DerivedOp) and "shape" in op.implied)
+        regions = op.regions if op is function or isinstance(op, RegionOp) else ()
+        for value in (*op.results, *(x for region in regions for x in region.block.args)):
             old = type_of(value)
             inner = [dim if dx.is_symbol(dim) and dim not in values else None for dim in old.shape]
-            new = TensorType.of(changed(old.shape) if stated else inner, old.dtype)
+            new = TensorType.of(map_sizes(old.shape, change) if stated else inner, old.dtype)
             Rewriter.replace_value_with_new_type(value, new)
 
 

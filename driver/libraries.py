@@ -1,12 +1,9 @@
-"""Compiles a module of `te` functions, and finds them by name."""
+"""A compiled module of `te` functions, which finds them by name."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from .. import te
 from ..errors import InputError
 from ..runtime.executable import Executable
-from .compiler import compile
 
 
 @dataclass(frozen=True)
@@ -19,11 +16,3 @@ class Library:
             known = ", ".join(self.functions) or "none"
             raise InputError(f"module {self.name} has no function {name!r}; it has {known}")
         return self.functions[name]
-
-
-def link(module: te.Module, target: str = "cpu", **options: Any) -> Library:
-    """Native code for each function of `module`. The options are those of `compile`."""
-    if not isinstance(module, te.Module):
-        raise InputError(f"expected what te.ModuleBuilder builds, not a {type(module).__name__}")
-    functions = {name: compile(x, target, **options) for name, x in module.functions.items()}
-    return Library(module.name, functions)

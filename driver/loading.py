@@ -5,19 +5,14 @@ import sys
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..dialects.graph.program import Program
-from ..errors import Error, ModelError, ShapeError, UnsupportedError
+from ..errors import Error, InputError, ModelError, ShapeError, UnsupportedError
 from ..frontend.stated_shapes import Shapes
 from ..runtime.artifact import is_artifact
-from ..runtime.forking import delaying_fork
-from .collector import without_collection
 from .input_shapes import with_shapes
 from .ir.files import read_program
-
-if TYPE_CHECKING:
-    from torch.export import ExportedProgram
 
 _FORMATS = (
     "anyshape reads ONNX (.onnx), torch.export (.pt2), its own IR (.mlir), and Paddle 3 exports "
@@ -25,32 +20,22 @@ _FORMATS = (
 )
 
 
-@delaying_fork()
-@without_collection()
-def load(path: "str | os.PathLike[str] | ExportedProgram", shapes: Shapes | None = None) -> Program:
-    """Reads a Paddle export (or its folder), an `.onnx` or `.mlir` file, or a `torch.export`
-    program (or its `.pt2` file).
-
-    `shapes` gives sizes for inputs, by name: `{"x": ["batch", "seq <= 512", 768]}`. A number fixes
-    a size, equal names tie sizes together, and `None` leaves a size as it is. They override
-    what an ONNX or Paddle file declares, unless the model's ops need that.
-    """
-    program = (
-        _overridden(Path(path), shapes or {})
-        if isinstance(path, str | os.PathLike)
-        else _adopt(path)
-    )
+def load_program(source: Any, shapes: Shapes | None, entry: str | None) -> Program:
+    is_path = isinstance(source, str | os.PathLike)
+    if entry is not None and not (is_path and Path(source).suffix.lower() == ".mlir"):
+        raise InputError("entry picks a function of an .mlir file; other models have only one")
+    program = _overridden(Path(source), shapes or {}, entry) if is_path else _adopt(source)
     return with_shapes(program, shapes) if shapes else program
 
 
-def _overridden(path: Path, shapes: Shapes) -> Program:
+def _overridden(path: Path, shapes: Shapes, entry: str | None) -> Program:
     """The model with `shapes` in place of those that it declares, if its ops allow them."""
     try:
-        return _read(path, shapes)
+        return _read(path, shapes, entry)
     except (ShapeError, UnsupportedError):
         if shapes:
             with suppress(Error):
-                return _read(path, {})  # `with_shapes` says which size the model needs.
+                return _read(path, {}, entry)  # `with_shapes` says which size the model needs.
         raise
 
 
@@ -64,7 +49,7 @@ def _adopt(model: Any) -> Program:
     return import_exported(model)
 
 
-def _read(path: Path, shapes: Shapes) -> Program:
+def _read(path: Path, shapes: Shapes, entry: str | None) -> Program:
     try:
         if is_artifact(path):
             raise ModelError(f"{path}: this is a saved executable, not a model; it can only be run")
@@ -75,7 +60,7 @@ def _read(path: Path, shapes: Shapes) -> Program:
 
             return read_exported(path)
         if suffix == ".mlir":
-            return read_program(path)
+            return read_program(path, entry)
         if suffix == ".onnx":
             from ..frontend.onnx import import_onnx
 

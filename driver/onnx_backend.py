@@ -9,7 +9,9 @@ from onnx.backend import base
 from ..errors import Error
 from ..frontend.onnx import import_model
 from ..runtime.executable import Executable
-from .compiler import TARGETS, compile
+from . import artifacts  # noqa: F401  (It registers pickling.)
+from .compiler import executable_of
+from .targets import TARGETS, target_named
 
 
 class Prepared(base.BackendRep):
@@ -49,9 +51,8 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> Prepared:
         """Of `options`, `threads` is passed to `compile`."""
-        return Prepared(
-            compile(import_model(model), _target(device), threads=options.get("threads"))
-        )
+        program, target = import_model(model), target_named(_target(device))
+        return Prepared(executable_of(program, target, options.get("threads")))
 
     @classmethod
     def run_node(

@@ -2,8 +2,8 @@
 
 import difflib
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 from xdsl.passes import ModulePass
 from xdsl.transforms import get_all_passes
@@ -40,7 +40,9 @@ PIPELINES: dict[str, Callable[..., list[ModulePass]]] = {
 
 
 def _options(maker: Callable[..., Any]) -> dict[str, Any]:
-    return {name: x.default for name, x in inspect.signature(maker).parameters.items()}
+    """Those that text can set."""
+    parameters = inspect.signature(maker).parameters
+    return {name: x.default for name, x in parameters.items() if name != "tuning"}
 
 
 def _passes(spec: ArgSpec) -> list[ModulePass]:
@@ -60,12 +62,21 @@ def _passes(spec: ArgSpec) -> list[ModulePass]:
     raise UnsupportedError(f"there is no pass {spec.name}\n  help: {hint}")
 
 
-def named_passes(names: Sequence[str]) -> list[ModulePass]:
-    """The passes for texts such as `"cinn-pack-weights{bytes=64}"` or `"cse,cpu-optimise"`."""
+Passes: TypeAlias = str | ModulePass | Sequence[str | ModulePass]
+
+
+def named_passes(names: Passes) -> list[ModulePass]:
+    """The passes for texts such as `"cinn-pack-weights{bytes=64}"` or `"cse,cpu-optimise"`.
+
+    An instance of a pass stands for itself.
+    """
     found = []
-    for text in [names] if isinstance(names, str) else names:
+    for text in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
+        if isinstance(text, ModulePass):
+            found.append(text)
+            continue
         if not isinstance(text, str):
-            raise InputError(f"a pass is given by its name, not as a {type(text).__name__}")
+            raise InputError(f"a pass is a name or an instance of a ModulePass, not {text!r}")
         try:
             specs = list(parse_pipeline(text))
         except ArgSpecParseError as error:

@@ -9,16 +9,21 @@ import logging
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ..errors import UnsupportedError
+from ..dialects.function import graph_functions, input_specs
+from ..dialects.interfaces import CHECKED
+from ..dialects.verifier import blaming_author, verify
+from ..errors import ShapeError, UnsupportedError
 from ..lowering.cpu.families import cpu_named
 from ..lowering.cpu.gemm.pack_weights import PackWeightsPass
 from ..lowering.cpu.gemm.winograd import WinogradPass
 from ..lowering.cpu.passes import HostToLoopsPass, KernelToLoopsPass
 from ..lowering.cpu.schedule import ScheduleCpuPass
+from ..lowering.cpu.tuning import Tuning
 from ..lowering.cuda.attention import FuseAttentionPass
 from ..lowering.cuda.launches import CudaToLoopsPass
 from ..lowering.cuda.products import CudaFusionPass
@@ -33,7 +38,8 @@ from ..transforms.fusion.rows import FuseRowsPass
 from ..transforms.host.in_place import UpdateInPlacePass
 from ..transforms.host.memory import PlanMemoryPass
 from ..transforms.host.result_arguments import ResultsToArgumentsPass
-from ..transforms.shapes.passes import BindIOPass, DecomposePass, InferShapesPass
+from ..transforms.shapes.inlining import inline
+from ..transforms.shapes.passes import BindIOPass, DecomposePass, InferShapesPass, infer_shapes
 from .ir.context import new_context
 
 RECURSION_LIMIT = 10_000
@@ -59,21 +65,15 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
     ]
 
 
-def cpu_lowering(cpu: str = "host") -> list[ModulePass]:
+def cpu_lowering(cpu: str = "host", *, tuning: Tuning | None = None) -> list[ModulePass]:
     return [
         LowerGroupsPass(),
         UpdateInPlacePass(),
         PlanMemoryPass(),
-        ScheduleCpuPass(cpu),
+        ScheduleCpuPass(cpu, tuning),
         KernelToLoopsPass(cpu),
         HostToLoopsPass(),
     ]
-
-
-def lowering_into_arguments() -> list[ModulePass]:
-    """`cpu_lowering` for a caller that allocates the results whose shapes it can know."""
-    *earlier, host_to_loops = cpu_lowering()
-    return [*earlier, ResultsToArgumentsPass(), host_to_loops]
 
 
 def cuda_optimisations() -> list[ModulePass]:
@@ -98,14 +98,16 @@ def cuda_lowering(tf32: bool = False) -> list[ModulePass]:
     ]
 
 
+@cache
 def own_passes() -> dict[str, type[ModulePass]]:
     passes = [*to_primitives(), InferShapesPass(), *cpu_optimisations()]
-    passes += lowering_into_arguments()
+    passes += [*cpu_lowering(), ResultsToArgumentsPass()]
     return {x.name: type(x) for x in (*passes, *cuda_optimisations(), *cuda_lowering())}
 
 
 @contextmanager
 def deep_recursion() -> Iterator[None]:
+    """The limit is never lowered again, since another thread may be compiling."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
     try:
         yield
@@ -113,10 +115,31 @@ def deep_recursion() -> Iterator[None]:
         raise UnsupportedError("the program is nested too deeply") from None
 
 
+def is_own(step: ModulePass) -> bool:
+    return type(step) in own_passes().values()
+
+
+def _check_result(module: ModuleOp) -> None:
+    """Verifies `module`, and infers the shapes of its framework ops anew."""
+    verify(module)
+    inline(module)
+    for function in graph_functions(module):
+        if CHECKED not in function.attributes:
+            before = input_specs(function)
+            infer_shapes(function)
+            for old, new in zip(before, input_specs(function)):
+                if None not in old.shape and old.shape != new.shape:
+                    raise ShapeError(f"the shapes fit together only if the input {old} is {new}")
+
+
 def run_passes(passes: Iterable[ModulePass], module: ModuleOp) -> ModuleOp:
+    """Changes `module`, which is verified after each pass that is not anyshape's own."""
     context = new_context()
     with deep_recursion():
         for step in passes:
             logging.getLogger("anyshape").info("running %s", step.name)
             step.apply(context, module)
+            if not is_own(step):
+                with blaming_author(f"the pass {step.name}"):
+                    _check_result(module)
     return module

@@ -1,4 +1,4 @@
-"""The dialects and passes that other packages offer through the `xdsl.universe` entry point."""
+"""The dialects and passes that other packages offer through xDSL's entry point, or register."""
 
 import warnings
 from collections.abc import Callable
@@ -25,8 +25,16 @@ def _universes() -> dict[str, Any]:
     return found
 
 
+_registered: dict[str, Dialect] = {}
+
+
+def add_dialect(dialect: Dialect) -> None:
+    _registered[dialect.name] = dialect
+
+
 def plugin_dialects() -> dict[str, Callable[[], Dialect]]:
-    return {name: x for dialects, _ in _universes().values() for name, x in dialects.items()}
+    installed = {name: x for dialects, _ in _universes().values() for name, x in dialects.items()}
+    return installed | {name: lambda x=x: x for name, x in _registered.items()}
 
 
 def plugin_passes() -> dict[str, Callable[[], type[ModulePass]]]:

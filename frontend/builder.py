@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..dialects import cinn, pd
-from ..dialects.base import Op, flatten, location_of, nested_map
+from ..dialects.base import Op, copy_of, flatten, location_of, nested_map
+from ..dialects.derived import DerivedOp
 from ..dialects.function import DECLARED, make_function
 from ..dialects.graph import Graph, Tensor
 from ..dialects.graph.program import Program
 from ..dialects.graph.tracer import MAX_TRACKED, BranchFailed
-from ..dialects.sym import Literal, TensorType, plain
+from ..dialects.literals import Literal, plain, to_attribute
+from ..dialects.sym import TensorType
+from ..dialects.verifier import verify_alone
 from ..errors import ModelError, ShapeError, UnsupportedError
 from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
@@ -25,7 +28,7 @@ from ..shape_infer.constraints import ShapeEnv
 from ..shape_infer.dim_expr import Dim, Shape
 from ..shape_infer.parser import parse_dim
 from ..transforms.shapes.passes import infer_shapes
-from ..transforms.shapes.replay import expand
+from ..transforms.shapes.replay import expand, expand_op
 from .stated_shapes import Bound
 from .weights import Array, DeferredArray, Weights
 
@@ -146,12 +149,15 @@ class Builder:
             name += "_"
         return self.op("parameter", name=name, shape=array.shape, dtype=DType.of(array.dtype))
 
-    def op(self, kind: str | type[Op], /, *arguments: Any, **attrs: Any) -> Any:
+    def op(self, kind: str | type[Operation], /, *arguments: Any, **attrs: Any) -> Any:
         """One op, such as `"softmax"`. Gives a value, or a list if the op has a list of results."""
         if isinstance(kind, str):
             if kind not in pd.OPS:
                 raise UnsupportedError(f"there is no op pd_op.{kind}")
             kind = pd.OPS[kind]
+        if not issubclass(kind, DerivedOp):
+            properties = {name: to_attribute(value) for name, value in attrs.items()}
+            return self.op_like(kind.create(properties=properties), *arguments)
         with self.at(self._graph.label or kind.name):
             attrs = {name: plain(value) for name, value in attrs.items()}
             if isinstance(attrs.get("dtype"), str | np.dtype | type):
@@ -159,6 +165,20 @@ class Builder:
             found = expand(self._graph, kind, nested_map(self._unwrap, arguments), attrs)
             results = [found] if isinstance(found, Tensor) else list(found or ())
             values = self._append(kind, arguments, results, attrs)
+        return values[0] if isinstance(found, Tensor) else values
+
+    def op_like(self, op: Operation, /, *arguments: Any) -> Any:
+        """A copy of `op` on these operands, for an op whose rules are its own methods."""
+        with self.at(label := self._graph.label or op.name):
+            found = expand_op(self._graph, op, list(map(self._unwrap, arguments)))
+            results = flatten([found])
+            copy = copy_of(
+                op, [x._ssa for x in arguments], [x.type for x in results], location_of(label)
+            )
+            self._open[-1].add_op(copy)
+            if not isinstance(copy, Op):
+                verify_alone(copy)
+        values = [self.value_class(self, ssa, x) for ssa, x in zip(copy.results, results)]
         return values[0] if isinstance(found, Tensor) else values
 
     def _unwrap(self, value: Any) -> Tensor:

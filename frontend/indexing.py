@@ -26,7 +26,7 @@ def _items(b: Builder, x: Value, index: Any) -> list[Any]:
             item = b.constant(array if array.size or array.dtype == bool else array.astype(int))
         if not isinstance(item, Value | slice | int | np.integer | DimExpr | type(...) | None):
             raise ModelError(f"{item!r} cannot be an index")
-        if _is_mask(item) and not item.rank:
+        if isinstance(item, Value) and _is_mask(item) and not item.rank:
             raise ModelError("a mask must have at least one axis")
         items.append(item)
     used = sum(x.rank if _is_mask(x) else x is not None and x is not ... for x in items)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ..dialects.base import blaming
-from ..dialects.sym import plain
+from ..dialects.literals import plain
 from ..errors import ShapeError
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr

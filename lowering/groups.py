@@ -11,10 +11,13 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects import cinn, host, kernel, scalar
-from ..dialects.base import blaming, label_of
+from ..dialects.base import blaming, label_of, structure_key
 from ..dialects.cinn import Role
+from ..dialects.interfaces import PrimitiveInterface
 from ..dialects.kernel import Kernel
 from ..dialects.scalar import Body
+from ..dialects.verifier import verify_op
+from ..errors import Error, ModelError
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr, Shape
 from ..transforms import rewriting
@@ -25,11 +28,9 @@ from .stages import lower_group
 def _structure(group: cinn.Group, inputs: list[SSAValue]) -> Any:
     """Equal for groups that differ only in which values they read."""
     numbers = {x: n for n, x in enumerate(inputs)}
-    key: list[Any] = [*(x.type for x in inputs), *(x for x in group.attrs.items() if x[0] != "why")]
+    key: list[Any] = [*(x.type for x in inputs), group.kind, group.row_axes]
     for op in group.regions[0].block.ops:
-        key.append(
-            (op.name, *(numbers[x] for x in op.operands), *op.result_types, *op.properties.items())
-        )
+        key.append((*(numbers[x] for x in op.operands), *structure_key(op)))
         numbers |= {x: len(numbers) for x in op.results}
     return tuple(key)
 
@@ -51,7 +52,7 @@ def name_sizes(body: Body) -> tuple[Body, dict[DimExpr, Dim]]:
 
 
 def _kernel_name(group: cinn.Group, taken: set[str]) -> str:
-    ops = [op for op in body_of(group) if isinstance(op, cinn.Primitive)]
+    ops = [op for op in body_of(group) if isinstance(op, PrimitiveInterface)]
     named = [op for op in ops if op.role is not Role.SOURCE and not isinstance(op, cinn.Broadcast)]
     if len(named) > 6:
         named = [op for op in named if op.role is not Role.VIEW] or named
@@ -60,6 +61,17 @@ def _kernel_name(group: cinn.Group, taken: set[str]) -> str:
     return next(
         x for n in range(len(taken) + 1) if (x := f"{base}_{n}" if n else base) not in taken
     )
+
+
+def _verify_foreign(group: cinn.Group, function: kernel.Func) -> None:
+    """The elements that another author's primitive gives are not trusted to be well typed."""
+    for op in body_of(group):
+        if op.dialect_name() not in ("cinn_op", "te"):
+            try:
+                verify_op(function)
+            except Error as error:
+                raise ModelError(f"{label_of(op)}: its `compute` is malformed: {error}") from None
+            return
 
 
 @dataclass(frozen=True)
@@ -82,7 +94,10 @@ class LowerGroupsPass(ModulePass):
                 body, sizes = name_sizes(body)
                 if (found := Kernel("", buffers, tuple(sizes), body)) not in kernels:
                     taken.add(kernels.setdefault(found, _kernel_name(group, taken)))
-                    op.body.block.add_op(kernel.Func.of(replace(found, name=kernels[found])))
+                    op.body.block.add_op(
+                        made := kernel.Func.of(replace(found, name=kernels[found]))
+                    )
+                    _verify_foreign(group, made)
                 launches[key] = kernels[found], tuple(sizes.values())
             attrs = {"kernel": launches[key][0], "sizes": launches[key][1]}
             launch = host.Launch.make(inputs, group.result_types, attrs, group.location)
@@ -100,7 +115,7 @@ def group_everything(module: ModuleOp) -> None:
 def _is_loose(op: Any) -> bool:
     """Whether `op` has not been through fusion."""
     if isinstance(op, cinn.Group):
-        return "why" not in op.attrs
+        return op.group_kind is None
     if isinstance(op, cinn.Reshape):
         return False
-    return isinstance(op, cinn.Primitive) and not isinstance(op, cinn.Parameter)
+    return isinstance(op, PrimitiveInterface) and not isinstance(op, cinn.Parameter)

@@ -8,21 +8,22 @@ from xdsl.ir import Operation, SSAValue
 
 from ..dialects import cinn, scalar
 from ..dialects.cinn import Role
-from ..dialects.cinn.structure import yielded
+from ..dialects.cinn.structure import GroupKind, yielded
+from ..dialects.interfaces import PrimitiveInterface
 from ..dialects.scalar import Axes, Body, Buffer, Scalar, Scratch, Stored
 from ..dialects.sym import type_of
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, Shape
 from ..shape_infer.prover import Prover
 from ..shape_infer.rules import reshape_index
-from ..transforms.fusion.groups import BORDERED, ROW_AXES, body_of
+from ..transforms.fusion.groups import body_of
 from .schedule.steps import simplify
 
 
 class _Inlined:
     """A value that is computed wherever it is read."""
 
-    def __init__(self, stages: _Stages, op: cinn.Primitive) -> None:
+    def __init__(self, stages: _Stages, op: PrimitiveInterface) -> None:
         self.shape, self.dtype = op.type.data
         self.elements: dict[Shape, Scalar] = {}
         self._stages, self._op, self._attrs = stages, op, op.attrs
@@ -30,7 +31,7 @@ class _Inlined:
     def __getitem__(self, index: Sequence[Dim]) -> Scalar:
         if (key := tuple(map(self._stages.prover.simplify, index))) not in self.elements:
             operands = [self._stages.operands[x] for x in self._op.operands]
-            value = type(self._op).compute(key, *operands, **self._attrs)
+            value = self._op.compute(key, *operands, **self._attrs)
             self.elements[key] = value
         return self.elements[key]
 
@@ -52,7 +53,7 @@ class _Row:
 class _Stages:
     def __init__(self, ops: Sequence[Operation], inputs: dict[SSAValue, Stored]) -> None:
         self.prover = Prover()
-        self.ops = [op for op in ops if isinstance(op, cinn.Primitive)]
+        self.ops = [op for op in ops if isinstance(op, PrimitiveInterface)]
         self.operands: dict[SSAValue, scalar.Operand] = dict(inputs)
         self.operands |= {op.results[0]: _Inlined(self, op) for op in self.ops}
 
@@ -80,7 +81,7 @@ class _Stages:
                 return axes, tuple(dx.substitute(i, renamed) for i in index)
         return axes, index
 
-    def _indices(self, op: cinn.Primitive) -> list[Shape]:
+    def _indices(self, op: PrimitiveInterface) -> list[Shape]:
         operand = self.operands[op.results[0]]
         return list(operand.elements) if isinstance(operand, _Inlined) else []
 
@@ -103,12 +104,12 @@ def lower_group(group: cinn.Group, inputs: Sequence[SSAValue]) -> tuple[tuple[Bu
     outputs = {x: stored(f"out{n}", x) for n, x in enumerate(results)}
     stages = _Stages(body_of(group), sources)
     root = results[0].owner
-    if isinstance(root, cinn.Primitive) and root.role is Role.OPAQUE:
+    if isinstance(root, PrimitiveInterface) and root.role is Role.OPAQUE:
         operands = [stages.operands[x] for x in root.operands]
-        body = type(root).compute(outputs[results[0]], *operands, **root.attrs)
-    elif ROW_AXES in group.attrs:
+        body = root.compute(outputs[results[0]], *operands, **root.attrs)
+    elif group.group_kind is GroupKind.ROWS:
         body = _row_stages(stages, group, outputs)
-    elif BORDERED in group.attrs and isinstance(root, cinn.Pad) and len(results) == 1:
+    elif group.group_kind is GroupKind.BORDERED and isinstance(root, cinn.Pad):
         body = _bordered(stages, root, outputs[results[0]])
     else:
         axes, stores = stages.stage(dict(outputs))
@@ -135,8 +136,8 @@ def _bordered(stages: _Stages, pad: cinn.Pad, out: Stored) -> Body:
 
 def _row_stages(stages: _Stages, group: cinn.Group, outputs: dict[SSAValue, Stored]) -> Body:
     """Stages that share their leading loops, and hand each other one row at a time."""
-    lead, ops = group.attrs[ROW_AXES], body_of(group)
-    values = [ops[position].results[0] for position in group.attrs["rows"]]
+    lead = group.attrs["row_axes"]
+    values = [op.value for op in group.body.block.ops if isinstance(op, cinn.Stage)]
     rows = {
         x: _Row(Buffer(f"row{n}", type_of(x).dtype), type_of(x).shape, lead)
         for n, x in enumerate(values)

@@ -12,15 +12,19 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import cinn
-from ..dialects.base import Op, label_of
+from ..dialects.base import label_of, with_sizes
 from ..dialects.cinn.structure import yielded
 from ..dialects.function import input_specs
 from ..dialects.graph.input_sizes import input_axes, size_checks, solve_symbols
+from ..dialects.interfaces import PrimitiveInterface
+from ..dialects.literals import map_sizes
 from ..dialects.sym import type_of
 from ..errors import ExecutionError, ModelError, ShapeError, UnsupportedError
 from ..runtime.signature import shapes_help
 from ..shape_infer import dim_expr as dx
 from .primitives import RULES, Array
+
+_RULES = {f"cinn_op.{name}": rule for name, rule in RULES.items()}
 
 
 def weight_of(op: cinn.Parameter, weights: Mapping[str, Array]) -> Array:
@@ -64,9 +68,7 @@ class Interpreter:
                     self.sizes[str(dim)] = size
 
     def _evaluate(self, value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(self._evaluate, value))
-        return value.evaluate(self.sizes) if isinstance(value, dx.DimExpr) else value
+        return map_sizes(value, lambda size: size.evaluate(self.sizes))
 
     def op(self, op: Operation) -> list[Array]:
         xs = [self.values[x] for x in op.operands]
@@ -74,7 +76,7 @@ class Interpreter:
         match op:
             case cinn.Parameter():
                 return [weight_of(op, self.weights)]
-            case cinn.Primitive():
+            case PrimitiveInterface():
                 return [self.primitive(op, xs)]
             case cinn.Group():
                 return self.block(blocks[0])
@@ -84,6 +86,8 @@ class Interpreter:
                 while xs[0]:
                     xs = self.block(blocks[0], xs[1:])
                 return xs[1:]
+            case cinn.Stage():
+                pass
             case cinn.Derive():
                 self.weights[op.attrs["name"]] = self.block(blocks[0])[0]
             case cinn.Bind():
@@ -99,7 +103,7 @@ class Interpreter:
                 raise UnsupportedError(f"{label_of(op)}: {op.name} cannot be interpreted")
         return []
 
-    def primitive(self, op: Op, xs: Sequence[Array]) -> Array:
+    def primitive(self, op: PrimitiveInterface, xs: Sequence[Array]) -> Array:
         result = type_of(op.results[0])
         shape = self._evaluate(result.shape)
         if math.prod(filter(None, shape)) * result.dtype.size >> 63:
@@ -107,9 +111,9 @@ class Interpreter:
         if 0 in shape:
             return np.zeros(shape, result.dtype.numpy)
         attrs = {name: self._evaluate(value) for name, value in op.attrs.items()}
-        rule = getattr(type(op), "reference", None) or RULES.get(op.name.removeprefix("cinn_op."))
-        if rule is None:
-            raise UnsupportedError(f"{label_of(op)}: {op.name} has no `reference` to interpret")
+        if not isinstance(op, cinn.Primitive):
+            op = with_sizes(op, self._evaluate)  # Its rules read its own properties.
+        rule = _RULES.get(op.name, op.reference)
         with np.errstate(all="ignore"):
             found = np.asarray(rule(*xs, **attrs))
             return found.astype(result.dtype.numpy, copy=False)

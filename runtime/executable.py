@@ -87,7 +87,10 @@ class Executable:
             raise ShapeError(f"an output's shape needs more than 64 bits: {error}") from None
         if type(result) is tuple:
             return result
-        raise self._image.error(*result, order_arguments(self._image.inputs, args, named))
+        status, first, second = result
+        raise self._image.error(
+            status, first, second, order_arguments(self._image.inputs, args, named)
+        )
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))

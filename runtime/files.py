@@ -87,7 +87,7 @@ def replacing_together(*paths: AnyPath, private: bool = False) -> Iterator[list[
     is new takes those of the last of `paths`. A `private` file is its owner's alone, and is not
     flushed.
     """
-    finals = list(map(os.path.realpath, paths))
+    finals = [os.path.realpath(path) for path in paths]
     partials = list(map(_scratch_name, finals))
     guarded = private or any(map(os.path.exists, finals))
     try:

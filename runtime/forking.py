@@ -85,7 +85,7 @@ class cached_property(Generic[T]):
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__
 
-    def __get__(self, instance: Any, owner: type | None = None) -> T:
+    def __get__(self, instance: Any, owner: Any = None) -> T:
         if instance is None:
             return self  # pyright: ignore[reportReturnType]
         value = vars(instance)[self._compute.__name__] = self._compute(instance)

@@ -16,13 +16,13 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
-from llvmlite.binding import ffi
 from numpy._core import _multiarray_umath  # pyright: ignore[reportAttributeAccessIssue]
 
 from ..errors import ModelError
 from . import frame
 from .cache import fetch, key_of
 from .forking import hold_during_fork
+from .llvmlite_internals import LOCK
 
 SERVICES = [f"anyshape_{x}" for x in ("alloc", "free", "nanoseconds", "parallel", "poll")]
 """What compiled code may call."""
@@ -32,7 +32,7 @@ _NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObj
 
 _lock = threading.RLock()
 hold_during_fork(_lock)
-hold_during_fork(ffi.lib._lock)  # Any thread takes llvmlite's lock when it frees an executable.
+hold_during_fork(LOCK)
 _library_code = bytearray()
 _names = (f"anyshape_{n}" for n in itertools.count())
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from ..errors import RefutedError
 from . import dim_expr as dx
@@ -11,7 +12,7 @@ from .dim_expr import Dim, DimExpr
 from .prover import Prover
 from .wrapping import Wrapped
 
-RELATIONS = ("==", ">=", "broadcasts with", "broadcasts to")
+Relation: TypeAlias = Literal["==", ">=", "broadcasts with", "broadcasts to"]
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,13 @@ class ShapeEnv:
         names = sorted(frozenset().union(*map(dx.symbols, dims)) & self.origins.keys())
         return "".join(f"\n  note: {name} is {self.origins[name]}" for name in names)
 
+    def refute(self, need: Requirement) -> None:
+        """Raises an error if `need` fails at every size."""
+        a, b = self.resolve(need.lhs), self.resolve(need.rhs)
+        if a != b and self._refutes(a, need.relation, b):
+            verb = {"==": "is never", ">=": "is always below"}.get(need.relation, "never fits")
+            raise RefutedError(f"{need.reason}, but {a} {verb} {b}{self.notes(a, b)}")
+
     def admit(self, need: Requirement, where: str) -> bool:
         """Assumes `need` from here on, and says whether it must be checked at run time."""
         if need.lhs == need.rhs:
@@ -89,9 +97,7 @@ class ShapeEnv:
         a, b = self.resolve(need.lhs), self.resolve(need.rhs)
         if self._proves(a, need.relation, b):
             return False
-        if self._refutes(a, need.relation, b):
-            verb = {"==": "is never", ">=": "is always below"}.get(need.relation, "never fits")
-            raise RefutedError(f"{need.reason}, but {a} {verb} {b}{self.notes(a, b)}")
+        self.refute(need)
         if need.relation == ">=":
             self.prover = self.prover.given(a - b)
         elif need.relation == "==" or self._cannot_stretch(a, need.relation, b):

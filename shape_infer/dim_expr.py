@@ -28,6 +28,20 @@ _FUNCTIONS: dict[str, Any] = {
 }
 
 
+def _sympy_broadcast(*sizes: Any) -> Any:
+    *first, last = sizes
+    return sympy.Piecewise(*((x, sympy.Ne(x, 1, evaluate=False)) for x in first), (last, True))
+
+
+_SYMPY_FORMS: dict[str, Callable[..., Any]] = {
+    "floordiv": lambda a, b: sympy.floor(a / b, evaluate=False),
+    "mod": lambda a, b: sympy.Mod(a, b, evaluate=False),
+    "min": lambda *sizes: sympy.Min(*sizes, evaluate=False),
+    "max": lambda *sizes: sympy.Max(*sizes, evaluate=False),
+    "broadcast": _sympy_broadcast,
+}
+
+
 class _Arithmetic:
     """Python's integer operators, for expressions and for the constants that they collapse to."""
 
@@ -77,6 +91,9 @@ class Constant(_Arithmetic, int):  # pyright: ignore[reportIncompatibleMethodOve
     def evaluate(self, values: Mapping[str, int]) -> int:
         return int(self)
 
+    def to_sympy(self) -> Any:
+        return sympy.Integer(int(self))
+
 
 def _plain(dim: Any) -> Dim:
     return dim if type(dim) is DimExpr else int(dim)
@@ -112,6 +129,20 @@ class DimExpr(_Arithmetic):
         if missing := self.symbols - values.keys():
             raise ShapeError(f"no value given for {', '.join(sorted(missing))} in {self}")
         return int(evaluate(self, values))
+
+    def to_sympy(self) -> Any:
+        """The expression in sympy's own functions, over symbols that are non-negative integers.
+
+        They are left unevaluated, since sympy simplifies some nested ones wrongly.
+        """
+        if self.kind == "symbol":
+            return sympy.Symbol(str(self), integer=True, nonnegative=True)
+        if self.kind != "polynomial":
+            return _SYMPY_FORMS[self.kind](*map(sympy.sympify, self.args))
+        terms = (sympy.Mul(c, *(x.to_sympy() for x in atoms)) for atoms, c in self.terms.items())
+        return sympy.Add(*terms)
+
+    _sympy_ = to_sympy
 
     @cached_property
     def terms(self) -> Terms:
@@ -170,11 +201,6 @@ class DimExpr(_Arithmetic):
         if self.bounds[0] > 0 or self.bounds[1] < 0:
             return True
         raise ModelError(f"whether the size {self} is 0 is not known until the program runs")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from .parser import parse_dim
-
-        return parse_dim, (str(self),)
 
 
 Dim: TypeAlias = int | DimExpr

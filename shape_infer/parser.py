@@ -1,5 +1,6 @@
 """Reads the text of a size. `sympify` would evaluate it, and take `N` or `S` for built-ins."""
 
+import copyreg
 import re
 
 from ..errors import ShapeError
@@ -102,3 +103,7 @@ def parse_dim(text: str) -> Dim:
     if parser.token:
         raise ShapeError(f"unexpected {parser.token!r} in the size {text!r}")
     return dim
+
+
+# A size is pickled and copied as its text, so that it stays interned.
+copyreg.pickle(DimExpr, lambda dim: (parse_dim, (str(dim),)))

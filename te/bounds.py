@@ -7,6 +7,8 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ..dialects import scalar
+from ..dialects.scalar import Opcode, ReduceKind
 from ..errors import ShapeError
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.constraints import Requirement
@@ -14,44 +16,40 @@ from ..shape_infer.dim_expr import Dim, DimExpr
 from ..shape_infer.prover import Prover
 from ..shape_infer.spans import span
 from . import expr
-from .expr import Axis, Expr
+from .expr import Axis, Expr, Index, Read, Reduce
 
 MAX_FACTS = 8
 """How many conditions around a read may be used to prove it."""
 
 
-def is_lookup(x: Expr) -> bool:
-    """Whether `x` reads at a place that data decides."""
-    return x.kind == "read" and any(at.kind != "index" for at in x.args)
-
-
 class _Doubt(NamedTuple):
     """One end of one axis of a read, which must hold where `facts` are not negative."""
 
-    read: Expr
+    read: Read
     position: int
     upper: bool
     facts: frozenset[Dim] = frozenset()
 
     @property
     def goal(self) -> Dim:
-        at = self.read.args[self.position].info
-        return self.read.info.shape[self.position] - 1 - at if self.upper else at
+        at = self.read.index[self.position]
+        return self.read.tensor.shape[self.position] - 1 - at if self.upper else at
 
 
 def _facts(test: Expr, holds: bool, prover: Prover) -> list[Dim]:
     """Sizes that are not negative where `test` gives `holds`."""
-    if test.kind == "not":
+    if test.opcode is Opcode.NOT:
         return _facts(test.args[0], not holds, prover)
-    if test.kind == ("and" if holds else "or"):
+    if test.opcode is (Opcode.AND if holds else Opcode.OR):
         return [fact for x in test.args for fact in _facts(x, holds, prover)]
-    if len(test.args) != 2 or test.kind == "read" or any(x.kind != "index" for x in test.args):
+    sides = [x.value for x in test.args if isinstance(x, Index)]
+    if test.opcode not in scalar.COMPARISONS or len(sides) != 2:
         return []
-    gap = test.args[1].info - test.args[0].info
-    if test.kind in ("less", "less_equal"):
-        gap -= test.kind == "less"
+    gap = sides[1] - sides[0]
+    if test.opcode in (Opcode.LESS, Opcode.LESS_EQUAL):
+        gap -= 1 if test.opcode is Opcode.LESS else 0
         return [gap if holds else -gap - 1]
-    if holds == (test.kind == "equal"):
+    if holds == (test.opcode is Opcode.EQUAL):
         return [gap, -gap]
     return [x - 1 for x in (gap, -gap) if prover.nonnegative(x)]
 
@@ -74,7 +72,7 @@ class Bounds:
         doubts: dict[Expr, dict[_Doubt, None]] = {}
         for x in expr.walk(body):
             doubts[x] = dict.fromkeys(self._doubts(x, doubts))
-            for divisor in _divisors(x.info) if x.kind == "index" else ():
+            for divisor in _divisors(x.value) if isinstance(x, Index) else ():
                 used = dx.minimum(1, *(axis.extent for axis in x.axes.values()))
                 reason = "an index must not be divided by zero"
                 self.requirements.append(Requirement(divisor, ">=", used, reason))
@@ -82,13 +80,13 @@ class Bounds:
             self._require(doubt)
 
     def _doubts(self, x: Expr, known: dict[Expr, dict[_Doubt, None]]) -> Iterator[_Doubt]:
-        if x.kind == "read" and not is_lookup(x):
+        if isinstance(x, Read) and not x.is_lookup:
             ends = [_Doubt(x, n, upper) for n in range(len(x.args)) for upper in (False, True)]
             ends = [end for end in ends if not self._prover.nonnegative(end.goal)]
             self.guards[x] = [end.goal for end in ends]
             yield from ends
         for n, arg in enumerate(x.args):
-            chosen = x.kind == "select" and n > 0 and known[arg]
+            chosen = x.opcode is Opcode.SELECT and n > 0 and known[arg]
             facts = _facts(x.args[0], n == 1, self._prover) if chosen else []
             for doubt in known[arg]:
                 useful = {f for f in facts if dx.symbols(f) & dx.symbols(doubt.goal)}
@@ -101,13 +99,13 @@ class Bounds:
     def _require(self, doubt: _Doubt) -> None:
         read, at = doubt.read, doubt.read.args[doubt.position]
         names = {symbol: DimExpr.symbol(f"_{x.name}") for symbol, x in read.axes.items()}
-        place = ", ".join(str(dx.substitute(x.info, names)) for x in read.args)
+        place = ", ".join(str(dx.substitute(x, names)) for x in read.index)
         for name in names.values():
             place = place.replace(str(name), str(name)[1:])
-        reason = f"{read.info.name}[{place}] must lie inside {read.info}"
+        reason = f"{read.tensor.name}[{place}] must lie inside {read.tensor}"
         extents = [x.extent for x in (at.axes or self._axes).values()]
-        if (found := span(at.info, self._prover.extents)) is not None:
-            size = read.info.shape[doubt.position]
+        if (found := span(read.index[doubt.position], self._prover.extents)) is not None:
+            size = read.tensor.shape[doubt.position]
             used = dx.minimum(1, *(n for n in extents if not doubt.upper or n != found[1] + 1))
             lhs, rhs = (size, (found[1] + 1) * used) if doubt.upper else (found[0] * used, 0)
             excess = found[1] - size if doubt.upper else -1 - found[0]
@@ -128,12 +126,12 @@ def lookups_hold(body: Expr) -> Expr | None:
     holds: dict[Expr, Expr | None] = {}
     for x in expr.walk(body):
         parts = [holds[arg] for arg in x.args]
-        if x.kind == "select" and any(part is not None for part in parts[1:]):
+        if x.opcode is Opcode.SELECT and any(part is not None for part in parts[1:]):
             parts[1:] = [expr.select(x.args[0], *(True if p is None else p for p in parts[1:]))]
-        if is_lookup(x):
-            parts += [(at >= 0) & (at < size) for at, size in zip(x.args, x.info.shape)]
+        if isinstance(x, Read) and x.is_lookup:
+            parts += [(at >= 0) & (at < size) for at, size in zip(x.args, x.tensor.shape)]
         found = [part for part in parts if part is not None]
         holds[x] = both = functools.reduce(operator.and_, found) if found else None
-        if x.kind == "reduce" and both is not None:
-            holds[x] = Expr("reduce", both.type, [both], ("min", x.info[1]))
+        if isinstance(x, Reduce) and both is not None:
+            holds[x] = Reduce(ReduceKind.MIN, x.loops, both)
     return holds[body]

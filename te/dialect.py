@@ -1,6 +1,4 @@
-"""The `te` dialect. `encoding.py` describes `inputs`, `stages` and `schedule`; `sizes` pairs each
-name of a size in them with the graph's size that it stands for.
-"""
+"""The `te` dialect. An op's region holds its stages, which `body.py` describes."""
 
 from __future__ import annotations
 
@@ -8,20 +6,28 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from xdsl.ir import Block, Dialect
+from xdsl.irdl import irdl_op_definition, result_def, traits_def, var_operand_def
+from xdsl.traits import IsolatedFromAbove, NoTerminator
 
 from ..dialects import cinn, scalar
-from ..dialects.cinn import Primitive, Role
+from ..dialects.base import Op
+from ..dialects.cinn import Role
+from ..dialects.constraints import TENSOR, opt_value_def, value_def
+from ..dialects.effects import PureUnlessBinding
 from ..dialects.graph import Graph
 from ..dialects.graph.tensor import Tensor as Value
-from ..dialects.pd import Composite
-from ..dialects.scalar import Body, Operand, Stored, When
+from ..dialects.interfaces import CompositeInterface, FusionRole, PrimitiveInterface
+from ..dialects.kernel import ops as kernel_ops
+from ..dialects.scalar import Body, Operand, Stored, When, above
 from ..dialects.sym import TensorType
 from ..errors import ShapeError
 from ..reference import Interpreter
+from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.constraints import Requirement
 from ..shape_infer.dim_expr import Dim, DimExpr, Shape
 from . import expr, views
+from .body import ReadOp, StageOp, YieldOp
 from .encoding import decode
 from .expansion import Expansion
 from .loops import LoopBuilder
@@ -35,15 +41,16 @@ def sizes_in(inputs: Sequence[Tensor], stages: Sequence[Stage]) -> list[str]:
     dims = [dim for x in (*inputs, *(stage.tensor for stage in stages)) for dim in x.shape]
     for body in (stage.definition.body for stage in stages):
         dims += [axis.extent for axis in expr.axes_of(body).values()]
-        dims += [x.info for x in expr.walk(body) if x.kind == "index"]
+        dims += [x.value for x in expr.walk(body) if isinstance(x, expr.Index)]
     return sorted(frozenset().union(*map(dx.symbols, dims)) - scalar.axes_in(dims))
 
 
 class Instance:
-    """The attributes of an op, read."""
+    """What an op holds, at the sizes of its graph."""
 
-    def __init__(self, operands: Sequence[Any], sizes: Any, **attrs: Any) -> None:
-        self.inputs, self.stages = decode(**attrs)
+    def __init__(self, op: Op, operands: Sequence[Any]) -> None:
+        self.inputs, self.stages = decode(op)
+        sizes = op.attrs["sizes"]
         self.result = self.stages[-1].tensor
         self.sizes: dict[DimExpr, Dim] = {DimExpr.symbol(name): dim for name, dim in sizes}
         if missing := set(sizes_in(self.inputs, self.stages)) - set(map(str, self.sizes)):
@@ -72,64 +79,79 @@ class Instance:
         return values[self.result]
 
 
-class Compute(Composite):
+class _StagesOp(Op):
+    """`inputs` has a [name, dtype, shape] for each operand, in the function's own sizes.
+
+    `sizes` pairs the name of each of those with the graph's size that it stands for. `schedule`
+    has the steps that were taken, each as [tensor, step, arguments...].
+    """
+
+    values = var_operand_def(TENSOR)
+    sizes = value_def(tuple[tuple[str, Dim], ...])
+    inputs = value_def(tuple[tuple[str, DType, tuple[str, ...]], ...])
+    schedule = opt_value_def(tuple[tuple[str | int, ...], ...])
+    result = result_def(TENSOR)
+    body = kernel_ops.body_def()
+    traits = traits_def(IsolatedFromAbove(), NoTerminator())
+
+    def check(self) -> None:
+        Instance(self, self.operands)
+
+
+@irdl_op_definition
+class Compute(_StagesOp, CompositeInterface):
     """One tensor of a `te` function. Without a schedule it is primitives, else a `te.kernel`."""
 
     name = "te.compute"
+    traits = traits_def(PureUnlessBinding())
 
-    @staticmethod
-    def decompose(
-        graph: Graph, *operands: Value, sizes: Any, inputs: Any, stages: Any, schedule: Any = ()
-    ) -> Value:
-        attrs = {"sizes": sizes, "inputs": inputs, "stages": stages, "schedule": schedule}
-        found, xs = Instance(operands, **attrs), []
+    def decompose(self, graph: Graph, /, *operands: Value, **_: Any) -> Value:
+        found, xs = Instance(self, operands), []
         for x, wanted in zip(operands, found.inputs):
             reason = f"{x} must fit {wanted}"
-            if x.dtype is not wanted.type:
+            if x.dtype is not wanted.type or x.rank != len(wanted.shape):
                 raise ShapeError(reason)
             xs.append(x.conform(found.shape(wanted), reason))
         for need in found.requirements():
             graph.admit(need)
-        return (
-            graph.emit(Kernel, *xs, proved=True, **attrs) if schedule else found.expand(graph, xs)
-        )
+        if not self.attrs.get("schedule"):
+            return found.expand(graph, xs)
+        kernel = Kernel.create(properties=self.properties, regions=[self.body.clone()])
+        return graph.emit_like(kernel, *xs, proved=True)
 
 
-class Kernel(Primitive):
+@irdl_op_definition
+class Kernel(_StagesOp, PrimitiveInterface):
     """Stages that run as one kernel, in the loops that their schedule gives."""
 
     name = "te.kernel"
-    role = Role.OPAQUE
+    traits = traits_def(FusionRole(Role.OPAQUE))
 
     @property
-    def in_memory(self) -> tuple[int, ...]:  # pyright: ignore[reportIncompatibleVariableOverride]
+    def in_memory(self) -> tuple[int, ...]:
         return tuple(range(len(self.operands)))
 
-    @staticmethod
-    def infer(*xs: TensorType, sizes: Any, inputs: Any, stages: Any, schedule: Any) -> TensorType:
-        found = Instance(xs, sizes, inputs=inputs, stages=stages, schedule=schedule)
-        for x, wanted in zip(xs, found.inputs):
+    def infer(self, *types: TensorType, **_: Any) -> TensorType:
+        found = Instance(self, types)
+        for x, wanted in zip(types, found.inputs):
             if x.data != (found.shape(wanted), wanted.type):
                 raise ShapeError(f"{x.describe()} must fit {wanted}")
         return TensorType.of(found.shape(found.result), found.result.type)
 
-    @staticmethod
-    def requirements(*xs: TensorType, **attrs: Any) -> Iterator[Requirement]:
-        return Instance(xs, **attrs).requirements()
+    def requirements(self, *types: TensorType, **_: Any) -> Iterator[Requirement]:
+        return Instance(self, types).requirements()
 
-    @staticmethod
-    def compute(out: Stored, *xs: Operand, **attrs: Any) -> Body:
-        found = Instance(xs, **attrs)
-        places = dict(zip(found.inputs, xs)) | {found.result: out}
+    def compute(self, out: Stored, /, *operands: Operand, **_: Any) -> Body:
+        found = Instance(self, operands)
+        places = dict(zip(found.inputs, operands)) | {found.result: out}
         body = LoopBuilder(Placement(found.stages, found.sizes), places).build()
-        # A read is computed outside the loops that it does not depend on, even if they are empty.
-        some = dx.minimum(1, *out.shape) - 1
-        return body if some == 0 else (When(some, body),)
+        # A read is hoisted out of the loops that it does not depend on, even if they are empty.
+        has_elements = above(dx.minimum(1, *out.shape), 0)
+        return body if has_elements.always_holds else (When(has_elements, body),)
 
-    @staticmethod
-    def reference(*arrays: Any, **attrs: Any) -> Any:
+    def reference(self, *arrays: Any, **_: Any) -> Any:
         """The definitions, without the schedule."""
-        found = Instance(arrays, **attrs)
+        found = Instance(self, arrays)
         block = Block(arg_types=[TensorType.of(found.shape(x), x.type) for x in found.inputs])
         graph = Graph(block=block)
         graph.effect(cinn.Yield, found.expand(graph, list(map(graph.wrap, block.args))))
@@ -137,4 +159,5 @@ class Kernel(Primitive):
 
 
 def dialect() -> Dialect:
-    return Dialect("te", [Compute, Kernel, views.Index, views.View, views.PaddedView], [])
+    ops = [Compute, Kernel, StageOp, ReadOp, YieldOp, views.Index, views.View, views.PaddedView]
+    return Dialect("te", ops, [])

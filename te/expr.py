@@ -5,31 +5,37 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ..dialects import cinn, scalar
-from ..dialects.sym import TensorType, plain
+from ..dialects.literals import plain
+from ..dialects.scalar import Opcode, ReduceKind
+from ..dialects.sym import TensorType
 from ..errors import ModelError, ShapeError
 from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
-from ..shape_infer.dim_expr import Dim, DimExpr
+from ..shape_infer.dim_expr import Dim, DimExpr, Shape
 
-_ON_INDICES: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negate": operator.neg,
-    "floor_divide": operator.floordiv,
-    "remainder": operator.mod,
-    "minimum": dx.minimum,
-    "maximum": dx.maximum,
-    "abs": lambda x: dx.maximum(x, -x, 0),
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+_ON_INDICES: dict[Opcode, Callable[..., Any]] = {
+    Opcode.ADD: operator.add,
+    Opcode.SUBTRACT: operator.sub,
+    Opcode.MULTIPLY: operator.mul,
+    Opcode.NEGATE: operator.neg,
+    Opcode.FLOOR_DIVIDE: operator.floordiv,
+    Opcode.REMAINDER: operator.mod,
+    Opcode.MINIMUM: dx.minimum,
+    Opcode.MAXIMUM: dx.maximum,
+    Opcode.ABS: lambda x: dx.maximum(x, -x, 0),
 }
-_ON_INTEGERS = frozenset(
-    [*_ON_INDICES, *scalar.COMPARISONS, "and", "or", "xor", "not", "shift_left", "shift_right"]
-) | {"fmod", "trunc_divide"}
+_ON_INTEGERS = {
+    *_ON_INDICES, *scalar.COMPARISONS, Opcode.AND, Opcode.OR, Opcode.XOR, Opcode.NOT,
+    Opcode.SHIFT_LEFT, Opcode.SHIFT_RIGHT, Opcode.FMOD, Opcode.TRUNC_DIVIDE,
+}  # fmt: skip
 
 
 def _operator(kind: str, swapped: bool = False) -> Callable[..., Any]:
@@ -37,21 +43,16 @@ def _operator(kind: str, swapped: bool = False) -> Callable[..., Any]:
 
 
 class Expr:
-    """One element, with NumPy's operators. Beside the elementwise primitives, `kind` is one of:
-
-    - `const`, whose `info` is the number, and `index`, whose `info` is a size over axes;
-    - `read` of the tensor `info`, at its arguments;
-    - `reduce` of its argument, with `info = (kind, axes)`; `select`; `cast`.
-    """
+    """One element, with NumPy's operators. Unlike a `Scalar`, it reads tensors by their indices."""
 
     __array_ufunc__ = None
+    opcode: Opcode | None = None
+    """Set for an `Apply`."""
 
-    def __init__(self, kind: str, type: DType, args: Sequence[Expr] = (), info: Any = None) -> None:
-        self.kind, self.type, self.args, self.info = kind, type, tuple(args), info
+    def __init__(self, type: DType, args: Sequence[Expr] = ()) -> None:
+        self.type, self.args = type, tuple(args)
         self.axes: dict[DimExpr, Axis] = {k: v for x in args for k, v in x.axes.items()}
         """The axes that the value depends on, by symbol."""
-        for axis in info[1] if kind == "reduce" else ():
-            self.axes.pop(axis.symbol, None)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -59,7 +60,7 @@ class Expr:
 
     def astype(self, dtype: Any) -> Expr:
         dtype = DType.of(dtype)
-        return self if dtype is self.type else Expr("cast", dtype, [self])
+        return self if dtype is self.type else Apply(Opcode.CAST, dtype, [self])
 
     def __bool__(self) -> bool:
         raise ModelError(
@@ -73,7 +74,7 @@ class Expr:
         return apply("pow", self, other)
 
     def __repr__(self) -> str:
-        return f"<{self.kind} of {self.type}>"
+        return f"<{self.opcode or type(self).__name__.lower()} of {self.type}>"
 
     __hash__ = object.__hash__
     __add__, __radd__ = _operator("add"), _operator("add", True)
@@ -98,7 +99,56 @@ Like: TypeAlias = Expr | Dim | float
 """Numbers, sizes and axes take the element type of what they are combined with."""
 
 
-class Axis(Expr):
+class Const(Expr):
+    def __init__(self, value: float, type: DType) -> None:
+        super().__init__(type)
+        self.value = value
+
+
+class Index(Expr):
+    """The value of a size, which may use some of `axes`."""
+
+    def __init__(self, value: Dim, axes: Iterable[Axis] = ()) -> None:
+        super().__init__(DType.i64)
+        self.value: Dim = plain(value)
+        self.axes = {x.symbol: x for x in axes if x.symbol.symbols <= dx.symbols(value)}
+
+
+class Apply(Expr):
+    """An elementwise primitive, a select or a cast."""
+
+    def __init__(self, opcode: Opcode, type: DType, args: Sequence[Expr]) -> None:
+        super().__init__(type, args)
+        self.opcode = opcode
+
+
+class Read(Expr):
+    """The element of `tensor` at the operands."""
+
+    def __init__(self, tensor: Tensor, index: Sequence[Expr]) -> None:
+        super().__init__(tensor.type, index)
+        self.tensor = tensor
+
+    @property
+    def is_lookup(self) -> bool:
+        """Whether it reads at a place that data decides."""
+        return not all(isinstance(at, Index) for at in self.args)
+
+    @property
+    def index(self) -> Shape:
+        """The place of a read that is no lookup."""
+        return tuple(at.value for at in self.args if isinstance(at, Index))
+
+
+class Reduce(Expr):
+    def __init__(self, kind: ReduceKind, loops: Sequence[Axis], body: Expr) -> None:
+        super().__init__(body.type, [body])
+        self.kind, self.loops, self.body = kind, tuple(loops), body
+        for axis in loops:
+            self.axes.pop(axis.symbol, None)
+
+
+class Axis(Index):
     """Runs from 0 to below `extent`. It is an index in expressions, and a loop in schedules."""
 
     _numbers = itertools.count()
@@ -106,9 +156,8 @@ class Axis(Expr):
     def __init__(self, name: str, extent: Dim, reduces: bool = False) -> None:
         self.number = next(self._numbers)
         self.symbol = scalar.axis(f"a{self.number}")
-        super().__init__("index", DType.i64, (), self.symbol)
+        super().__init__(self.symbol, [self])
         self.name, self.extent, self.reduces = checked_name(name), extent, reduces
-        self.axes = {self.symbol: self}
         self.limit: Expr | None = None
         """Where a reduction stops, if that depends on other axes."""
 
@@ -122,21 +171,14 @@ def checked_name(name: Any) -> str:
     return name
 
 
-def index(dim: Dim, axes: Iterable[Axis] = ()) -> Expr:
-    """The value of `dim`, which uses some of `axes`."""
-    found = Expr("index", DType.i64, (), plain(dim))
-    found.axes = {x.symbol: x for x in axes if x.symbol.symbols <= dx.symbols(dim)}
-    return found
-
-
 def const(value: float, dtype: DType) -> Expr:
     if not dtype.is_float and (isinstance(value, float) or dtype.convert(value) != value):
         raise ShapeError(f"{value} is not a value of {dtype}\n  help: use te.cast")
-    return Expr("const", dtype, (), dtype.convert(value))
+    return Const(dtype.convert(value), dtype)
 
 
 def _is_index(x: Any) -> bool:
-    return x.kind == "index" if isinstance(x, Expr) else type(x) in (int, DimExpr)
+    return isinstance(x, Index) or type(x) in (int, DimExpr)
 
 
 def unify(*xs: Any, floating: bool = False) -> list[Expr]:
@@ -154,7 +196,7 @@ def unify(*xs: Any, floating: bool = False) -> list[Expr]:
 
     def element(x: Any) -> Expr:
         if isinstance(x, DimExpr) or (dtype is DType.i64 and type(x) is int and not abs(x) >> 63):
-            x = index(x)
+            x = Index(x)
         return x.astype(dtype) if isinstance(x, Expr) else const(x, dtype)
 
     return list(map(element, xs))
@@ -162,14 +204,18 @@ def unify(*xs: Any, floating: bool = False) -> list[Expr]:
 
 def apply(kind: str, *operands: Any) -> Expr:
     """The elementwise primitive `kind`. Arithmetic on indices gives an index."""
-    xs = unify(*operands, floating=kind not in _ON_INTEGERS)
-    found = cinn.ELEMENTWISE[kind].infer(*(TensorType.of((), x.type) for x in xs))
-    if kind in _ON_INDICES and all(x.kind == "index" for x in xs):
-        divides = kind in ("floor_divide", "remainder")
-        if not divides or (not xs[1].axes and dx.bounds(xs[1].info)[0] >= 0):
+    opcode = Opcode(kind)
+    xs = unify(*operands, floating=opcode not in _ON_INTEGERS)
+    primitive, types = cinn.ELEMENTWISE[kind], [TensorType.of((), x.type) for x in xs]
+    if len(xs) != len(primitive.slots):
+        raise ShapeError(f"{kind} takes {len(primitive.slots)} operands, not {len(xs)}")
+    found, indices = primitive.infer(*types), [x for x in xs if isinstance(x, Index)]
+    if opcode in _ON_INDICES and len(indices) == len(xs):
+        divisor = indices[-1] if opcode in (Opcode.FLOOR_DIVIDE, Opcode.REMAINDER) else None
+        if divisor is None or (not divisor.axes and dx.bounds(divisor.value)[0] >= 0):
             axes = [axis for x in xs for axis in x.axes.values()]
-            return index(_ON_INDICES[kind](*(x.info for x in xs)), axes)
-    return Expr(kind, found.dtype, xs)
+            return Index(_ON_INDICES[opcode](*(x.value for x in indices)), axes)
+    return Apply(opcode, found.dtype, xs)
 
 
 def select(condition: Any, a: Like, b: Like) -> Expr:
@@ -177,7 +223,7 @@ def select(condition: Any, a: Like, b: Like) -> Expr:
     (test,), values = unify(condition), unify(a, b)
     if test.type is not DType.bool:
         raise ShapeError(f"a condition must be bool, not {test.type}")
-    return Expr("select", values[0].type, [test, *values])
+    return Apply(Opcode.SELECT, values[0].type, [test, *values])
 
 
 def reduce(kind: str, value: Like, axes: Axis | Sequence[Axis]) -> Expr:
@@ -189,18 +235,41 @@ def reduce(kind: str, value: Like, axes: Axis | Sequence[Axis]) -> Expr:
     cinn.REDUCTIONS[kind].infer(TensorType.of((), x.type), axes=())
     for axis in axes:
         if axis.limit is not None:
-            x = select(axis < axis.limit, x, const(scalar.identity(kind, x.type).info[0], x.type))
-    return Expr("reduce", x.type, [x], (kind, axes)) if axes else x
+            x = select(axis < axis.limit, x, const(scalar.identity(kind, x.type).value, x.type))
+    return Reduce(ReduceKind(kind), axes, x) if axes else x
 
 
 def walk(root: Expr) -> list[Expr]:
     """Each node once, after its arguments."""
-    return scalar.walk(root)  # pyright: ignore[reportArgumentType, reportReturnType]
+    done: dict[Expr, None] = {}
+    stack = [(root, False)]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            done[node] = None
+        elif node not in done:
+            stack += [(node, True), *((arg, False) for arg in reversed(node.args))]
+    return list(done)
+
+
+def with_tensor(root: Expr, old: Tensor, new: Tensor) -> Expr:
+    """`root`, which reads `new` in place of `old`."""
+    done: dict[Expr, Expr] = {}
+    for x in walk(root):
+        args = [done[arg] for arg in x.args]
+        match x:
+            case Read():
+                done[x] = Read(new if x.tensor is old else x.tensor, args)
+            case Reduce():
+                done[x] = Reduce(x.kind, x.loops, *args)
+            case _:
+                done[x] = x if x.opcode is None else Apply(x.opcode, x.type, args)
+    return done[root]
 
 
 def axes_of(root: Expr) -> dict[DimExpr, Axis]:
     """The axes that `root` depends on or reduces over."""
-    bound = (axis for x in walk(root) if x.kind == "reduce" for axis in x.info[1])
+    bound = (axis for x in walk(root) if isinstance(x, Reduce) for axis in x.loops)
     return root.axes | {axis.symbol: axis for axis in bound}
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from xdsl.ir import Region
 
 from ..dialects.base import blaming
 from ..dialects.graph.input_sizes import InputAxis, solve_symbols
@@ -57,6 +58,7 @@ class _Kernel:
     result: Tensor
     sizes: Sequence[str]
     attrs: dict[str, Any]
+    stages: Region
 
 
 class Function:
@@ -125,7 +127,7 @@ class Function:
         if unknown := set(sizes) - {str(s.symbol) for s in self._solved}:
             raise ShapeError(f"{x.name} uses the size {min(unknown)}, which no input has")
         shapes |= {tensor: placed.shape for tensor, placed in placement.placed.items()}
-        self._parts[x] = _Kernel(inputs, x, sizes, encode(inputs, stages))
+        self._parts[x] = _Kernel(inputs, x, sizes, *encode(inputs, stages))
         return kernel_lines(placement, [*inputs, x])
 
     @property
@@ -174,7 +176,10 @@ class Function:
             named = [(name, sizes[DimExpr.symbol(name)]) for name in part.sizes]
             with builder.at(f"{self.name}, tensor {part.result.name}"):
                 xs = [values[x] for x in part.inputs]
-                values[part.result] = builder.op(Compute, *xs, sizes=named, **part.attrs)
+                op = Compute.make(
+                    attrs={"sizes": named} | part.attrs, regions=[part.stages.clone()]
+                )
+                values[part.result] = builder.op_like(op, *xs)
         return [values[x] for x in self._outputs]
 
 

@@ -12,11 +12,25 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..dialects import scalar
-from ..dialects.scalar import Body, Buffer, Loop, Scalar, Scratch, Store, Stored, When
+from ..dialects.scalar import (
+    Body,
+    Buffer,
+    Loop,
+    LoopKind,
+    Opcode,
+    ReduceKind,
+    Scalar,
+    Scratch,
+    Store,
+    Stored,
+    When,
+    at_least,
+)
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, Shape
 from ..shape_infer.prover import Prover
 from ..shape_infer.spans import span
+from . import expr
 from .placement import Level, Placed, Placement, reduction_kind
 from .tensor import Tensor
 
@@ -40,45 +54,49 @@ def _shortened(level: Level, guards: Sequence[Dim], prover: Prover) -> tuple[Dim
     extent, left = level.extent, []
     for guard in guards:
         step = dx.stride_along(guard, level.symbol)
-        if isinstance(step, int) and step < 0 and level.kind != "unroll":
+        if isinstance(step, int) and step < 0 and level.kind is not LoopKind.UNROLL:
             extent = dx.minimum(extent, (guard - step * level.symbol) // -step + 1)
         else:
             left.append(guard)
     return extent if extent == level.extent else prover.simplify(dx.maximum(extent, 0)), left
 
 
-def _accumulated(kind: str, total: Scalar, term: Scalar) -> Scalar:
+def _accumulated(kind: ReduceKind, total: Scalar, term: Scalar) -> Scalar:
     """One step of a reduction. In a sum of products, it is a fused multiply-add."""
-    if kind == "sum" and term.kind == "multiply" and term.dtype.is_float:
-        return scalar.apply("fma", *term.args, total)
+    if kind is ReduceKind.SUM and term.opcode is Opcode.MULTIPLY and term.dtype.is_float:
+        return scalar.apply(Opcode.FMA, *term.args, total)
     return scalar.apply(scalar.COMBINERS[kind], total, term)
 
 
 def _guarded(guards: Sequence[Dim], value: Scalar, otherwise: Scalar) -> Scalar:
-    return functools.reduce(lambda x, guard: scalar.choose(guard, x, otherwise), guards, value)
+    return functools.reduce(
+        lambda x, guard: scalar.choose(at_least(guard, 0), x, otherwise), guards, value
+    )
 
 
 def _when(guards: Sequence[Dim], body: Body) -> Body:
-    return (When(dx.minimum(*guards), body),) if guards else body
+    return (When(at_least(dx.minimum(*guards), 0), body),) if guards else body
 
 
 def _check_marks(placed: Placed, hosted: Sequence[Level]) -> None:
     stage, around = placed.stage, list(placed.outer)
     for level in placed.levels:
-        what = f"{'vectorize' if level.kind == 'vector' else level.kind} {level.axis}"
+        what = f"{'vectorize' if level.kind is LoopKind.VECTOR else level.kind} {level.axis}"
         outer = {x.kind: x.axis for x in around}
         around.append(level)
-        if level.kind == "parallel" and (kinds := outer.keys() & {"parallel", "vector"}):
+        if level.kind is LoopKind.PARALLEL and (
+            kinds := outer.keys() & {LoopKind.PARALLEL, LoopKind.VECTOR}
+        ):
             stage.refuse(what, f"it lies inside the {min(kinds)} loop {outer[min(kinds)]}")
-        if level.kind == "vector" and level.axis.reduces and level is not placed.levels[-1]:
+        if level.kind is LoopKind.VECTOR and level.axis.reduces and level is not placed.levels[-1]:
             stage.refuse(what, "a reduction's vector loop must be the innermost")
-        if level.kind == "unroll":
+        if level.kind is LoopKind.UNROLL:
             if not isinstance(level.extent, int):
                 stage.refuse(what, f"its extent, {level.extent}, is not fixed; split it first")
-            copies = math.prod(dx.hint(x.extent) for x in around if x.kind == "unroll")
+            copies = math.prod(dx.hint(x.extent) for x in around if x.kind is LoopKind.UNROLL)
             if copies > MAX_UNROLLED:
                 stage.refuse(what, f"{copies} copies are above the limit of {MAX_UNROLLED}")
-        vector = next((x.axis for x in around if x.kind == "vector"), None)
+        vector = next((x.axis for x in around if x.kind is LoopKind.VECTOR), None)
         if vector is not None and any(level is x for x in hosted):
             reason = f"another tensor is computed at {level.axis}, and lanes cannot share a buffer"
             stage.refuse(f"vectorize {vector}", reason)
@@ -91,7 +109,9 @@ class LoopBuilder:
         self,
         placement: Placement,
         places: Mapping[Tensor, Any],
-        local: Callable[[Buffer, Shape], Any] = Stored,
+        local: Callable[[Tensor, Buffer, Shape], Any] = lambda _, buffer, shape: Stored(
+            buffer, shape
+        ),
     ) -> None:
         self.placement, self.places = placement, dict(places)
         self._prover = Prover(placement.extents)
@@ -99,7 +119,9 @@ class LoopBuilder:
         self._root, *others = placement.placed.values()
         for placed in others:
             self._guests.setdefault(placed.outer[-1].symbol, []).append(placed)
-            self.places[placed.stage.tensor] = local(self._buffer(placed), placed.shape)
+            self.places[placed.stage.tensor] = local(
+                placed.stage.tensor, self._buffer(placed), placed.shape
+            )
 
     def _buffer(self, placed: Placed) -> Buffer:
         return Buffer(f"_{placed.stage.tensor.name}", placed.stage.tensor.type)
@@ -126,8 +148,8 @@ class LoopBuilder:
         place = self.places[stage.tensor]
         index = self._local(stage.tensor, [placed.values[x.symbol] for x in stage.definition.axes])
         start = None
-        if placed.reduces:
-            kind = stage.definition.body.info[0]
+        if placed.reduces and isinstance(stage.definition.body, expr.Reduce):
+            kind = stage.definition.body.kind
             late = [x for x in placed.guards if _uses(x, inner)]
             guards = [x for x in guards if x not in late]
             value = self._in_registers(kind, inner, late, value)
@@ -147,29 +169,31 @@ class LoopBuilder:
         return end
 
     def _fits_tile(self, level: Level) -> bool:
-        short = level.kind == "unroll" or (level.kind == "vector" and _is_short(level))
+        short = level.kind is LoopKind.UNROLL or (
+            level.kind is LoopKind.VECTOR and _is_short(level)
+        )
         return short and not level.axis.reduces
 
     def _in_registers(
-        self, kind: str, levels: Sequence[Level], guards: Sequence[Dim], value: Scalar
+        self, kind: ReduceKind, levels: Sequence[Level], guards: Sequence[Dim], value: Scalar
     ) -> Scalar:
         nothing, made = scalar.identity(kind, value.dtype), None
         for level in reversed(levels):
             extent, left = _shortened(level, [x for x in guards if _uses(x, [level])], self._prover)
             guards = [x for x in guards if not _uses(x, [level])]
             value, lanes = _guarded(left, value, nothing), 1
-            if level.kind == "unroll":
+            if level.kind is LoopKind.UNROLL:
                 parts = [
                     scalar.substitute(value, {level.symbol: n}) for n in range(dx.hint(extent))
                 ]
                 combine = functools.partial(_accumulated, kind)
                 value = functools.reduce(combine, parts or [nothing])
                 continue
-            if level.kind == "vector":
+            if level.kind is LoopKind.VECTOR:
                 lanes = max(dx.hint(level.extent), 1) if _is_short(level) else REDUCTION_LANES
             axes, lanes = ((level.symbol, extent),), 1 << lanes.bit_length() - 1
-            if value is made and value.kind == "reduce":
-                axes, lanes, value = axes + value.info[1], value.info[2], value.args[0]
+            if value is made and isinstance(value, scalar.Reduce):
+                axes, lanes, value = axes + value.loops, value.lanes, value.body
             made = value = scalar.reduce(reduction_kind(kind, value), axes, value, lanes)
         return value
 
@@ -197,31 +221,39 @@ class LoopBuilder:
             return tile
         later = [x for x in guards if _uses(x, rest)]
         extent, left = _shortened(level, [x for x in guards if x not in later], self._prover)
-        if level.kind == "vector" and any(_uses(x, [level]) for x in (*later, *left)):
+        if level.kind is LoopKind.VECTOR and any(_uses(x, [level]) for x in (*later, *left)):
             reason = "a short last block would end inside its lanes; vectorize a split's inner loop"
             placed.stage.refuse(f"vectorize {level.axis}", reason)
         body = self._nest(placed, rest, later, store, start, guests)
         for guest in self._guests.get(level.symbol, ()) if guests else ():
             size = dx.product(guest.shape)
             body = (Scratch(self._buffer(guest), size, self._stage(guest) + body),)
-        width = (level.extent if _is_short(level) else 0) if level.kind == "vector" else 1
+        width = (level.extent if _is_short(level) else 0) if level.kind is LoopKind.VECTOR else 1
         return (Loop(level.symbol, extent, _when(left, body), level.kind, width),)
 
     def _tile(
         self, placed: Placed, levels: Sequence[Level], guards: Sequence[Dim], store: Store
     ) -> Body:
         """Unrolled stores side by side in a vector loop, so that their reductions share one."""
-        unrolled = [x for x in levels if x.kind == "unroll"]
+        unrolled = [x for x in levels if x.kind is LoopKind.UNROLL]
         if not unrolled:
             return ()
         edges = [x for x in guards if _uses(x, unrolled)]
         corners = [span(x, {x.symbol: x.extent for x in levels}) for x in edges]
-        ordered = sorted(levels, key=lambda x: x.kind == "unroll")
-        jammed = [x._replace(kind="jam") if x.kind == "unroll" else x for x in ordered]
+        ordered = sorted(levels, key=lambda x: x.kind is LoopKind.UNROLL)
+        jammed = [
+            x._replace(kind=LoopKind.JAM) if x.kind is LoopKind.UNROLL else x for x in ordered
+        ]
         whole = self._nest(placed, jammed, [x for x in guards if x not in edges], store)
         if not edges:
             return whole
-        rolled = [x._replace(kind="serial") if x.kind == "unroll" else x for x in levels]
+        rolled = [
+            x._replace(kind=LoopKind.SERIAL) if x.kind is LoopKind.UNROLL else x for x in levels
+        ]
         rest = self._nest(placed, rolled, guards, store)
         lows = [x[0] for x in corners if x]
-        return (When(dx.minimum(*lows), whole, rest),) if len(lows) == len(edges) else rest
+        return (
+            (When(at_least(dx.minimum(*lows), 0), whole, rest),)
+            if len(lows) == len(edges)
+            else rest
+        )

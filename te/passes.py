@@ -7,8 +7,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects import cinn
+from ..dialects.graph import Graph
 from ..transforms.fusion.groups import dissolve
-from ..transforms.rewriting import blocks_of, graph_before, replace
+from ..transforms.rewriting import blocks_of, replace
 from .dialect import Instance, Kernel
 
 
@@ -21,8 +22,8 @@ class UnschedulePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         blocks = blocks_of(op, groups=True)
         for x in [x for block in blocks for x in block.ops if isinstance(x, Kernel)]:
-            graph, group = graph_before(x), x.parent_op()
+            graph, group = Graph.before_op(x), x.parent_op()
             operands = list(map(graph.wrap, x.operands))
-            replace(x, [graph.value(Instance(operands, **x.attrs).expand(graph, operands))])
+            replace(x, [graph.value(Instance(x, operands).expand(graph, operands))])
             if isinstance(group, cinn.Group):
                 dissolve(group)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..dialects import scalar
-from ..dialects.scalar import Scalar
+from ..dialects.scalar import LoopKind, Opcode, ReduceKind, Scalar
 from ..lowering.schedule.steps import unflatten
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr, Shape
@@ -29,7 +29,7 @@ class Level(NamedTuple):
     axis: Axis
     symbol: DimExpr
     extent: Dim
-    kind: str
+    kind: LoopKind
 
 
 @dataclass(eq=False)
@@ -55,8 +55,8 @@ class Placed:
         return body.args[0] if self.reduces else body
 
 
-def reduction_kind(kind: str, body: Scalar) -> str:
-    return "dot" if kind == "sum" and body.kind == "multiply" else kind
+def reduction_kind(kind: ReduceKind, body: Scalar) -> ReduceKind:
+    return ReduceKind.DOT if kind is ReduceKind.SUM and body.opcode is Opcode.MULTIPLY else kind
 
 
 class Placement:
@@ -148,7 +148,7 @@ class Placement:
             if axis in extents:
                 symbol = self._symbol("i", stage.names[axis], extents[axis])
                 placed.levels.append(
-                    Level(axis, symbol, extents[axis], "free" if automatic else kind)
+                    Level(axis, symbol, extents[axis], LoopKind.FREE if automatic else kind)
                 )
         values: dict[Axis, Dim] = {x.axis: x.symbol for x in placed.levels}
         for step, old, new, factor in reversed(stage.steps):
@@ -178,29 +178,30 @@ class Placement:
         values = values | inner
         for x in expr.walk(root):
             args = [done[arg] for arg in x.args]
-            match x.kind:
-                case "const":
-                    done[x] = scalar.number(x.info, x.type)
-                case "index":
-                    done[x] = scalar.index_value(dx.substitute(x.info, values))
-                case "cast":
-                    done[x] = args[0].to(x.type).to(x.type.working)
-                case "select":
-                    done[x] = scalar.select(*args)
-                case "reduce":
-                    loops = tuple((values[k.symbol], self._size(k.extent)) for k in x.info[1])
-                    done[x] = scalar.reduce(reduction_kind(x.info[0], args[0]), loops, args[0])  # pyright: ignore[reportArgumentType]
-                case "read":
+            match x:
+                case expr.Const():
+                    done[x] = scalar.number(x.value, x.type)
+                case expr.Index():
+                    done[x] = scalar.index_value(dx.substitute(x.value, values))
+                case expr.Reduce():
+                    loops = tuple((inner[k.symbol], self._size(k.extent)) for k in x.loops)
+                    done[x] = scalar.reduce(reduction_kind(x.kind, args[0]), loops, args[0])
+                case expr.Read():
                     index = tuple(
-                        y.info[0] if at.kind == "index" else y for at, y in zip(x.args, args)
+                        dx.substitute(at.value, values) if isinstance(at, expr.Index) else arg
+                        for at, arg in zip(x.args, args)
                     )
                     guards = stage.definition.bounds.guards.get(x, ())
                     guards = tuple(dx.substitute(guard, values) for guard in guards)
-                    if (key := (x.info, index, guards)) not in inlined:
+                    if (key := (x.tensor, index, guards)) not in inlined:
                         inlined[key] = self._read(*key, read, inlined)
                     done[x] = inlined[key]
+                case _ if x.opcode is Opcode.CAST:
+                    done[x] = args[0].to(x.type).to(x.type.working)
+                case _ if x.opcode is Opcode.SELECT:
+                    done[x] = scalar.select(*args)
                 case _:
-                    done[x] = scalar.apply(x.kind, *args)
+                    done[x] = scalar.apply(str(x.opcode), *args)
         return done[root]
 
     def _read(self, tensor: Tensor, index: Any, guards: Any, read: Reader, inlined: Any) -> Scalar:

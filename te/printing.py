@@ -5,36 +5,61 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 from ..dialects import scalar
-from ..dialects.scalar import Body, Buffer, Loop, Scalar, Scratch, Store, When
+from ..dialects.scalar import (
+    Body,
+    Buffer,
+    Choose,
+    Const,
+    Index,
+    Loop,
+    LoopKind,
+    Opcode,
+    Reduce,
+    ReduceKind,
+    Scalar,
+    Scratch,
+    Store,
+    When,
+)
 from ..runtime.dtypes import DType
 from ..shape_infer.dim_expr import Dim
 from .loops import LoopBuilder
 from .placement import Placement
 from .tensor import Tensor
 
-_SIGNS = {
-    "add": "+",
-    "subtract": "-",
-    "multiply": "*",
-    "divide": "/",
-    "floor_divide": "//",
-    "remainder": "%",
-    "and": "&",
-    "or": "|",
-    "xor": "^",
-    "shift_left": "<<",
-    "shift_right": ">>",
-    "equal": "==",
-    "not_equal": "!=",
-    "less": "<",
-    "less_equal": "<=",
+_SIGNS: dict[Opcode | None, str] = {
+    Opcode.ADD: "+",
+    Opcode.SUBTRACT: "-",
+    Opcode.MULTIPLY: "*",
+    Opcode.DIVIDE: "/",
+    Opcode.FLOOR_DIVIDE: "//",
+    Opcode.REMAINDER: "%",
+    Opcode.AND: "&",
+    Opcode.OR: "|",
+    Opcode.XOR: "^",
+    Opcode.SHIFT_LEFT: "<<",
+    Opcode.SHIFT_RIGHT: ">>",
+    Opcode.EQUAL: "==",
+    Opcode.NOT_EQUAL: "!=",
+    Opcode.LESS: "<",
+    Opcode.LESS_EQUAL: "<=",
 }
-_KINDS = {"free": "serial", "vector": "vectorize", "jam": "unroll"}
+_KINDS = {LoopKind.FREE: "serial", LoopKind.VECTOR: "vectorize", LoopKind.JAM: "unroll"}
 MAX_REPEATED = 100
 """A longer text that an element needs twice gets a name."""
+
+
+class _Element(Scalar):
+    """The element of `tensor` at the operands. It is only ever printed."""
+
+    __slots__ = ("tensor",)
+    tensor: str
+
+    def __new__(cls, tensor: str, dtype: DType, index: Sequence[Scalar]) -> Self:
+        return cls._intern(dtype, tuple(index), tensor)
 
 
 class _Shown:
@@ -45,7 +70,7 @@ class _Shown:
 
     def __getitem__(self, index: Sequence[Any]) -> Scalar:
         args = [at if isinstance(at, Scalar) else scalar.index_value(at) for at in index]
-        return Scalar.make("element", self._buffer.dtype.working, args, self._buffer.name)
+        return _Element(self._buffer.name, self._buffer.dtype.working, args)
 
     def write(self, index: Sequence[Dim], value: Scalar) -> Store:
         return Store(self._buffer, 0, value, self[index])
@@ -63,28 +88,31 @@ def _number(value: Any, dtype: DType) -> str:
 
 
 def _node(x: Scalar, args: list[str]) -> str:
-    match x.kind:
-        case "const":
-            return _number(x.info[0], x.dtype)
-        case "index":
-            return str(x.info[0])
-        case "element":
-            return f"{x.info[0]}[{', '.join(args)}]"
-        case "cast":
+    match x:
+        case Const():
+            return _number(x.value, x.dtype)
+        case Index():
+            return str(x.value)
+        case _Element():
+            return f"{x.tensor}[{', '.join(args)}]"
+        case Choose():
+            return f"select({x.condition}, {', '.join(args)})"
+        case Reduce():
+            loops = ", ".join(f"{axis} < {extent}" for axis, extent in x.loops)
+            lanes = f" by {x.lanes}" if x.lanes > 1 else ""
+            kind = ReduceKind.SUM if x.kind is ReduceKind.DOT else x.kind
+            return f"{kind}({loops}{lanes}: {args[0]})"
+        case _ if x.opcode is Opcode.CAST:
             return f"{x.dtype}({args[0]})"
-        case "choose":
-            return f"select({x.info[0]} >= 0, {', '.join(args)})"
-        case "reduce":
-            loops = ", ".join(f"{axis} < {extent}" for axis, extent in x.info[1])
-            lanes = f" by {x.info[2]}" * (x.info[2] > 1)
-            return f"{x.info[0].replace('dot', 'sum')}({loops}{lanes}: {args[0]})"
-        case kind if kind in _SIGNS:
-            args = [f"({a})" if y.kind == "index" and " " in a else a for a, y in zip(args, x.args)]
-            if kind in ("add", "multiply") and x.args[1].kind == "const":
+        case _ if x.opcode in _SIGNS:
+            args = [
+                f"({a})" if isinstance(y, Index) and " " in a else a for a, y in zip(args, x.args)
+            ]
+            if x.opcode in (Opcode.ADD, Opcode.MULTIPLY) and isinstance(x.args[1], Const):
                 args.reverse()
-            return f"({args[0]} {_SIGNS[kind]} {args[1]})"
+            return f"({args[0]} {_SIGNS[x.opcode]} {args[1]})"
         case _:
-            return f"{x.kind}({', '.join(args)})"
+            return f"{x.opcode}({', '.join(args)})"
 
 
 def _store(s: Store) -> Iterator[str]:
@@ -110,7 +138,7 @@ def _lines(body: Body) -> Iterator[str]:
                 yield f"{_KINDS.get(s.kind, s.kind)} for ({s.axis}, 0, {s.extent})"
                 yield from braced(_lines(s.body))
             case When():
-                yield f"if ({s.guard} >= 0)"
+                yield f"if ({s.condition})"
                 yield from braced(_lines(s.body))
                 yield from ["else", *braced(_lines(s.otherwise))] if s.otherwise else ()
             case Scratch():
@@ -124,6 +152,6 @@ def _lines(body: Body) -> Iterator[str]:
 def kernel_lines(placement: Placement, tensors: Sequence[Tensor]) -> list[str]:
     """`tensors` are the kernel's inputs and its result."""
     places = {x: _Shown(x.name, x.type) for x in tensors}
-    body = _Builder(placement, places, lambda x, _: _Shown(x.name[1:], x.dtype)).build()
+    body = _Builder(placement, places, lambda x, *_: _Shown(x.name, x.type)).build()
     names = {str(symbol): name for symbol, name in placement.names.items()}
     return [re.sub(r"\b_[ir]\d+\b", lambda m: names.get(m[0], m[0]), x) for x in _lines(body)]

@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ..dialects.scalar import LoopKind
 from ..errors import Error
 from ..shape_infer import dim_expr as dx
 from . import expr
-from .bounds import is_lookup
-from .expr import Axis, Expr
+from .expr import Axis
 from .tensor import Computed, Tensor
 
 MAX_FACTOR = 1 << 31
@@ -34,7 +34,7 @@ class Stage:
         self.definition = definition
         """What the tensor is computed from, once caches stand between."""
         loops = (*definition.axes, *definition.reduce_axes)
-        self.kinds: dict[Axis, str] = dict.fromkeys(loops, "serial")
+        self.kinds: dict[Axis, LoopKind] = dict.fromkeys(loops, LoopKind.SERIAL)
         """Each loop, outermost first."""
         names = expr.unique_names(loops)
         self.names: dict[Axis, str] = {axis: names[axis.symbol] for axis in loops}
@@ -69,14 +69,14 @@ class Stage:
     ) -> None:
         what = f"{step} {', '.join(map(str, old))}"
         for axis in old:
-            if self.kinds[axis] != "serial":
+            if self.kinds[axis] != LoopKind.SERIAL:
                 self.refuse(what, f"{axis} is marked {self.kinds[axis]} already")
             for other in self._schedule.stages.values():
                 if other.place and other.place[0] is self and other.place[1] is axis:
                     self.refuse(what, f"{other.tensor.name} is computed at {axis}")
         first, loops = self.position(old[0], what), list(self.kinds)
         loops[first : first + len(old)] = new
-        self.kinds = {axis: self.kinds.get(axis, "serial") for axis in loops}
+        self.kinds = {axis: self.kinds.get(axis, LoopKind.SERIAL) for axis in loops}
         self.names |= {axis: axis.name for axis in new}
         self.steps.append((step, old, new, factor))
 
@@ -119,13 +119,13 @@ class Stage:
         self.steps.append(("reorder", axes, (), 0))
         return self
 
-    def _mark(self, step: str, axis: Axis, kind: str) -> Stage:
+    def _mark(self, step: str, axis: Axis, kind: LoopKind) -> Stage:
         self.position(axis, what := f"{step} {axis!r}")
-        if self.kinds[axis] != "serial":
+        if self.kinds[axis] != LoopKind.SERIAL:
             self.refuse(what, f"it is marked {self.kinds[axis]} already")
-        if kind == "parallel" and axis.reduces:
+        if kind is LoopKind.PARALLEL and axis.reduces:
             self.refuse(what, "it belongs to a reduction, so threads would write the same element")
-        for other in self.kinds if kind != "unroll" else ():
+        for other in self.kinds if kind is not LoopKind.UNROLL else ():
             if self.kinds[other] == kind:
                 self.refuse(what, f"{other} is marked {kind} already; fuse the two instead")
         self.kinds[axis] = kind
@@ -134,15 +134,15 @@ class Stage:
 
     def unroll(self, axis: Axis) -> Stage:
         """Repeats the body in place of a loop of fixed extent."""
-        return self._mark("unroll", axis, "unroll")
+        return self._mark("unroll", axis, LoopKind.UNROLL)
 
     def vectorize(self, axis: Axis) -> Stage:
         """Runs a short loop as one vector, and a long one in vectors of the target's choice."""
-        return self._mark("vectorize", axis, "vector")
+        return self._mark("vectorize", axis, LoopKind.VECTOR)
 
     def parallel(self, axis: Axis) -> Stage:
         """Shares the loop among the executable's threads."""
-        return self._mark("parallel", axis, "parallel")
+        return self._mark("parallel", axis, LoopKind.PARALLEL)
 
     def inline(self) -> Stage:
         """Computes each element where it is read, with no buffer."""
@@ -170,12 +170,9 @@ class Stage:
         if not isinstance(source, Tensor) or source not in old.sources:
             self.refuse(f"cache {source}", f"it reads only {[x.name for x in old.sources]}")
         axes = [Axis(f"c{n}", extent) for n, extent in enumerate(source.shape)]
-        copy, nodes = Computed(f"{source.name}_cache", axes, source[axes]), {}
-        for x in expr.walk(old.body):
-            info = copy if x.kind == "read" and x.info is source else x.info
-            nodes[x] = Expr(x.kind, x.type, [nodes[y] for y in x.args], info)
-            nodes[x].axes = x.axes
-        self.definition = Computed(old.name, old.axes, nodes[old.body], old.type)
+        copy = Computed(f"{source.name}_cache", axes, source[axes])
+        body = expr.with_tensor(old.body, source, copy)
+        self.definition = Computed(old.name, old.axes, body, old.type)
         return copy
 
     def cache_write(self) -> Tensor:
@@ -228,7 +225,9 @@ class Schedule:
         tensors = self.ordered([root], one_kernel=True)
         stages = [self[x] for x in tensors if x is root or self.is_merged(x)]
         for stage in stages if len(stages) > 1 or stages[0].steps else ():
-            if any(map(is_lookup, expr.walk(stage.definition.body))):
+            if any(
+                isinstance(x, expr.Read) and x.is_lookup for x in expr.walk(stage.definition.body)
+            ):
                 reason = "it reads at an index from data; make that read a tensor of its own"
                 stage.refuse("be scheduled by hand", reason)
         return [x for x in tensors if x is not root and not self.is_merged(x)], stages

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..dialects import scalar
 from ..dialects.base import blaming
-from ..dialects.sym import TensorType, plain
+from ..dialects.literals import plain
+from ..dialects.sym import TensorType
 from ..errors import ModelError, ShapeError, no_truth_value
 from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
@@ -54,7 +55,7 @@ class Tensor:
         for at in places:
             if not at.type.is_integer:
                 raise ShapeError(f"an index of {self.name} must be an integer, not {at.type}")
-        return Expr("read", self.type, [at.astype(DType.i64) for at in places], self)
+        return expr.Read(self, [at.astype(DType.i64) for at in places])
 
     def __bool__(self) -> bool:
         raise no_truth_value("te.select on its elements")
@@ -83,14 +84,14 @@ class Computed(Tensor):
         for axis in set(body.axes.values()) - set(axes):
             cause = "outside a reduction over it" if axis.reduces else "of another tensor"
             raise ModelError(f"{self.name} uses the axis {axis} {cause}")
-        self.reduce_axes = body.info[1] if body.kind == "reduce" else ()
-        self.sources = tuple(dict.fromkeys(x.info for x in nodes if x.kind == "read"))
+        self.reduce_axes = body.loops if isinstance(body, expr.Reduce) else ()
+        self.sources = tuple(dict.fromkeys(x.tensor for x in nodes if isinstance(x, expr.Read)))
         self.bounds = Bounds(self.name, axes, body)
 
 
 def as_size(size: Any) -> Dim:
-    if isinstance(size, Expr) and size.kind == "index" and not size.axes:
-        size = size.info
+    if isinstance(size, expr.Index) and not size.axes:
+        size = size.value
     dim = parse_dim(size) if isinstance(size, str) else plain(size)
     if type(dim) not in (int, DimExpr) or dx.bounds(dim)[1] < 0:
         raise ShapeError(f"{size!r} cannot be a size: give a number, or a name such as 'batch'")
@@ -143,7 +144,7 @@ def reduce_axis(extent: Size | Expr, name: str = "k") -> Axis:
     if not isinstance(extent, Expr) or not extent.axes:
         return Axis(name, as_size(extent), reduces=True)
     extents = {symbol: axis.extent for symbol, axis in extent.axes.items()}
-    if extent.kind != "index" or (found := span(extent.info, extents)) is None:
+    if not isinstance(extent, expr.Index) or (found := span(extent.value, extents)) is None:
         raise ShapeError(f"the extent of {name} must be a size, or arithmetic on axes and sizes")
     axis = Axis(name, dx.maximum(found[1], 0), reduces=True)
     axis.limit = extent

@@ -15,7 +15,7 @@ import numpy as np
 from ..dialects import scalar
 from ..dialects.cinn import Primitive, Role
 from ..dialects.cinn.primitive import per_axis
-from ..dialects.scalar import Operand, Scalar
+from ..dialects.scalar import Operand, Scalar, at_least, below
 from ..dialects.sym import TensorType
 from ..errors import ShapeError
 from ..runtime.dtypes import DType
@@ -138,5 +138,7 @@ class PaddedView(_Reindex):
         places, zero = [_solve(formula, index, sizes) for formula in at], scalar.number(0, x.dtype)
         value = x[places]
         for place, size in zip(places, x.shape):
-            value = scalar.choose(place, scalar.choose(size - 1 - place, value, zero), zero)
+            value = scalar.choose(
+                at_least(place, 0), scalar.choose(below(place, size), value, zero), zero
+            )
         return value

@@ -1,6 +1,7 @@
 """The layout of the package, and its demo."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 import tomllib
@@ -10,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    "cli", "__init__", "checking", "driver", "frontend", "te", "lowering", "transforms",
+    "cli", "__init__", "api", "checking", "driver", "frontend", "te", "lowering", "transforms",
     "reference", "dialects", "shape_infer", "runtime", "errors",
 ]  # fmt: skip
 
@@ -49,3 +50,26 @@ def test_demo(tmp_path):
     lines = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()[2:]
     assert len(lines) == 4
     assert all(float(line.split()[-3]) < 1e-4 for line in lines)
+
+
+def _module_imports(path):
+    """The files of the package that `path` imports, other than for type annotations."""
+    tree, package = ast.parse(path.read_text()), path.parent
+    checked = [
+        x for x in tree.body if isinstance(x, ast.If) and ast.unparse(x.test) == "TYPE_CHECKING"
+    ]
+    skipped = {node for block in checked for node in ast.walk(block)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.level and node not in skipped:
+            base = [package, *package.parents][node.level - 1].joinpath(
+                *(node.module or "").split(".")
+            )
+            for name in node.names:
+                places = (base / name.name, base)
+                files = (y for x in places for y in (x.with_suffix(".py"), x / "__init__.py"))
+                yield next(x for x in files if x.exists())
+
+
+def test_no_files_import_each_other():
+    graph = {x: set(_module_imports(x)) - {x} for layer in LAYERS for x in sources(layer)}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(graph)

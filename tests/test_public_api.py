@@ -10,11 +10,15 @@ from anyshape.cli.main import COMMANDS
 ERRORS = ["Error", "ExecutionError", "InputError", "ModelError", "ShapeError", "UnsupportedError"]
 SIGNATURES = {
     "compile": "(program, target='cpu', *, threads=None, passes=None, cpu='host', "
-    "check=False, **options)",
+    "entry=None, check=False)",
+    "emit": "(program, form, target=None, *, passes=None, cpu='host', entry=None)",
     "interpret": "(program, /, *args, **named)",
     "link": "(module, target='cpu', **options)",
-    "load": "(path, shapes=None)",
+    "load": "(path, shapes=None, *, entry=None)",
     "load_executable": "(path, *, threads=None)",
+    "parse": "(text, weights=None, *, entry=None)",
+    "register_dialect": "(dialect)",
+    "run_passes": "(program, passes)",
 }
 MEMBERS = {
     "Executable": ["inputs", "outputs", "save", "threads"],

@@ -10,13 +10,14 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects import cinn
+from ..dialects.base import structure_key
 from ..dialects.cinn import Role
+from ..dialects.interfaces import PrimitiveInterface, role_of
+from ..dialects.scalar import Opcode
 from ..dialects.sym import type_of
 from ..shape_infer.rules import reshape_runs
+from .folding import apply_own_folds
 from .rewriting import blocks_of, checked_functions, erase, insert, remove_dead, replace
-
-_IDENTITIES = {"cinn_op.multiply": 1, "cinn_op.divide": 1, "cinn_op.subtract": 0}
-"""Right operands that change nothing. Adding 0 is not among them: it changes -0."""
 
 
 def _inverse(perm: Sequence[int]) -> list[int]:
@@ -26,10 +27,10 @@ def _inverse(perm: Sequence[int]) -> list[int]:
 def _has_no_layout(value: SSAValue) -> bool:
     """Whether `value` is so small or so cheap that any order of reading it is as good."""
     owner = value.owner
-    return isinstance(owner, cinn.Broadcast) or getattr(owner, "role", None) is Role.SOURCE
+    return isinstance(owner, cinn.Broadcast) or role_of(owner) is Role.SOURCE
 
 
-def _pads_windows(op: cinn.Primitive) -> bool:
+def _pads_windows(op: PrimitiveInterface) -> bool:
     """Such a copy is made anyway, and so had better be in the layout that the windows ask for."""
     users = [use.operation for use in op.results[0].uses]
     return isinstance(op, cinn.Pad) and any(isinstance(x, cinn.Window) for x in users)
@@ -43,8 +44,8 @@ class _Simplifier:
     def __init__(self) -> None:
         self._seen: dict[Any, SSAValue] = {}
 
-    def visit(self, op: cinn.Primitive) -> SSAValue:
-        key = (type(op), *op.operands, op.type, *op.properties.items())
+    def visit(self, op: PrimitiveInterface) -> SSAValue:
+        key = (*op.operands, *structure_key(op))
         if (found := self._seen.get(key) or self._simplify(op)) is not None:
             replace(op, [found])
         return self._seen.setdefault(key, op.results[0] if found is None else found)
@@ -54,7 +55,7 @@ class _Simplifier:
     ) -> SSAValue:
         return self.visit(insert(at, kind, *xs, **attrs))
 
-    def _simplify(self, op: cinn.Primitive) -> SSAValue | None:
+    def _simplify(self, op: PrimitiveInterface) -> SSAValue | None:
         if not op.operands:
             return None
         x, attrs = op.operands[0], op.attrs
@@ -80,19 +81,21 @@ class _Simplifier:
                 first = source.operands[0]
                 if first.type == op.type and type_of(x).dtype is op.type.dtype.working:
                     return first
-            case cinn.Elementwise() if op.name == "cinn_op.add" and op.type.dtype.size > 2:
+            case cinn.Elementwise() if op.opcode is Opcode.ADD and op.type.dtype.size > 2:
                 for one, other in (op.operands, op.operands[::-1]):
-                    if _is_one(one) and getattr(other.owner, "name", "") == "cinn_op.tanh":
-                        return self._one_plus_tanh(op, one, other.owner.operands[0])  # pyright: ignore
-            case cinn.Elementwise() if op.name in _IDENTITIES:
+                    tanh = other.owner
+                    is_tanh = isinstance(tanh, cinn.Elementwise) and tanh.opcode is Opcode.TANH
+                    if is_tanh and _is_one(one):
+                        return self._one_plus_tanh(op, one, tanh.operands[0])  # pyright: ignore
+            case cinn.Elementwise() if op.right_identity is not None:
                 other = op.operands[1].owner
-                if isinstance(other, cinn.Fill) and other.attrs["value"] == _IDENTITIES[op.name]:
+                if isinstance(other, cinn.Fill) and other.attrs["value"] == op.right_identity:
                     return x if not str(other.attrs["value"]).startswith("-") else None
             case _:
                 pass
         return self._sink_transpose(op)
 
-    def _one_plus_tanh(self, op: cinn.Primitive, one: SSAValue, x: SSAValue) -> SSAValue:
+    def _one_plus_tanh(self, op: PrimitiveInterface, one: SSAValue, x: SSAValue) -> SSAValue:
         """`2 / (1 + exp(-2*x))`, which does not cancel in the negative tail of a GELU."""
         like = {"shape": op.type.shape, "dtype": op.type.dtype}
         two, minus_two = (self._make(op, cinn.Fill, value=n, **like) for n in (2.0, -2.0))
@@ -115,11 +118,16 @@ class _Simplifier:
         x = self._make(op, cinn.Reshape, x, shape=[shape[axis] for axis in order])
         return self._make(op, cinn.Transpose, x, perm=_inverse(order))
 
-    def _sink_transpose(self, op: cinn.Primitive) -> SSAValue | None:
+    def _sink_transpose(self, op: PrimitiveInterface) -> SSAValue | None:
         """Moves a transpose past `op`, towards its inverse or the program's end."""
         perms = {x.owner.attrs["perm"] for x in op.operands if isinstance(x.owner, cinn.Transpose)}
         movable = all(isinstance(x.owner, cinn.Transpose) or _has_no_layout(x) for x in op.operands)
-        if len(perms) != 1 or not movable or _pads_windows(op):
+        if (
+            len(perms) != 1
+            or not movable
+            or _pads_windows(op)
+            or not isinstance(op, cinn.Primitive)
+        ):
             return None
         perm, attrs = perms.pop(), op.attrs
         back = _inverse(perm)
@@ -173,15 +181,20 @@ def hoist_requirements(module: ModuleOp) -> None:
 
 @dataclass(frozen=True)
 class CanonicalizePass(ModulePass):
-    """Composes views, cancels transposes across other ops, and shares equal ops."""
+    """Composes views, cancels transposes across other ops, and shares equal ops.
+
+    Before that, it applies the folds and canonicalization patterns that ops bring with them.
+    """
 
     name = "cinn-canonicalize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in checked_functions(op):
+            apply_own_folds(function)
         for block in blocks_of(op, groups=True):
             simplifier, asserted = _Simplifier(), set()
             for x in list(block.ops):
-                if isinstance(x, cinn.Primitive):
+                if isinstance(x, PrimitiveInterface):
                     simplifier.visit(x)
                 elif isinstance(x, cinn.Assert):
                     erase(x) if x.operands[0] in asserted else asserted.add(x.operands[0])

@@ -13,9 +13,9 @@ from xdsl.passes import ModulePass
 
 from ..dialects import cinn
 from ..dialects.cinn import Role
-from ..dialects.sym import type_of
+from ..dialects.interfaces import PrimitiveInterface
+from ..dialects.sym import symbols_used, type_of
 from .rewriting import blocks_of, checked_functions, insert, remove_dead, replace
-from .shapes.passes import symbols_used
 
 MAX_FOLDED = 1 << 20
 """A folded value may have this many elements, or as many as the weights that it is made from."""
@@ -40,7 +40,7 @@ class Constants:
         """How many stored elements `value` is made from, if it is constant."""
         if value not in self._budgets:
             op, budget = value.owner, None
-            if isinstance(op, cinn.Primitive) and not symbols_used(op):
+            if isinstance(op, PrimitiveInterface) and not symbols_used(op):
                 parts = [self._budget(x) for x in op.operands]
                 size = int(op.type.size)  # pyright: ignore[reportArgumentType]
                 budget = (
@@ -109,7 +109,7 @@ class FoldConstantsPass(ModulePass):
         for x in ops:
             source = x.operands[0].owner if x.operands else None
             if (
-                isinstance(x, cinn.Primitive)
+                isinstance(x, PrimitiveInterface)
                 and x.role is Role.VIEW
                 and isinstance(source, cinn.Fill)
             ):
@@ -118,7 +118,7 @@ class FoldConstantsPass(ModulePass):
         needed: set[SSAValue] = set()
         for x in reversed([x for x in ops if x.parent is not None]):
             if (
-                not isinstance(x, cinn.Primitive)
+                not isinstance(x, PrimitiveInterface)
                 or x.results[0] not in constants
                 or (x.results[0] in needed and x.role in (Role.VIEW, Role.SOURCE, Role.MEMORY))
             ):

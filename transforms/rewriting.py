@@ -1,4 +1,4 @@
-"""What the passes over primitives share: walking blocks, adding ops, and removing dead ones."""
+"""What passes over primitives share: walking blocks, adding ops, and removing dead ones."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,12 +8,14 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import cinn
-from ..dialects.base import label_of
-from ..dialects.cinn.primitive import CHECKED
+from ..dialects.cinn.structure import RegionOp
 from ..dialects.function import graph_functions
 from ..dialects.graph import Graph
-from ..dialects.sym import plain, type_of
+from ..dialects.interfaces import CHECKED, PrimitiveInterface
+from ..dialects.literals import plain
+from ..dialects.sym import type_of
 from ..errors import ModelError
+from .shapes.facts import facts_at
 
 
 def checked_functions(module: ModuleOp) -> list[FuncOp]:
@@ -30,7 +32,7 @@ def blocks_of(module: ModuleOp, groups: bool = False) -> Iterator[Block]:
     def nested(block: Block) -> Iterator[Block]:
         yield block
         for op in list(block.ops):
-            if groups or not isinstance(op, cinn.Group):
+            if isinstance(op, RegionOp) and (groups or not isinstance(op, cinn.Group)):
                 for region in op.regions:
                     yield from nested(region.block)
 
@@ -39,10 +41,9 @@ def blocks_of(module: ModuleOp, groups: bool = False) -> Iterator[Block]:
 
 
 def graph_before(op: Operation) -> Graph:
-    """A graph whose ops go before `op`, and belong to the same place in the source model."""
-    graph = Graph(block=op.parent)
-    graph.before = op
-    graph.label = label_of(op)
+    """A graph whose ops go before `op`, and whose prover knows the facts that hold there."""
+    graph = Graph.before_op(op)
+    graph.env = facts_at(op).env
     return graph
 
 
@@ -68,16 +69,19 @@ def replace(op: Operation, values: Sequence[SSAValue]) -> None:
 
 def remove_dead(block: Block) -> None:
     for op in reversed(list(block.ops)):
-        if isinstance(op, cinn.Primitive | cinn.Group) and not any(x.first_use for x in op.results):
+        if isinstance(op, PrimitiveInterface | cinn.Group) and not any(
+            x.first_use for x in op.results
+        ):
             erase(op)
-        else:
+        elif isinstance(op, RegionOp | FuncOp):
             for region in op.regions:
-                remove_dead(region.block)
+                for inner in region.blocks:
+                    remove_dead(inner)
 
 
 def outer_operands(op: Operation) -> list[SSAValue]:
     """The values from outside that `op` and its regions use, in order of first use."""
-    if not op.regions:
+    if not isinstance(op, RegionOp):
         return list(dict.fromkeys(op.operands))
     inside = list(op.walk())
     made: set[Any] = {*inside, *(region.block for x in inside for region in x.regions)}

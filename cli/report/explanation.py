@@ -13,12 +13,11 @@ from xdsl.rewriter import Rewriter
 from ...dialects import host, kernel
 from ...dialects.function import graph_functions, lowered_entry
 from ...dialects.graph.program import Program, print_module
-from ...driver import compiler, cuda, pipeline
+from ...driver import compiler, pipeline
 from ...driver.builds import codegen, portable
 from ...driver.builds.weights import Array
+from ...driver.targets import Target
 from ...errors import UnsupportedError
-from ...lowering.cpu.families import cpu_named
-from ...lowering.llvm.emitter import Emitter
 from ...lowering.loops import profiling
 from ...runtime.executable import thread_count
 from ...transforms.rewriting import checked_functions
@@ -31,25 +30,21 @@ SECONDS, MAX_RUNS = 0.5, 200
 class Explanation:
     """`code` has each function's text after every pass that changed it."""
 
-    def __init__(self, program: Program, target: str, cpu: str, threads: int | None) -> None:
-        optimisations, lowering = compiler.steps_for(target, cpu=cpu)
-        module = pipeline.run_passes(optimisations, compiler.primitives_of(program))
+    def __init__(self, program: Program, target: Target, threads: int | None) -> None:
+        module = pipeline.run_passes(target.optimisations(), compiler.primitives_of(program))
         if not (functions := checked_functions(module)):
             raise UnsupportedError("this program is lowered already, so it has no graph to explain")
         self.outline, graph = Outline(functions[0]), portable.snapshot(module)
         self._table = np.zeros((len(self.outline.work), len(profiling.COLUMNS)), np.int64)
-        self._machine, self._threads = cpu_named(cpu), thread_count(threads)
+        self._threads, lowering = thread_count(threads), target.lowering()
         self.code: dict[str, dict[str, str]] = {}
         for step in lowering:
             if step is lowering[-1]:
                 self._instrument(module, target)
             self._record(step.name, pipeline.run_passes([step], module))
-        self.target = target
-        if target not in cuda.TARGETS:
-            self._record_llvm(module)
-            bits, name = 8 * self._machine.vector_bytes, self._machine.triple.partition("-")[0]
-            self.target = f"{name}, {bits}-bit vectors, threads = {self._threads}"
-        self._build = codegen.generate(module, graph, program.weights, target, self._machine)
+        self._record_llvm(module, target)
+        self.target = target.describe(self._threads)
+        self._build = codegen.generate(module, graph, program.weights, target)
 
     def _record(self, stage: str, module: ModuleOp) -> None:
         entries = [*graph_functions(module), lowered_entry(module)]
@@ -63,21 +58,19 @@ class Explanation:
             if (text := print_module(op)) not in texts.values():
                 texts[stage] = text
 
-    def _record_llvm(self, module: ModuleOp) -> None:
+    def _record_llvm(self, module: ModuleOp, target: Target) -> None:
         for op in module.ops:
             if isinstance(op, FuncOp) and op.sym_name.data in self.code:
-                (emitter := Emitter(self._machine.features)).function(op)
+                (emitter := target.emitter_for(op)).function(op)
                 self.code[op.sym_name.data]["llvm"] = emitter.text()
 
-    def _instrument(self, module: ModuleOp, target: str) -> None:
+    def _instrument(self, module: ModuleOp, target: Target) -> None:
         (function,) = (x for x in module.ops if isinstance(x, host.Func))
         calls = [x for x in function.walk() if isinstance(x, host.Call)]
         for step, call in zip(self.outline.launches, calls, strict=True):
             step["kernel"] = call.attrs["kernel"]
         self.host = print_module(function)
-        on_gpu = target in cuda.TARGETS
-        kind = profiling.ProfiledDeviceCode if on_gpu else profiling.ProfiledHostCode
-        code = kind(self.outline.work, self._table.ctypes.data)
+        code = target.profiled_host_code(self.outline.work, self._table.ctypes.data)
         Rewriter.replace_op(function, code.build(function), safe_erase=False)
 
     def measure(self, inputs: Mapping[str, Array]) -> int:

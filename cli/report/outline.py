@@ -13,6 +13,7 @@ from ...dialects.cinn.reduction import parse_spec
 from ...dialects.cinn.structure import yielded
 from ...dialects.function import input_specs, output_specs
 from ...dialects.graph.program import print_module
+from ...dialects.interfaces import PrimitiveInterface
 from ...dialects.sym import type_of
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
@@ -33,7 +34,7 @@ def _touched(x: SSAValue, kernel: Operation) -> Dim:
             continue
         if isinstance(op, cinn.Gather) and use.index == 0:
             total += op.type.size
-        elif isinstance(op, cinn.Primitive) and op.role is cinn.Role.VIEW:
+        elif isinstance(op, PrimitiveInterface) and op.role is cinn.Role.VIEW:
             total += _touched(op.results[0], kernel)
         else:
             return size
@@ -92,7 +93,7 @@ class Outline:
 
     def _launch(self, op: cinn.Group | host.Launch, depth: int) -> None:
         step = self._add("kernel", label_of(op), outer_operands(op), op.results, depth)
-        inner = [x for x in op.walk() if isinstance(x, cinn.Primitive)]
+        inner = [x for x in op.walk() if isinstance(x, PrimitiveInterface)]
         step["ops"] = [
             [x.name.partition(".")[2], x.type.describe(), label_of(x), x.role in _FREE]
             for x in inner

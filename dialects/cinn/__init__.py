@@ -2,22 +2,37 @@
 
 from xdsl.ir import Dialect
 
+from ..interfaces import Role
 from .elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise, Select
 from .fallback import FiniteOrConvolve
 from .indexing import Gather, Scatter
 from .movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, Window
-from .primitive import Primitive, Role
+from .primitive import Primitive
 from .reduction import REDUCTIONS, Contract, Reduce, Scan
 from .sources import Constant, Fill, GenerateShape, Iota, Parameter
-from .structure import Assert, Bind, Derive, Group, If, Require, While, Yield
+from .structure import Assert, Bind, Derive, Group, GroupKind, If, Require, Stage, While, Yield
 
 __all__ = [
     "ELEMENTWISE", "REDUCTIONS", "Assert", "Bind", "Bitcast", "Broadcast", "Cast", "Concat",
     "Constant", "Contract", "Derive", "Elementwise", "Fill", "FiniteOrConvolve", "Gather",
-    "GenerateShape", "Group", "If", "Iota", "Pad", "Parameter", "Primitive", "Reduce", "Require",
-    "Reshape", "Role", "Scan", "Scatter", "Select", "Slice", "Transpose", "While", "Window",
-    "Yield",
+    "GenerateShape", "Group", "GroupKind", "If", "Iota", "Pad", "Parameter", "Primitive",
+    "Reduce", "Require", "Reshape", "Role", "Scan", "Scatter", "Select", "Slice", "Stage",
+    "Transpose", "While", "Window", "Yield",
 ]  # fmt: skip
+
+
+_FAMILIES = {kind.__name__: kind for kind in (*ELEMENTWISE.values(), *REDUCTIONS.values())}
+
+
+def __getattr__(name: str) -> type[Primitive]:
+    """The classes that come from tables, such as `cinn.Add` and `cinn.ReduceSum`."""
+    if name not in _FAMILIES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _FAMILIES[name]
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_FAMILIES])
 
 
 def dialect() -> Dialect:
@@ -26,6 +41,6 @@ def dialect() -> Dialect:
         *(*ELEMENTWISE.values(), Select, Cast, Bitcast),
         *(Reshape, Transpose, Broadcast, Slice, Window, Concat, Pad, Gather, Scatter),
         *(*REDUCTIONS.values(), Scan, Contract, FiniteOrConvolve),
-        *(Group, Yield, If, While, Bind, Require, Assert, Derive),
+        *(Group, Stage, Yield, If, While, Bind, Require, Assert, Derive),
     ]
     return Dialect("cinn_op", ops, [])

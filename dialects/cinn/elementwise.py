@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,16 +12,21 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Shape
 from .. import scalar
-from ..base import define_op
-from ..scalar import Operand, Scalar
+from ..derived import define_op
+from ..interfaces import Role
+from ..scalar import Opcode, Operand, Scalar
 from ..sym import TensorType
-from .primitive import Primitive, Role, same_dtype, same_shape
+from .primitive import Primitive, same_dtype, same_shape
 
 
 class Elementwise(Primitive):
     """The result at an index depends on the operands at that index alone."""
 
     role = Role.ELEMENTWISE
+    opcode: ClassVar[Opcode | None] = None
+    """Set for those that are one operation of the kernel IR."""
+    right_identity: ClassVar[int | None] = None
+    """A second operand that changes nothing. For `add`, 0 is not one: it changes -0."""
 
 
 _DOMAINS: dict[str, Callable[[DType], bool]] = {
@@ -104,14 +109,18 @@ _TABLE: dict[str, tuple[int, str, Callable[..., Any] | None]] = {
 
 
 def _define(kind: str, arity: int, domain: str, rule: Callable[..., Any] | None) -> Any:
-    def infer(*xs: TensorType) -> TensorType:
-        if len(xs) != arity:
-            raise ShapeError(f"{kind} takes {arity} operands, not {len(xs)}")
+    def result_type(*xs: TensorType) -> TensorType:
         same_dtype(*xs)
         same_shape(*xs)
         if not _DOMAINS[domain](xs[0].dtype):
             raise ShapeError(f"{kind} takes {domain} elements, not {xs[0].dtype}")
         return TensorType.of(xs[0].shape, DType.bool) if kind in scalar.COMPARISONS else xs[0]
+
+    def unary(x: TensorType) -> TensorType:
+        return result_type(x)
+
+    def binary(lhs: TensorType, rhs: TensorType) -> TensorType:
+        return result_type(lhs, rhs)
 
     def compute(index: Shape, *xs: Operand) -> Scalar:
         return scalar.apply(kind, *(x[index] for x in xs))
@@ -119,7 +128,10 @@ def _define(kind: str, arity: int, domain: str, rule: Callable[..., Any] | None)
     return define_op(
         f"cinn_op.{kind}",
         Elementwise,
-        infer=staticmethod(infer),
+        opcode=Opcode(kind),
+        right_identity={"multiply": 1, "divide": 1, "subtract": 0}.get(kind),
+        commutes_with_wrapping=kind in ("add", "subtract", "multiply", "negate"),
+        infer=staticmethod(unary) if arity == 1 else staticmethod(binary),
         compute=staticmethod(compute),
         track=rule and staticmethod(np.frompyfunc(rule, arity, 1)),
     )
@@ -133,6 +145,7 @@ divisor of zero gives 0. `round` takes halves to even. A shift past the width sh
 
 class Select(Elementwise):
     name = "cinn_op.select"
+    commutes_with_wrapping = True
 
     @staticmethod
     def infer(condition: TensorType, a: TensorType, b: TensorType) -> TensorType:

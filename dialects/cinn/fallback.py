@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from ...errors import ShapeError
-from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Shape
 from .. import scalar
+from ..interfaces import Role
 from ..scalar import Operand, Scalar
 from ..sym import TensorType
-from .primitive import Primitive, Role, same_dtype
+from .primitive import Primitive, same_dtype
 
 
 class FiniteOrConvolve(Primitive):
@@ -39,12 +39,18 @@ class FiniteOrConvolve(Primitive):
         down, across, channel = (axis for axis, _ in loops)
         row, column = index[1] + down - low[0], index[2] + across - low[1]
         product = x[index[0], row, column, channel] * weight[down, across, channel, index[3]]
-        inside = dx.minimum(row, column, x.shape[1] - 1 - row, x.shape[2] - 1 - column)
+        inside = scalar.all_of(
+            scalar.at_least(row, 0),
+            scalar.at_least(column, 0),
+            scalar.below(row, x.shape[1]),
+            scalar.below(column, x.shape[2]),
+        )
         tap = scalar.choose(
             inside, scalar.reduce("dot", (depth,), product), scalar.const(0, product.dtype)
         )
         value = fast[index]
-        return scalar.rare(~(abs(value) < np.inf), scalar.reduce("dot", tuple(window), tap), value)
+        plain = scalar.reduce("dot", tuple(window), tap)
+        return scalar.lazy_select(~(abs(value) < np.inf), plain, value)
 
     @staticmethod
     def reference(fast: Any, x: Any, weight: Any, *, low: Any) -> Any:

@@ -17,9 +17,10 @@ from ...shape_infer.constraints import Requirement
 from ...shape_infer.dim_expr import Shape
 from ...shape_infer.rules import strides
 from .. import scalar
-from ..scalar import Body, Operand, Scalar, Stored
+from ..interfaces import Role
+from ..scalar import Body, LoopKind, Operand, Scalar, Stored
 from ..sym import TensorType
-from .primitive import Primitive, Role, per_axis, same_dtype, same_shape
+from .primitive import Primitive, per_axis, same_dtype, same_shape
 
 Follow = tuple[int | None, ...]
 
@@ -68,6 +69,7 @@ class Gather(Primitive):
     name = "cinn_op.gather"
     role = Role.ELEMENTWISE
     in_memory = (0,)
+    commutes_with_wrapping = True
 
     @staticmethod
     def infer(x: TensorType, *indices: TensorType, follow: Follow) -> TensorType:
@@ -132,6 +134,8 @@ class Scatter(Primitive):
         body: Body = (out.write(place, value, offset),)
         for name, extent in reversed(axes):
             body = scalar.nest(
-                ((name, extent),), *body, kind="free" if name in followed else "serial"
+                ((name, extent),),
+                *body,
+                kind=LoopKind.FREE if name in followed else LoopKind.SERIAL,
             )
         return copy + body

@@ -11,9 +11,10 @@ from ...shape_infer.constraints import Requirement
 from ...shape_infer.dim_expr import Dim, Shape
 from ...shape_infer.rules import reshape_index, window_count
 from .. import scalar
+from ..interfaces import Role
 from ..scalar import Operand, Scalar
 from ..sym import TensorType
-from .primitive import Primitive, Role, per_axis, same_dtype
+from .primitive import Primitive, per_axis, same_dtype
 
 Ints = tuple[int, ...]
 
@@ -208,7 +209,7 @@ class Concat(Primitive):
                 return parts[0][_moved(index, axis, position)]
             low, high = parts[: len(parts) // 2], parts[len(parts) // 2 :]
             past = position - dx.total(x.shape[axis] for x in low)
-            return scalar.choose(past, among(high, past), among(low, position))
+            return scalar.choose(scalar.at_least(past, 0), among(high, past), among(low, position))
 
         return among(xs, index[axis])
 
@@ -224,7 +225,7 @@ class Pad(Primitive):
     role = Role.GUARDED
 
     @staticmethod
-    def infer(x: TensorType, *, low: Shape, high: Shape, value: float) -> TensorType:
+    def infer(x: TensorType, *, low: Shape, high: Shape, value: Dim | float) -> TensorType:
         per_axis(x, low=low, high=high)
         return TensorType.of(map(dx.total, zip(low, x.shape, high, strict=True)), x.dtype)
 
@@ -239,6 +240,8 @@ class Pad(Primitive):
         source = [i - before for i, before in zip(index, low, strict=True)]
         result, outside = x[source], scalar.number(value, x.dtype)
         for i, dim, before, after in reversed(list(zip(source, x.shape, low, high, strict=True))):
-            for guard in [dim - 1 - i] * (after != 0) + [i] * (before != 0):
-                result = scalar.choose(guard, result, outside)
+            if after != 0:
+                result = scalar.choose(scalar.below(i, dim), result, outside)
+            if before != 0:
+                result = scalar.choose(scalar.at_least(i, 0), result, outside)
         return result

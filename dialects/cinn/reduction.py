@@ -11,10 +11,11 @@ from ...errors import ShapeError
 from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim, Shape
 from .. import scalar
-from ..base import define_op
+from ..derived import define_op
+from ..interfaces import Role
 from ..scalar import Body, Operand, Scalar, Stored
 from ..sym import TensorType
-from .primitive import Primitive, Role, same_dtype
+from .primitive import Primitive, same_dtype
 
 
 def _check_kind(kind: str, x: TensorType) -> None:
@@ -78,11 +79,13 @@ class Scan(Primitive):
         loops = tuple((scalar.axis(f"i{n}"), extent) for n, extent in enumerate(x.shape))
         index = [name for name, _ in loops]
         before = out[[*index[:axis], index[axis] - 1, *index[axis + 1 :]]]
-        so_far = scalar.choose(index[axis] - 1, before, scalar.identity(kind, before.dtype))
+        so_far = scalar.choose(
+            scalar.above(index[axis], 0), before, scalar.identity(kind, before.dtype)
+        )
         step = out.write(index, scalar.apply(scalar.COMBINERS[kind], so_far, x[index]))
         inner = scalar.nest(loops[axis + 1 :], step)
         return scalar.nest(
-            loops[:axis], *scalar.nest(loops[axis : axis + 1], *inner, kind="serial")
+            loops[:axis], *scalar.nest(loops[axis : axis + 1], *inner, kind=scalar.LoopKind.SERIAL)
         )
 
 
@@ -122,4 +125,4 @@ class Contract(Primitive):
         loops = scalar.reduce_axes(index, list(summed.values()))
         at: dict[str, Dim] = dict(zip([*out, *summed], [*index, *dict(loops)], strict=True))
         product = a[[at.get(k, 0) for k in left]] * b[[at.get(k, 0) for k in right]]
-        return scalar.reduce("dot", loops, product)
+        return scalar.reduce(scalar.ReduceKind.DOT, loops, product)

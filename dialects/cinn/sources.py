@@ -9,9 +9,10 @@ from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim, Shape
 from ...shape_infer.rules import linearize
 from .. import scalar
+from ..interfaces import Role
 from ..scalar import Scalar
 from ..sym import TensorType
-from .primitive import Primitive, Role
+from .primitive import Primitive
 
 
 class _Source(Primitive):
@@ -76,7 +77,7 @@ class GenerateShape(_Source):
     name = "cinn_op.generate_shape"
 
     @staticmethod
-    def infer(*, values: tuple[Any, ...], shape: Shape, dtype: DType) -> TensorType:
+    def infer(*, values: tuple[Dim | float, ...], shape: Shape, dtype: DType) -> TensorType:
         if (result := TensorType.of(shape, dtype)).size != len(values):
             raise ShapeError(f"{len(values)} values cannot fill {result.describe()}")
         return result
@@ -99,3 +100,7 @@ class Constant(GenerateShape):
 
     name = "cinn_op.constant"
     role = Role.MEMORY
+
+    @staticmethod
+    def infer(*, values: tuple[float, ...], shape: Shape, dtype: DType) -> TensorType:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return GenerateShape.infer(values=values, shape=shape, dtype=dtype)

@@ -4,20 +4,47 @@ A symbol is bound where it first stands alone as a dim: in the arguments of the 
 loop, or in the results of `if` and `while`. `bind` names a size that is read from data.
 """
 
-from xdsl.ir import Block, Region, SSAValue
-from xdsl.irdl import traits_def
-from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
+from collections.abc import Iterator
+from enum import StrEnum, auto
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.irdl import (
+    AnyAttr,
+    RangeOf,
+    irdl_op_definition,
+    operand_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import (
+    HasParent,
+    IsolatedFromAbove,
+    IsTerminator,
+    Pure,
+    RecursiveMemoryEffect,
+)
 
 from ...errors import ModelError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
-from ...shape_infer.constraints import RELATIONS, Requirement
-from ..base import Op
-from ..sym import type_of
+from ...shape_infer.constraints import Relation, Requirement
+from ...shape_infer.dim_expr import Dim
+from ..base import Op, blaming, expect, label_of
+from ..constraints import TENSOR, Symbol, opt_value_def, value_def
+from ..interfaces import PrimitiveInterface
+from ..literals import value_of
+from ..sym import symbols_used, type_of
+from ..templates import escape
 
 
+@irdl_op_definition
 class Yield(Op):
     name = "cinn_op.yield"
+    values = var_operand_def(TENSOR)
     traits = traits_def(IsTerminator(), Pure())
 
 
@@ -28,77 +55,125 @@ def yielded(region: Region | Block) -> list[SSAValue]:
     return list(last.operands)
 
 
-def _expect(condition: bool, message: str) -> None:
-    if not condition:
-        raise ModelError(message)
-
-
-def _check_scalar(op: Op, dtype: DType) -> None:
-    found = type_of(op.operands[0]) if op.operands else None
-    _expect(found is not None and found.data == ((), dtype), f"expected an operand of {dtype}[]")
+def _check_scalar(value: SSAValue, dtype: DType) -> None:
+    expect(type_of(value).data == ((), dtype), f"expected an operand of {dtype}[]")
 
 
 class RegionOp(Op):
-    """An op whose regions each yield its results, after `extra` leading values."""
+    """An op whose regions are part of the graph, and end in a `cinn_op.yield`."""
 
-    extra = 0
-
-    def check(self) -> None:
-        count = len(self.results) + self.extra
+    def check_yields(self, count: int) -> None:
         for region in self.regions:
-            _expect(len(yielded(region)) == count, f"each region must yield {count} values")
+            ends_well = isinstance(region.block.last_op, Yield)
+            expect(ends_well, "a region must end in a cinn_op.yield")
+            expect(len(yielded(region)) == count, f"each region must yield {count} values")
 
 
+def _region_without_arguments() -> Any:
+    return region_def("single_block", entry_args=RangeOf(AnyAttr()).of_length(0))
+
+
+class GroupKind(StrEnum):
+    """How a group is lowered. One without a kind is its author's wish, which fusion checks."""
+
+    FUSED = auto()
+    """One loop nest over the shape of its results."""
+    PINNED = auto()
+    """The same, but fusion neither splits it nor joins it to others."""
+    ROWS = auto()
+    """Stages that share their first `row_axes` loops. A `cinn_op.stage` ends each but the last."""
+    BORDERED = auto()
+    """It ends in padding, whose border is filled by loops of its own."""
+
+
+@irdl_op_definition
 class Group(RegionOp):
-    """Ops that run as one kernel. The region uses outer values directly."""
+    """Ops that run as one kernel. The region uses outer values directly.
+
+    `why` tells a reader why the group did not join its users. No pass reads it.
+    """
 
     name = "cinn_op.group"
-    region_count = 1
+    kind = opt_value_def(GroupKind)
+    row_axes = opt_value_def(int)
+    why = opt_value_def(str)
+    outputs = var_result_def(TENSOR)
+    body = _region_without_arguments()
     traits = traits_def(RecursiveMemoryEffect())
 
-
-class If(RegionOp):
-    name = "cinn_op.if"
-    region_count = 2
+    @property
+    def group_kind(self) -> GroupKind | None:
+        return None if self.kind is None else GroupKind(value_of(self.kind))
 
     def check(self) -> None:
-        super().check()
-        _expect(len(self.operands) == 1, "expected one operand, the condition")
+        self.check_yields(len(self.results))
+        has_rows = self.group_kind is GroupKind.ROWS
+        expect(has_rows == (self.row_axes is not None), 'row_axes goes with kind = "rows"')
 
 
+@irdl_op_definition
+class Stage(Op):
+    """Ends a stage of a group: its operand passes to later stages through a buffer, row by row."""
+
+    name = "cinn_op.stage"
+    value = operand_def(TENSOR)
+
+    def check(self) -> None:
+        group = self.parent_op()
+        is_placed = isinstance(group, Group) and group.group_kind is GroupKind.ROWS
+        expect(is_placed, 'it must stand in a group of kind "rows"')
+
+
+@irdl_op_definition
+class If(RegionOp):
+    name = "cinn_op.if"
+    condition = operand_def(TENSOR)
+    outputs = var_result_def(TENSOR)
+    then = _region_without_arguments()
+    otherwise = _region_without_arguments()
+
+    def check(self) -> None:
+        self.check_yields(len(self.results))
+
+
+@irdl_op_definition
 class While(RegionOp):
     """Takes a condition and first values. The body yields the next condition and next values."""
 
     name = "cinn_op.while"
-    region_count = 1
-    extra = 1
+    condition = operand_def(TENSOR)
+    first = var_operand_def(TENSOR)
+    outputs = var_result_def(TENSOR)
+    body = region_def("single_block")
 
     def check(self) -> None:
-        super().check()
-        counts = {len(self.operands) - 1, len(self.regions[0].block.args), len(self.results)}
-        _expect(len(counts) == 1, "first values, block arguments and results must pair up")
+        self.check_yields(len(self.results) + 1)
+        counts = {len(self.first), len(self.body.block.args), len(self.results)}
+        expect(len(counts) == 1, "first values, block arguments and results must pair up")
 
 
+@irdl_op_definition
 class Bind(Op):
     """Names the value of an i64 scalar, which must not be negative, `symbol`."""
 
     name = "cinn_op.bind"
+    value = operand_def(TENSOR)
+    symbol = value_def(Symbol)
 
     def check(self) -> None:
-        _check_scalar(self, DType.i64)
-        _expect(dx.is_symbol(self.attrs.get("symbol")), "expected a symbol")
+        _check_scalar(self.value, DType.i64)
 
 
+@irdl_op_definition
 class Require(Op):
     """Stops the run unless `lhs relation rhs`. `message` says where and why; `notes` follow it."""
 
     name = "cinn_op.require"
-
-    def check(self) -> None:
-        attrs = self.attrs
-        _expect(attrs.get("relation") in RELATIONS, f"relation must be one of {list(RELATIONS)}")
-        for side in ("lhs", "rhs"):
-            _expect(isinstance(attrs.get(side), int | dx.DimExpr), f"{side} must be a size")
+    lhs = value_def(Dim)
+    relation = value_def(Relation)
+    rhs = value_def(Dim)
+    message = opt_value_def(str)
+    notes = opt_value_def(str)
 
     @property
     def requirement(self) -> Requirement:
@@ -118,28 +193,38 @@ class Require(Op):
         return f"{reason}, but {sides[0]} {verb} {sides[1]}{notes}"
 
 
-def escape(text: str) -> str:
-    """`text` as part of a template for `str.format`."""
-    return text.replace("{", "{{").replace("}", "}}")
-
-
+@irdl_op_definition
 class Assert(Op):
     """Stops the run with `message` unless its operand, a bool scalar, is true."""
 
     name = "cinn_op.assert"
+    condition = operand_def(TENSOR)
+    message = value_def(str)
 
     def check(self) -> None:
-        _check_scalar(self, DType.bool)
-        _expect(isinstance(self.attrs.get("message"), str), "expected a message")
+        _check_scalar(self.condition, DType.bool)
 
 
-class Derive(Op):
+@irdl_op_definition
+class Derive(RegionOp):
     """The recipe for the weight `name`, from other weights. It runs once, before the first call."""
 
     name = "cinn_op.derive"
-    region_count = 1
-    traits = traits_def(IsolatedFromAbove(), NoTerminator())
+    weight_name = value_def(str, "name")
+    body = _region_without_arguments()
+    traits = traits_def(IsolatedFromAbove(), HasParent(ModuleOp))
 
     def check(self) -> None:
-        _expect(isinstance(self.attrs.get("name"), str), "expected a name")
-        _expect(len(yielded(self.regions[0])) == 1, "the region must yield one value")
+        self.check_yields(1)
+        for op in list(self.body.block.ops)[:-1]:
+            with blaming(label_of(op)):
+                expect(isinstance(op, PrimitiveInterface), "a recipe holds only primitives")
+                expect(not symbols_used(op), "the sizes in a recipe must be fixed")
+
+
+def graph_ops(block: Block) -> Iterator[Operation]:
+    """The ops of `block` and of its branches, loops and groups, but not of a primitive's body."""
+    for op in list(block.ops):
+        yield op
+        for region in op.regions if isinstance(op, RegionOp) else ():
+            yield from graph_ops(region.block)

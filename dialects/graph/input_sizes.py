@@ -7,8 +7,8 @@ from xdsl.dialects.func import FuncOp
 from ...errors import ShapeError
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
-from ..cinn.structure import escape
 from ..function import DECLARED, input_specs, tie_reasons
+from ..templates import escape
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from xdsl.printer import Printer
 
 from ...runtime.signature import TensorSpec
 from ..function import signature
-from ..sym import literal_text
+from ..literals import literal_text
 
 
 class _Printer(Printer):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from xdsl.ir import Block, Operation, Region, SSAValue
@@ -16,20 +16,19 @@ from ...shape_infer import wrapping
 from ...shape_infer.constraints import Requirement, ShapeEnv
 from ...shape_infer.dim_expr import Dim, DimExpr
 from .. import cinn
-from ..base import Op, blaming, location_of
+from ..base import AnyOp, Op, blaming, copy_of, label_of, location_of
 from ..cinn import Role
+from ..interfaces import PrimitiveInterface
 from ..limits import check_depth
+from ..literals import literal_text, plain
 from ..scalar import COMPARISONS
-from ..sym import TensorType, literal_text, plain, type_of
+from ..sym import TensorType, type_of
 from .tensor import Tensor
 
 MAX_TRACKED = 64
 """The contents of tensors with at most this many elements are followed."""
 MAX_SPELLING = 1000
 """A size whose text is longer gets a symbol, since each further op could double its length."""
-_COMMUTE_WITH_WRAPPING = frozenset(
-    f"cinn_op.{name}" for name in ("add", "subtract", "multiply", "negate", "select", "gather")
-)
 
 
 class BranchFailed(RefutedError):
@@ -57,6 +56,13 @@ class Tracer:
         self.label = ""
         self._depth = 0
 
+    @classmethod
+    def before_op(cls, op: Operation) -> Self:
+        """Its ops go before `op`, and belong to the same place in the source model."""
+        graph = cls(block=op.parent)
+        graph.before, graph.label = op, label_of(op)
+        return graph
+
     @contextmanager
     def at(self, label: str) -> Iterator[None]:
         """Ops and errors from inside belong to this place in the source model."""
@@ -71,8 +77,10 @@ class Tracer:
         return Tensor(self, type_of(value), value)
 
     def append(self, kind: type[Op], *args: Any, regions: Sequence[Region] = ()) -> Op:
+        return self.insert(kind.make(*args, location=location_of(self.label), regions=regions))
+
+    def insert(self, op: AnyOp) -> AnyOp:
         assert self.block is not None
-        op = kind.make(*args, location=location_of(self.label), regions=regions)
         if self.before is None:
             self.block.add_op(op)
         else:
@@ -99,7 +107,7 @@ class Tracer:
         attrs = {name: plain(value) for name, value in attrs.items()}
         types = [x.type for x in xs]
         result = kind.infer(*types, **attrs)
-        if kind.requirements and not proved:
+        if not proved:
             for need in kind.requirements(*types, **attrs):
                 self.admit(need)
         known = kind.track is not None and all(x.data is not None for x in xs)
@@ -115,6 +123,17 @@ class Tracer:
             return self.wrap(self.append(cinn.Fill, (), [result], {"value": 0}).results[0])
         return self.wrap(self.append(kind, list(map(self.value, xs)), [result], attrs).results[0])
 
+    def emit_like(self, op: PrimitiveInterface, *xs: Tensor, proved: bool = False) -> Tensor:
+        """A copy of `op` on these operands, for a primitive whose rules are its own methods."""
+        types = [x.type for x in xs]
+        result = op.infer(*types, **op.attrs)
+        for need in () if proved else op.requirements(*types, **op.attrs):
+            self.admit(need)
+        if self.block is None:
+            return Tensor(self, result)
+        copy = copy_of(op, list(map(self.value, xs)), [result], location_of(self.label))
+        return self.wrap(self.insert(copy).results[0])
+
     def _track(
         self, kind: type[cinn.Primitive], xs: Sequence[Tensor], attrs: Any, result: TensorType
     ) -> Any:
@@ -125,14 +144,14 @@ class Tracer:
             with np.errstate(all="ignore"):
                 return self._contents(kind.track(*arrays, **attrs), result)
 
-        commutes = kind.role in (Role.VIEW, Role.GUARDED) or kind.name in _COMMUTE_WITH_WRAPPING
+        commutes = kind.role in (Role.VIEW, Role.GUARDED) or kind.commutes_with_wrapping
         arrays = [
             x.data if commutes or x.dtype is not DType.i32 else _each(self._wrapped, x.data)
             for x in xs
         ]
         if (data := contents(arrays)) is not None or result.dtype.is_float:
             return data
-        if kind.name.removeprefix("cinn_op.") in COMPARISONS and len(arrays) == 2:
+        if issubclass(kind, cinn.Elementwise) and kind.opcode in COMPARISONS:
             signs = [self._sign(a, b) for a, b in zip(arrays[0].flat, arrays[1].flat)]
             return contents([np.array(signs, object), np.zeros(len(signs), object)])
         return None

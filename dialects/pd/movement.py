@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Sequence
 
 from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
@@ -134,7 +135,7 @@ def broadcast_tensors(g: Graph, inputs: list[Tensor]) -> list[Tensor]:
     return g.align(*inputs)
 
 
-def repeat(x: Tensor, counts: list[Dim], each: bool) -> Tensor:
+def repeat(x: Tensor, counts: Sequence[Dim], each: bool) -> Tensor:
     """Repeats every axis as a whole, or `each` of its elements."""
     shape: list[Dim] = []
     axes = []

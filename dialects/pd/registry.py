@@ -8,24 +8,63 @@ parameters are the attributes. Running the function gives the op's shapes and it
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
+from xdsl.ir import SSAValue
 from xdsl.irdl import traits_def
 
-from ..base import Op, define_op
-from ..cinn.primitive import check_call
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.constraints import ShapeEnv
+from ..base import flatten, nested_map
+from ..derived import DerivedOp, check_call, define_op, signature_of
 from ..effects import PureUnlessBinding
+from ..graph import Graph, Tensor
+from ..interfaces import CompositeInterface, HasDecomposition
+from ..literals import symbols_in
+from ..sym import TensorType, type_of
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 
-class Composite(Op):
-    traits = traits_def(PureUnlessBinding())
-    decompose: ClassVar[Callable[..., Any]]
-    """`(graph, *operands, **attrs)`: a tensor, or a sequence of them."""
+class Composite(DerivedOp, CompositeInterface):
+    """A composite whose rule is the static method `decompose(graph, *operands, **attrs)`.
 
-    def check(self) -> None:
-        check_call(type(self).decompose, [None, *self.arguments], self.attrs)
+    Its IRDL definition and its constructor follow from that signature.
+    """
+
+    traits = traits_def(PureUnlessBinding())
+    decompose: Callable[..., Any]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if hasattr(cls, "name") and cls.decompose is not CompositeInterface.decompose:
+            signature = signature_of(cls.decompose)
+            _, *parameters = signature.parameters.values()
+            one_result = signature.return_annotation is Tensor
+            traits = [HasDecomposition()]
+            cls.declare(parameters, one_result=one_result, is_composite=True, traits=traits)
+
+    @classmethod
+    def infer_types(cls, arguments: list[Any], attrs: dict[str, Any]) -> list[TensorType]:
+        """A size that is new in the results is left as `?`, for the next inference to name."""
+        check_call(cls.decompose, [None, *arguments], attrs)
+        graph = Graph(ShapeEnv())
+        known = symbols_in((*attrs.values(), *(type_of(x).shape for x in flatten(arguments))))
+        graph.env.origins = dict.fromkeys(known, "a size of an operand")
+        found = cls.decompose(graph, *nested_map(partial(_tensor, graph), arguments), **attrs)
+        return [
+            TensorType.of([n if dx.symbols(n) <= known else None for n in x.shape], x.dtype)
+            for x in flatten([found])
+        ]
+
+
+def _tensor(graph: Graph, value: SSAValue) -> Tensor:
+    """`value` in `graph`, with its contents if it is a constant, as a shape or an axis often is."""
+    op = value.owner
+    if isinstance(op, Composite) and not op.operands and len(op.results) == 1:
+        return flatten([op.decompose(graph, **op.attrs)])[0]
+    return Tensor(graph, type_of(value))
 
 
 OPS: dict[str, type[Composite]] = {}

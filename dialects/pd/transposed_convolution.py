@@ -19,12 +19,12 @@ from .registry import op, register
 
 
 class _Phases(NamedTuple):
-    """`count` neighbouring phases of one axis.
+    """`length` neighbouring phases of one axis.
 
     The `p`-th sums `x[q - shift - t*gap] * w[first + p + t*step]` over `t` below `taps`.
     """
 
-    count: Dim
+    length: Dim
     taps: Dim
     first: Dim
     step: int
@@ -44,7 +44,7 @@ def _phases_of(window: Dim, stride: int, dilation: int) -> list[_Phases]:
             _Phases(longer, taps + 1, 0, stride, 0, 1),
             _Phases(stride - longer, taps, longer, stride, 0, 1),
         )
-        return [x for x in both if x.count != 0]
+        return [x for x in both if x.length != 0]
     common, found = math.gcd(stride, dilation), []
     for phase in range(stride):
         step = stride // common
@@ -64,9 +64,9 @@ def _filters(weight: Tensor, groups: int, phases: Sequence[_Phases]) -> Tensor:
         w = w.pad_axis(axis, 0, dx.maximum(x.first + taps * x.step - w.shape[axis], 0))
         w = w.narrow(axis, x.first, taps * x.step, proved=True)
         w = w.reshape([*w.shape[:axis], taps, x.step, *w.shape[axis + 1 :]])
-        w = w.narrow(axis + 1, 0, x.count, proved=True).flip(axis)
+        w = w.narrow(axis + 1, 0, x.length, proved=True).flip(axis)
     w = w.transpose([0, *range(4, w.rank, 2), 2, 1, *range(3, w.rank, 2)])
-    count = groups * dx.product(x.count for x in phases) * outputs
+    count = groups * dx.product(x.length for x in phases) * outputs
     return w.reshape([count, *w.shape[len(phases) + 2 :]])
 
 
@@ -82,7 +82,7 @@ def _all_phases(
     def convolved(chosen: list[_Phases]) -> Tensor:
         if (axis := len(chosen)) < count:
             return g.concat([convolved([*chosen, more]) for more in axes[axis]], count + 2 + axis)
-        shape = [x.shape[0], *places, groups, *(one.count for one in chosen), weight.shape[1]]
+        shape = [x.shape[0], *places, groups, *(one.length for one in chosen), weight.shape[1]]
         if (taps := dx.minimum(*(one.taps for one in chosen))) == 0:
             return g.fill(shape, 0, x.dtype)
         part, none = padded, [0] * count

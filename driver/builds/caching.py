@@ -1,22 +1,21 @@
 """What a compile makes, and how the cache keeps it, which is without the weights."""
 
 import marshal
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from ...dialects.graph.program import print_module
-from ...lowering.cpu.families import Cpu
 from ...runtime import artifact, cache
 from ...runtime.executable import Executable
 from ...runtime.image import Image
 from ..ir.text import Source
+from ..targets import Target
 from .fingerprint import fingerprint
 from .weights import Array, Recipe
 
-_OWN_DIALECTS = {"builtin", "func", "cinn_op", "te"}
+_OWN_DIALECTS = {"builtin", "func", "cinn_op", "te", "kernel"}
 
 
 class Build(NamedTuple):
@@ -30,15 +29,11 @@ class Build(NamedTuple):
         return result
 
 
-def key_for(
-    module: ModuleOp, target: str, machine: Cpu, lowering: Sequence[ModulePass]
-) -> str | None:
+def key_for(module: ModuleOp, target: Target) -> str | None:
     """A module with the ops of a plug-in has none, as the fingerprint does not cover them."""
     if not cache.limit() or {x.dialect_name() for x in module.walk()} - _OWN_DIALECTS:
         return None
-    about = [sorted(x) if isinstance(x, frozenset) else x for x in vars(machine).values()]
-    text, names = print_module(module, locations=True), [x.name for x in lowering]
-    return cache.key_of(text, target, about, names, fingerprint())
+    return cache.key_of(print_module(module, locations=True), repr(target), fingerprint())
 
 
 def remember(key: str, build: Build) -> None:

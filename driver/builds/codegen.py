@@ -7,15 +7,15 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import cinn
-from ...dialects.function import lowered_entry, lowered_specs, signature
-from ...dialects.sym import literal
+from ...dialects.function import LOWERED_WEIGHTS, lowered_entry, lowered_specs, signature
+from ...dialects.literals import literal
 from ...errors import ModelError
 from ...lowering.cpu import objects
 from ...lowering.cpu.families import Cpu
 from ...runtime import cache
 from ...runtime.image import Image
 from ...runtime.signature import TensorSpec
-from .. import cuda
+from ..targets import Target
 from . import portable
 from .background import in_background
 from .caching import Build
@@ -35,26 +35,23 @@ def _object_code(text: str, machine: Cpu) -> bytes:
 
 
 def generate(
-    module: ModuleOp, graph: ModuleOp, given: Mapping[str, Array], target: str, machine: Cpu
+    module: ModuleOp, graph: ModuleOp, given: Mapping[str, Array], target: Target
 ) -> Build:
     """`graph` is the portable snapshot that was taken of `module` on its way down."""
     if (entry := lowered_entry(module)) is None:
         raise ModelError("expected one function over tensors, or one called @main")
-    on_gpu = target in cuda.TARGETS
-    texts, messages = (
-        cuda.host_units(module, machine.triple) if on_gpu else objects.llvm_units(module, machine)
-    )
+    machine, (texts, messages) = target.cpu, target.host_units(module)
     logging.getLogger("anyshape").info("generating code for %d functions", len(texts))
     texts.sort(key=len, reverse=True)
     with in_background(lambda text: _object_code(text, machine), texts) as pending:
         inputs, outputs = map(_without_sympy, signature(module))
-        specs = lowered_specs(literal(entry.attributes, "host.weights", ()))
+        specs = lowered_specs(literal(entry.attributes, LOWERED_WEIGHTS, ()))
         specs = tuple(dict.fromkeys([*specs, *portable.weights_of(graph)]))
         recipe = Recipe(
             specs, ModuleOp([x.clone() for x in module.ops if isinstance(x, cinn.Derive)])
         )
         weights, text = recipe.prepare(given), portable.text_of(graph)
-        more = cuda.device_fields(module) if on_gpu else {}
+        more = target.image_fields(module)
         code = tuple(pending)
     about = machine.triple, machine.flags, inputs, outputs, specs, messages
-    return Build(Image(code, *about, program=text, target=target, **more), recipe, weights)
+    return Build(Image(code, *about, program=text, target=target.name, **more), recipe, weights)

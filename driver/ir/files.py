@@ -14,15 +14,15 @@ import safetensors
 import safetensors.numpy
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
-from ...dialects.cinn.primitive import CHECKED
-from ...dialects.function import graph_functions
 from ...dialects.graph.program import Program, print_module
+from ...dialects.verifier import verify
 from ...errors import ModelError
 from ...runtime.files import WriteError, companion, is_stream, replacing, replacing_together
-from ...transforms.shapes.passes import BindIOPass, infer_shapes
+from ...transforms.shapes.inlining import keep_only
+from ...transforms.shapes.passes import BindIOPass, InferShapesPass
 from ..builds.weights import Array
 from .context import new_context
-from .text import Source, verify
+from .text import Source
 
 DIGEST = "sym.weights"
 """The module's attribute for the digest of the weights that were written with it."""
@@ -30,14 +30,14 @@ _OWN_DIGEST, _OWN_IR = "anyshape.weights", "anyshape.ir"
 """Keys of the metadata: the digest, and the name of the IR file that the weights are for."""
 
 
-def parse_program(text: str, source: str = "<text>") -> Program:
+def parse_program(text: str, source: str = "<text>", entry: str | None = None) -> Program:
     """The program in `text`, at any stage of the pipeline, without its weights."""
     with (found := Source(text, source)).quoting():
         verify(module := found.parse())
-        BindIOPass().apply(new_context(), module)
-        for function in graph_functions(module):
-            if CHECKED not in function.attributes:
-                infer_shapes(function)
+        BindIOPass().apply(context := new_context(), module)
+        if entry is not None:
+            keep_only(module, entry)
+        InferShapesPass().apply(context, module)
     return Program(module)
 
 
@@ -82,8 +82,8 @@ def read_weights(path: Path, module: ModuleOp) -> dict[str, Array]:
     return weights
 
 
-def read_program(path: Path) -> Program:
-    program = parse_program(read_text(path), str(path))
+def read_program(path: Path, entry: str | None = None) -> Program:
+    program = parse_program(read_text(path), str(path), entry)
     program.weights = read_weights(path, program.module)
     return program
 

@@ -1,1 +1,1 @@
-"""The `torch.compile` backend."""
+"""How the `torch.compile` backend, in `torch_backend.py`, runs a graph."""

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch import SymFloat
-from torch._dynamo import symbolic_convert
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+from ...frontend.torch.internals import symbolic_convert
 
 _FIRST_SEEN: dict[tuple[Any, str], float] = {}
 """By function and attribute. One that changes, as a schedule does, is left as an input."""

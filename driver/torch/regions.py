@@ -20,7 +20,8 @@ from ...frontend.torch.tensors import Array, borrow
 from ...runtime.executable import Executable
 from ...runtime.forking import delaying_fork
 from ...shape_infer import dim_expr as dx
-from .. import compiler, pipeline
+from .. import compiler
+from ..targets import CpuTarget
 
 Shape = tuple[int, ...]
 
@@ -134,8 +135,9 @@ class CompiledRegion:
 
     def _compile(self, weights: dict[str, Array]) -> Executable:
         program = Program(self._program.module, {**self._program.weights, **weights})
-        lowering = pipeline.lowering_into_arguments()
-        executable = compiler.build(program, lowering=lowering).executable(self._threads)
+        executable = compiler.build(program, CpuTarget(results_as_arguments=True)).executable(
+            self._threads
+        )
         returned = {x.name for x in executable.outputs}
         self._results = [
             _Result(

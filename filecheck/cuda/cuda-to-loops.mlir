@@ -23,7 +23,7 @@ kernel.func {name = "copy", buffers = [["x", f32], ["y", f32]], sizes = [<n0>], 
 
 // -----
 
-// CHECK: error: loose: expected a kernel that cuda-schedule has scheduled
+// CHECK: error: kernel.func: expected a kernel that cuda-schedule has scheduled
 kernel.func {name = "loose", buffers = [["y", f32]], sizes = []} : none {
   %0 = kernel.const {value = 1.0} : !kernel.scalar<f32>
   kernel.store %0 {buffer = "y", offset = 0}

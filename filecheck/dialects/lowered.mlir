@@ -2,6 +2,12 @@
 
 builtin.module {
   // The `kernel` dialect.
+  kernel.func {name = "copy", buffers = [["to", f32], ["from", f32]], sizes = [<count>], schedule = "routine"} : none {
+    kernel.loop {axis = <_j>, extent = <count>, kind = "serial"} : none {
+      %item = kernel.load {buffer = "from", offset = <_j>} : !kernel.scalar<f32>
+      kernel.store %item {buffer = "to", offset = <_j>}
+    }
+  }
   kernel.func {name = "scaled_rows", buffers = [["x", f32], ["y", f32]], sizes = [<n0>, <n1>]} : none {
     kernel.loop {axis = <_i0>, extent = <n0>, kind = "parallel", width = 4} : none {
       kernel.scratch {buffer = ["row", f32], size = <n1>} : none {
@@ -16,7 +22,7 @@ builtin.module {
           kernel.store %share {buffer = "row", offset = <_i1>}
         }
         kernel.when {guard = <n1 - 2>} : none {
-          kernel.call {routine = "copy", pointers = [["row", 0], ["y", <_i0*n1>]], sizes = [<n1>]}
+          kernel.call {routine = "copy", pointers = [["y", <_i0*n1>], ["row", 0]], sizes = [<n1>]}
         } {
           %index = kernel.index {value = <_i0>} : !kernel.scalar<i64>
           %number = kernel.apply %index {kind = "cast"} : !kernel.scalar<f32>
@@ -28,7 +34,7 @@ builtin.module {
 
   // The `host` dialect.
   func.func @launches(%x: !sym.tensor<[n], f32>) -> !sym.tensor<[n], f32> {
-    %y = host.launch %x {kernel = "fn_exp", sizes = [<n>]} : !sym.tensor<[n], f32>
+    %y = host.launch %x {kernel = "scaled_rows", sizes = [1, <n>]} : !sym.tensor<[n], f32>
     func.return %y : !sym.tensor<[n], f32>
   }
   host.func {name = "main", inputs = [["x", f32, [<n>]], ["flag", bool, []]], outputs = [["y", f32, [<D2>]]]} : none {
@@ -42,7 +48,7 @@ builtin.module {
     %first = host.alloc {bytes = <4*n>} : !host.buffer
     host.copy %x, %first {bytes = <4*n>}
     host.if {condition = <_if0>, symbols = []} : none {
-      host.call %x, %first {kernel = "fn_exp", sizes = [<n>]}
+      host.call %x, %first {kernel = "scaled_rows", sizes = [1, <n>]}
       host.yield {sizes = []}
     } {
       host.yield {sizes = []}
@@ -63,9 +69,8 @@ builtin.module {
     %mask = native.compare %floats, %v {predicate = "olt"} : vector<16xi1>
     %lower = native.select %mask, %floats, %v : vector<16xf32>
     %scaled = native.scale %lower, %floats : vector<16xf32>
-    %stack = native.alloca {size = 64} : memref<?xf32>
     %twice = native.checked %frame, %n, %n {kind = "add"} : index
-    %fits = native.compare %n, %twice {predicate = "sle"} : i1
+    %fits = arith.cmpi sle, %n, %twice : index
     native.fail_unless %frame, %fits, %n, %twice {error = "shape", message = "{0} is above {1}"}
     native.parallel %frame, %twice, %n : none {
     ^bb0(%start: index, %stop: index, %thread: index):
@@ -76,17 +81,20 @@ builtin.module {
       native.stream_store %scaled, %rest, %n
       native.fence
     }
-    native.call %frame, %stack {callee = "routine"}
+    native.call %frame, %data, %data, %n, %n {callee = "scaled_rows"}
     func.return
   }
 
   // The `device` dialect.
-  func.func @block(%frame: memref<?xi64>, %data: memref<?xf32>, %n: index, %x: f32) {
+  func.func @block(%data: memref<?xf32>, %n: index, %x: f32) attributes {device.reads = #sym.literal<[]>} {
     %tile = device.shared {size = 32} : memref<?xf32>
     %other = device.shuffle %x {mask = 16} : f32
     %power = device.approximate %other {kind = "exp2"} : f32
     device.atomic %power, %data, %n {kind = "fadd"}
-    device.launch %frame, %n, %n, %n, %data {kernel = "fn_exp"}
+    func.return
+  }
+  func.func @launcher(%frame: memref<?xindex>, %data: memref<?xf32>, %n: index, %x: f32) {
+    device.launch %frame, %n, %n, %n, %data, %n, %x {kernel = "block"}
     func.return
   }
 }

@@ -145,8 +145,8 @@ func.func @f(%x: !sym.tensor<[n], f32>, %y: !sym.tensor<[n, 1], f32>, %flag: !sy
 // -----
 
 func.func @f(%x: !sym.tensor<[n], f32>) {
-  // expected-error @+1 {{arith.constant: this op cannot stand in a graph}}
-  %0 = arith.constant 1 : i32
+  // expected-error @+1 {{test.op: this op cannot stand in a graph}}
+  "test.op"(%x) : (!sym.tensor<[n], f32>) -> ()
   func.return
 }
 

@@ -37,7 +37,7 @@ func.func private @f(!sym.tensor<[1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1
 
 // -----
 
-// expected-error @+1 {{cinn_op.fill has no attribute shape}}
+// expected-error @+1 {{cinn_op.fill: it has no attribute shape}}
 %0 = cinn_op.fill {value = 1.0, shape = [2]} : !sym.tensor<[2], f32>
 
 // -----
@@ -124,12 +124,12 @@ func.func @f(%x: !sym.tensor<[n], f32>) {
 
 // -----
 
-// expected-error @+1 {{relation must be one of}}
+// expected-error @+1 {{attribute relation: expected one of ==, >=}}
 cinn_op.require {lhs = 1, relation = "<>", rhs = 2}
 
 // -----
 
-// expected-error @+1 {{expected a name, one result and no operand}}
+// expected-error @+1 {{pd_op.data: expected the attribute name}}
 %0 = pd_op.data : !sym.tensor<[n], f32>
 
 // -----
@@ -155,8 +155,8 @@ func.func @checked(%x: !sym.tensor<[a], f32>, %y: !sym.tensor<[b], f32>) attribu
 
 // -----
 
-// expected-error @+1 {{malformed kernel}}
 kernel.func {name = "f", buffers = [["x", f32]], sizes = []} : none {
+  // expected-error @+1 {{there is no buffer "y" here}}
   %0 = kernel.load {buffer = "y", offset = 0} : !kernel.scalar<f32>
 }
 

@@ -5,7 +5,7 @@
 !padded = !sym.tensor<[n + 3, 32], f32>
 
 // CHECK-LABEL: func.func @joins(
-// CHECK:         cinn_op.group {{.*}}bordered = true
+// CHECK:         cinn_op.group {{.*}}kind = "bordered"
 // CHECK-NOT:     cinn_op.group
 // CHECK:           cinn_op.contract
 // CHECK-NOT:     cinn_op.group

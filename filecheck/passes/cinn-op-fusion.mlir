@@ -25,7 +25,7 @@ func.func @add_and_norm(%x: !rows, %y: !rows) -> !rows {
 
 // What follows a matrix product joins it. What it reads does not.
 // CHECK-LABEL: func.func @around_a_product(
-// CHECK:         %[[EXP:.*]] = cinn_op.group {why = "a matrix product reads its operands from memory"}
+// CHECK:         %[[EXP:.*]] = cinn_op.group {kind = "fused", why = "a matrix product reads its operands from memory"}
 // CHECK-NEXT:      cinn_op.exp %x
 // CHECK:         cinn_op.group
 // CHECK-NEXT:      %[[PRODUCT:.*]] = cinn_op.contract %[[EXP]], %w
@@ -39,7 +39,7 @@ func.func @around_a_product(%x: !rows, %w: !sym.tensor<[256, 256], f32>) -> !row
 
 // Fused, each exponential would be computed once for every row.
 // CHECK-LABEL: func.func @no_repeated_work(
-// CHECK:         %[[EXP:.*]] = cinn_op.group {why = "it is broadcast along outer axes"} : !sym.tensor<[256], f32>
+// CHECK:         %[[EXP:.*]] = cinn_op.group {kind = "fused", why = "it is broadcast along outer axes"} : !sym.tensor<[256], f32>
 // CHECK:         cinn_op.group
 // CHECK-NEXT:      cinn_op.broadcast %[[EXP]]
 func.func @no_repeated_work(%x: !rows, %y: !sym.tensor<[256], f32>) -> !rows {

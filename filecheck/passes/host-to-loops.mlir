@@ -3,7 +3,7 @@
 // Sizes are checked before anything is allocated, and their arithmetic cannot wrap round.
 // CHECK-LABEL: func.func {{.*}}@main(
 // CHECK-SAME:    host.weights = #sym.literal<{{\[\[}}"w", f32, [8]]]>
-// CHECK:         %[[ENOUGH:.*]] = native.compare {{.*}} {predicate = "sge"}
+// CHECK:         %[[ENOUGH:.*]] = arith.cmpi sge
 // CHECK:         native.fail_unless %{{.*}}, %[[ENOUGH]], {{.*}} {error = "shape", message = "n = {0} is below {1}"}
 // CHECK:         native.checked {{.*}} {kind = "mul"}
 // CHECK:         native.call {{.*}} {callee = "{{.*}}alloc{{.*}}"}

@@ -188,11 +188,15 @@ def batch_norm(
 
 
 @rule("MeanVarianceNormalization")
-def mean_variance_norm(c: Call, x: Value, *, axes: Ints = (0, 2, 3)) -> Value:
+def mean_variance_norm(
+    c: Call, x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
+) -> Value:
     """The standard's own function takes the variance as a difference of squares, which cancels."""
     centred = c.op("centre", c.wide(x), axes=axes)
     variance = c.op("mean", c.op("square", centred), c.integers(axes), keepdim=True)
-    return c.cast(c.op("divide", centred, c.apply("add", c.op("sqrt", variance), 1e-9)), type_of(x))
+    return c.cast(
+        c.op("divide", centred, c.apply("add", c.op("sqrt", variance), epsilon)), type_of(x)
+    )
 
 
 @rule("LpNormalization")

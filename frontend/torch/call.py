@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
@@ -15,6 +14,7 @@ from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ..builder import Value
 from .casts import convert
+from .internals import OpOverload
 from .tensors import dtype_of
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def rule(*targets: Any) -> Callable[[Rule], Rule]:
 
 
 def rule_for(target: Any) -> Callable[..., Any] | None:
-    if not isinstance(target, torch._ops.OpOverload):
+    if not isinstance(target, OpOverload):
         return RULES.get(target)
     if target._schema.is_mutable:
         return None

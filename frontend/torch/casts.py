@@ -4,11 +4,11 @@ import math
 from functools import cache
 
 import torch
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ...runtime.dtypes import DType
 from ..builder import Builder, Value
+from .internals import unset_fake_temporarily
 
 _THROUGH = {
     DType.i8: DType.i32,

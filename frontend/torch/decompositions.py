@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
-from .importer import rule_for
+from .call import rule_for
+from .internals import check, core_aten_decompositions, get_decompositions
 
 Table = dict[Any, Callable[..., Any]]
 
@@ -60,9 +60,9 @@ def _slices_fit(x: Tensor, axis: int, index: Tensor, source: Tensor, **_: Any) -
         wanted = list(x.shape)
         wanted[axis] = index.numel()
         message = "the source must have a slice of the tensor's shape for each index"
-        torch._check(source.ndim == x.ndim, lambda: message)
+        check(source.ndim == x.ndim, lambda: message)
         for size, expected in zip(source.shape, wanted):
-            torch._check(size == expected, lambda: message)
+            check(size == expected, lambda: message)
     return (index >= 0).all()
 
 
@@ -91,7 +91,7 @@ def _without_rules(table: Table) -> Table:
 def for_compile() -> Table:
     more = get_decompositions([getattr(aten, name) for name in _BEYOND_CORE.split()])
     more[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
-    table = _without_rules(_core_aten_decompositions_post_autograd() | more)
+    table = _without_rules(core_aten_decompositions() | more)
     return table | {op: _checking(table[op], *check) for op, check in _LOST_CHECKS.items()}
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._export.utils import _get_shape_env_from_gm
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
@@ -19,6 +18,7 @@ from ...errors import ModelError, UnsupportedError
 from .decompositions import for_export
 from .guards import Guards
 from .importer import Importer, body_of, traced
+from .internals import shape_env_of
 from .sizes import expression
 from .tensors import TensorCopy, check_tensor
 
@@ -44,10 +44,13 @@ def read_exported(path: Path) -> Program:
     return import_exported(exported, f"{path}: ")
 
 
-def _traced_guards(exported: ExportedProgram) -> list[str]:
-    """The guards of the tracing in this process, over PyTorch's names of the sizes."""
-    env = _get_shape_env_from_gm(exported.graph_module)
-    return [PythonPrinter().doprint(guard.expr) for guard in env.guards] if env else []
+def _traced_guards(exported: ExportedProgram) -> dict[str, str]:
+    """The guards of the tracing in this process: each as recorded, and over the sizes that remain.
+
+    A size that turned out to equal another has been replaced by it in the inputs' shapes.
+    """
+    env, text = shape_env_of(exported.graph_module), PythonPrinter().doprint
+    return {text(x.expr): text(env.replace(x.expr)) for x in env.guards} if env else {}
 
 
 def _decomposed(exported: ExportedProgram, source: str) -> ExportedProgram:
@@ -68,7 +71,7 @@ def _decomposed(exported: ExportedProgram, source: str) -> ExportedProgram:
 def import_exported(exported: ExportedProgram, source: str = "") -> Program:
     guards, earlier = exported._guards_code, _traced_guards(exported)
     exported = _decomposed(exported, source)
-    later = [guard for guard in _traced_guards(exported) if guard not in earlier]
+    later = [now for guard, now in _traced_guards(exported).items() if guard not in earlier]
     signature, module = exported.graph_signature, exported.graph_module
     if changed := [
         x.target for x in signature.output_specs if x.kind is not OutputKind.USER_OUTPUT

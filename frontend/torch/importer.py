@@ -10,7 +10,6 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
@@ -20,6 +19,7 @@ from ...runtime.dtypes import DType
 from ..builder import Builder, Value
 from . import control_flow, elementwise, indexing, layers, movement, reductions, scalars
 from .call import Call, rule_for
+from .internals import OpOverload, unset_fake_temporarily
 from .sizes import Sizes, expression, is_size
 from .tensors import TensorCopy, check_tensor, dtype_of, inverse
 
@@ -34,9 +34,7 @@ _WITHOUT_EFFECT = frozenset(
 def op_name(node: Node) -> str:
     target = node.target
     return (
-        str(target)
-        if isinstance(target, torch._ops.OpOverload)
-        else getattr(target, "__name__", str(target))
+        str(target) if isinstance(target, OpOverload) else getattr(target, "__name__", str(target))
     )
 
 
@@ -50,7 +48,7 @@ def _parameters(function: Callable[..., Any]) -> frozenset[str]:
 
 
 def _arguments(node: Node, function: Callable[..., Any]) -> tuple[list[Any], dict[str, Any]]:
-    if not isinstance(node.target, torch._ops.OpOverload):
+    if not isinstance(node.target, OpOverload):
         return list(node.args), dict(node.kwargs)
     args, named = list(node.args), {}
     for declared in node.target._schema.arguments[len(args) :]:

@@ -12,6 +12,7 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ..builder import Value
 from .call import Call, rule
+from .internals import OpOverload
 from .sizes import expression
 from .tensors import inverse, memory_order
 
@@ -183,7 +184,7 @@ def unfold(c: Call, x: Value, axis: int, size: Any, step: int) -> Value:
 
 
 def is_view(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
+    return isinstance(node.target, OpOverload) and node.target.is_view
 
 
 def _storage(c: Call) -> tuple[Value, list[int], Any]:

@@ -11,6 +11,7 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ..builder import Value
 from .call import Call, rule
+from .internals import sym_log2, sym_sqrt
 
 _DIVISIONS = ("divide", "floor_divide", "remainder")
 
@@ -49,7 +50,7 @@ for _target, _kind in {
     operator.and_: "bitwise_and", operator.or_: "bitwise_or", torch.sym_not: "logical_not",
     operator.pos: "assign", torch.sym_float: "assign", torch.sym_int: "trunc", round: "round",
     math.floor: "floor", math.ceil: "ceil", math.trunc: "trunc", math.sqrt: "sqrt",
-    torch._sym_sqrt: "sqrt", torch._sym_log2: "log2",  # pyright: ignore[reportAttributeAccessIssue]
+    sym_sqrt: "sqrt", sym_log2: "log2",
 }.items():  # fmt: skip
     _operator(_target, _kind)
 

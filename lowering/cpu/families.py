@@ -1,7 +1,7 @@
 """The CPUs that code can be generated for."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -13,19 +13,20 @@ from ...runtime.linking import lacking
 
 @dataclass(frozen=True)
 class Cpu:
+    name: str
     triple: str
     model: str
     flags: str
     """LLVM's names of the instruction sets in use."""
     vector_bytes: int
     registers: int
-    features: frozenset[str]
+    features: frozenset[str] = field(repr=False)
     """The operations that are one instruction, and so need no `maths.expand`."""
 
     @property
-    def streams(self) -> bool:
-        """Whether stores that pass the caches by are faster. On these servers they are slower."""
-        return llvm.get_host_cpu_name() not in ("skylake-avx512", "cascadelake", "cooperlake")
+    def has_narrowing_stores(self) -> bool:
+        """Whether LLVM may merge a truncation into a masked store."""
+        return self.name == "avx512"
 
     def lanes(self, dtype: DType = DType.f32) -> int:
         return self.vector_bytes // max(dtype.working.size, 4)
@@ -43,7 +44,7 @@ class Cpu:
 _AVX2 = "+avx,+avx2,+bmi,+bmi2,+f16c,+fma"
 _AVX512 = f"{_AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl"
 _FAMILIES = {
-    "avx512": ("x86_64", _AVX512, 64, 32, ("scale", "f16", "narrowing_store")),
+    "avx512": ("x86_64", _AVX512, 64, 32, ("scale", "f16")),
     "avx2": ("x86_64", _AVX2, 32, 16, ("f16",)),
     "sse2": ("x86_64", "+sse2", 16, 16, ()),
     "neon": ("aarch64", "+neon", 16, 32, ("f16",)),
@@ -57,7 +58,7 @@ def _family(name: str) -> Cpu:
     triple = llvm.get_process_triple()
     if not triple.replace("arm64", "aarch64").startswith(architecture):
         triple = f"{architecture}-unknown-linux-gnu"
-    return Cpu(triple, "", flags, vector_bytes, registers, frozenset(features))
+    return Cpu(name, triple, "", flags, vector_bytes, registers, frozenset(features))
 
 
 def cpu_named(name: str = "host") -> Cpu:

@@ -1,28 +1,27 @@
 """Machine code for a module of the loop dialects."""
 
-import ctypes
 from typing import Any
 
 import llvmlite.binding as llvm
-from llvmlite.binding import ffi
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from ...dialects.function import lowered_entry
 from ...errors import ModelError
 from ...runtime.linking import target_machine
-from ..llvm.emitter import Emitter
+from ...runtime.llvmlite_internals import emit_object
+from .emitter import CpuEmitter
 from .families import Cpu
 
 
 def llvm_text(module: ModuleOp, cpu: Cpu) -> tuple[str, tuple[tuple[str, str], ...]]:
     """The module as LLVM IR, and the messages of its failures."""
-    emitter = Emitter(cpu.features)
+    emitter = CpuEmitter(cpu)
     text = emitter.module(module, lowered_entry(module))
     return f'target triple = "{cpu.triple}"\n\n{text}', tuple(emitter.messages)
 
 
-class _UnitEmitter(Emitter):
+class _UnitEmitter(CpuEmitter):
     linkage = ""
 
 
@@ -31,7 +30,7 @@ def llvm_units(module: ModuleOp, cpu: Cpu) -> tuple[list[str], tuple[tuple[str, 
     texts, messages, entry = [], {}, lowered_entry(module)
     for op in module.ops:
         if isinstance(op, FuncOp) and op.body.blocks:
-            emitter = _UnitEmitter(cpu.features)
+            emitter = _UnitEmitter(cpu)
             emitter.messages = messages
             emitter.function(op, op is entry)
             texts.append(f'target triple = "{cpu.triple}"\n\n{emitter.text()}')
@@ -49,16 +48,7 @@ def _parsed(text: str) -> Any:
 
 def object_code(text: str, cpu: Cpu) -> bytes:
     """Vectors are explicit and loops are final, so no IR pass runs before code generation."""
-    machine, module = target_machine(cpu.triple, cpu.model, cpu.flags), _parsed(text)
-    # This is `emit_object` without llvmlite's global lock: the machine and context are ours alone.
-    emit = getattr(locked := ffi.lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", locked)
-    with ffi.OutputString() as error:
-        if not (buffer := emit(machine, module, 1, error)):
-            raise ModelError(f"LLVM made no machine code: {error}")
-    size = ffi.lib.LLVMPY_GetBufferSize(buffer)
-    code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), size)
-    ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
-    return code
+    return emit_object(target_machine(cpu.triple, cpu.model, cpu.flags), _parsed(text))
 
 
 def assembly(text: str, cpu: Cpu) -> str:

@@ -6,33 +6,43 @@ from collections.abc import Callable
 
 from ...dialects import scalar
 from ...dialects.kernel import THREADS
-from ...dialects.scalar import Body, Loop, Scalar, Scratch, Store
+from ...dialects.scalar import (
+    Body,
+    Choose,
+    Loop,
+    LoopKind,
+    Reduce,
+    ReduceKind,
+    Scalar,
+    Scratch,
+    Store,
+    When,
+    above,
+)
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.rules import linearize
 from ..schedule import costs
 from ..schedule.steps import Blocks, Nest, block, define
 from . import reductions
-from .plan import GRAIN, Plan
-from .streaming import AHEAD, prefetching
-
-ROWS_AT_ONCE = 16
-"""How many rows a reduction down columns reads side by side."""
-COLUMNS_AT_ONCE = 8192
+from .plan import Plan
+from .streaming import prefetching
 
 
 def _applies(plan: Plan, nest: Nest, vector: DimExpr | None) -> bool:
     found, names = nest.reductions, scalar.axes_in(dict(nest.axes))
-    if len({x.info[1] for x in found}) != 1 or scalar.axes_in(found[0].dims):
+    if len({x.loops for x in found}) != 1 or scalar.axes_in(found[0].dims):
         return False
-    top = set(costs.surface(scalar.values_in(nest.body), ("reduce", "choose")))
-    if any(x.kind == "reduce" for x in scalar.walk(*(x.args[0] for x in found))):
+    top = set(costs.surface(scalar.values_in(nest.body), (Reduce, Choose)))
+    if any(isinstance(x, Reduce) for x in scalar.walk(*(x.body for x in found))):
         return False
-    if any(x not in top or not x.axes >= names or x.info[0] == "dot" for x in found):
+    if any(x not in top or not x.axes >= names or x.kind is ReduceKind.DOT for x in found):
         return False
     if not nest.axes:
-        return plan.shares(costs.nest_work(nest))
-    return vector is nest.axes[-1][0] and dx.bounds(found[0].dims[0])[1] > 4 * ROWS_AT_ONCE
+        return plan.worth_parallelising(costs.nest_work(nest))
+    return (
+        vector is nest.axes[-1][0] and dx.bounds(found[0].dims[0])[1] > 4 * plan.tuning.rows_at_once
+    )
 
 
 def schedule_partials(
@@ -42,39 +52,42 @@ def schedule_partials(
     if not _applies(plan, nest, vector):
         return ()
     found, extents, work = nest.reductions, dict(nest.axes), costs.nest_work(nest)
-    axis, extent = found[0].info[1][0]
-    columns = block(*nest.axes[-1], COLUMNS_AT_ONCE) if nest.axes else Blocks((), 0, 1)
+    rows_at_once, ahead = plan.tuning.rows_at_once, plan.tuning.prefetch_elements // 2
+    axis, extent = found[0].loops[0]
+    columns = block(*nest.axes[-1], plan.tuning.columns_at_once) if nest.axes else Blocks((), 0, 1)
     count = 1
-    if plan.shares(work):
+    if plan.worth_parallelising(work):
         wanted = dx.ceildiv(THREADS, dx.maximum(dx.product(n for _, n in nest.axes[:-1]), 1))
-        count = dx.maximum(dx.minimum(wanted, work // GRAIN, extent // ROWS_AT_ONCE), 1)
+        count = dx.maximum(dx.minimum(wanted, work // plan.tuning.grain, extent // rows_at_once), 1)
     part, low, high, step = map(plan.axis, ("part", "low", "high", "step"))
     offset = linearize([part, *extents], shape := [count, *extents.values()])
     partials = {x: plan.buffer("partial", reductions.wide_type(x)) for x in found}
 
-    def piece(x: Scalar, start: Dim, length: Dim) -> Scalar:
-        body = scalar.substitute(x.args[0], {axis: start + axis})
+    def piece(x: Reduce, start: Dim, length: Dim) -> Scalar:
+        body = scalar.substitute(x.body, {axis: start + axis})
         if vector is not None:
-            body = prefetching(body, vector, lambda load: AHEAD // 2 * (axis.symbols <= load.axes))
-        node = scalar.reduce(x.info[0], ((axis, length), *x.info[1][1:]), body)
-        return reductions.schedule_reduction(plan.cpu, node, vector).to(partials[x].dtype)
+            body = prefetching(body, vector, lambda load: ahead if axis.symbols <= load.axes else 0)
+        node = scalar.reduce(x.kind, ((axis, length), *x.loops[1:]), body)
+        if isinstance(node, Reduce):
+            node = reductions.schedule_reduction(plan.cpu, node, vector)
+        return node.to(partials[x].dtype)
 
-    def across(value: Callable[[Scalar], Scalar]) -> Loop:
+    def across(value: Callable[[Reduce], Scalar]) -> Loop:
         assert vector is not None
-        width = reductions.vector_width(
-            plan.cpu, [x.args[0] for x in found], vector, extents[vector]
-        )
+        width = reductions.vector_width(plan.cpu, [x.body for x in found], vector, extents[vector])
         stores = tuple(Store(to, offset, value(x)) for x, to in partials.items())
-        return Loop(vector, columns.length, stores, "vector", width, columns.start)
+        return Loop(vector, columns.length, stores, LoopKind.VECTOR, width, columns.start)
 
-    def updated(x: Scalar) -> Scalar:
-        start = low + step * ROWS_AT_ONCE
-        more = piece(x, start, dx.minimum(high - start, ROWS_AT_ONCE))
-        return scalar.apply(scalar.COMBINERS[x.info[0]], scalar.load(partials[x], offset), more)
+    def updated(x: Reduce) -> Scalar:
+        start = low + step * rows_at_once
+        more = piece(x, start, dx.minimum(high - start, rows_at_once))
+        return scalar.apply(scalar.COMBINERS[x.kind], scalar.load(partials[x], offset), more)
 
     if nest.axes:
-        steps = Loop(step, dx.ceildiv(high - low, ROWS_AT_ONCE), (across(updated),), "serial")
-        body = across(lambda x: scalar.identity(x.info[0], partials[x].dtype)), steps
+        steps = Loop(
+            step, dx.ceildiv(high - low, rows_at_once), (across(updated),), LoopKind.SERIAL
+        )
+        body = across(lambda x: scalar.identity(x.kind, partials[x].dtype)), steps
     else:
         body = tuple(Store(to, offset, piece(x, low, high - low)) for x, to in partials.items())
     body = define({low: extent * part // count, high: extent * (part + 1) // count}, body)
@@ -82,14 +95,16 @@ def schedule_partials(
     each, totals = scalar.axis("rpart"), {}
     for x, to in partials.items():
         value = scalar.load(to, dx.substitute(offset, {part: each if count != 1 else 0}))
-        kind = "dot" if x.info[0] == "sum" else x.info[0]
-        totals[x] = scalar.reduce(kind, ((each, count),) * (count != 1), value).to(x.dtype)
+        kind = ReduceKind.DOT if x.kind is ReduceKind.SUM else x.kind
+        totals[x] = scalar.reduce(kind, () if count == 1 else ((each, count),), value).to(x.dtype)
     body += finish(nest.with_values(lambda root: scalar.replace_nodes(root, totals)))
     for to in partials.values():
         body = (Scratch(to, dx.product(shape), body),)
-    if not nest.axes or dx.bounds(extent)[0] > ROWS_AT_ONCE:
+    if not nest.axes or dx.bounds(extent)[0] > rows_at_once:
         return body
     # A few rows need no partials, which would be larger than the input.
-    names = {x: piece(x, 0, dx.minimum(extent, ROWS_AT_ONCE)).to(x.dtype) for x in found}
+    names: dict[Scalar, Scalar] = {
+        x: piece(x, 0, dx.minimum(extent, rows_at_once)).to(x.dtype) for x in found
+    }
     short = finish(nest.with_values(lambda root: scalar.replace_nodes(root, names)))
-    return (scalar.When(extent - ROWS_AT_ONCE - 1, body, short),)
+    return (When(above(extent, rows_at_once), body, short),)

@@ -1,6 +1,7 @@
 """The passes that take scheduled kernels and the host function to the loop dialects, for a CPU."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -9,8 +10,11 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import host, kernel
 from ...dialects.base import blaming
+from ...dialects.kernel import Schedule, kernel_label
+from ...errors import UnsupportedError
+from ..loops.expressions import Expressions
 from ..loops.host import HostCode
-from ..loops.statements import KernelCode
+from ..loops.statements import Statements
 from .families import cpu_named
 
 
@@ -24,10 +28,14 @@ class KernelToLoopsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         cpu = cpu_named(self.cpu)
+        expressions = partial(Expressions, native_lanes=cpu.lanes(), features=cpu.features)
         for function in [x for x in op.ops if isinstance(x, kernel.Func)]:
-            with blaming(function.attrs["name"]):
-                code = KernelCode(function.read(), cpu.lanes(), cpu.features)
-                Rewriter.replace_op(function, code.build(), safe_erase=False)
+            with blaming(kernel_label(function)):
+                found = function.read()
+                if found.schedule is Schedule.CUDA:
+                    raise UnsupportedError("this kernel is scheduled for a GPU, and not for a CPU")
+                lowered = Statements(found, expressions).build()
+            Rewriter.replace_op(function, lowered, safe_erase=False)
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,13 @@ from dataclasses import dataclass, field, replace
 
 from ...dialects import scalar
 from ...dialects.kernel import Kernel
-from ...dialects.scalar import Axes, Body, Buffer
+from ...dialects.scalar import Axes, Body, Buffer, LoopKind
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ..schedule.steps import fuse_loops
 from .families import Cpu
-
-GRAIN = 100_000
-"""The least work that pays for another thread."""
+from .tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,7 @@ class Plan:
     """`threaded` says whether loops here may use the pool. `routines` collects what they call."""
 
     cpu: Cpu
+    tuning: Tuning
     routines: dict[str, Kernel]
     threaded: bool = True
     padded: frozenset[Buffer] = frozenset()
@@ -43,15 +42,18 @@ class Plan:
     def routine(self, kernel: Kernel) -> str:
         return self.routines.setdefault(kernel.name, kernel).name
 
-    def shares(self, work: Dim) -> bool:
+    def worth_parallelising(self, work: Dim) -> bool:
         """Whether `work` may be worth several threads."""
-        return self.threaded and dx.bounds(work)[1] >= 2 * GRAIN
+        return self.threaded and dx.bounds(work)[1] >= 2 * self.tuning.grain
 
     def tasks(self, axes: Axes, body: Body, work: Dim) -> Body:
         """Independent iterations, which do `work` in all."""
         axes_left = tuple(pair for pair in axes if pair[1] != 1)
-        body = scalar.nest(tuple(pair for pair in axes if pair[1] == 1), *body, kind="serial")
-        if not self.shares(work):
-            return scalar.nest(axes_left, *body, kind="serial")
+        body = scalar.nest(
+            tuple(pair for pair in axes if pair[1] == 1), *body, kind=LoopKind.SERIAL
+        )
+        if not self.worth_parallelising(work):
+            return scalar.nest(axes_left, *body, kind=LoopKind.SERIAL)
         count = dx.product(extent for _, extent in axes)
-        return fuse_loops(axes_left, body, "parallel", GRAIN * count // (work + 1) + 1)
+        grain = self.tuning.grain * count // (work + 1) + 1
+        return fuse_loops(axes_left, body, LoopKind.PARALLEL, grain)

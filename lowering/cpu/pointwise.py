@@ -4,7 +4,22 @@ from __future__ import annotations
 
 from ...dialects import scalar
 from ...dialects.kernel import THREADS
-from ...dialects.scalar import Axes, Body, Loop, Scalar, Scratch, Store, When
+from ...dialects.scalar import (
+    Axes,
+    Body,
+    Choose,
+    Load,
+    Loop,
+    LoopKind,
+    Reduce,
+    Scalar,
+    Scratch,
+    Store,
+    When,
+    above,
+    all_of,
+    at_most,
+)
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.prover import Prover
@@ -24,11 +39,6 @@ from .partials import schedule_partials
 from .plan import Plan
 from .streaming import prefetching, streamed, streaming_flag
 from .transposes import schedule_transposed
-
-BLOCK = 4096
-"""How many elements one task has at most, unless its row must stay whole."""
-LONG_ROW = 1 << 15
-"""A longer row may be shared between threads, and is not fetched ahead as a whole."""
 
 
 def _ordered(nest: Nest) -> Nest:
@@ -66,30 +76,32 @@ class _Loops:
     def __init__(self, plan: Plan, nest: Nest) -> None:
         self.plan, self.nest, self.work = plan, nest, costs.nest_work(nest)
         self.found, self.extents, self.vector = nest.reductions, dict(nest.axes), _vector_axis(nest)
-        self.streams = streaming_flag(plan, nest, self.vector) if plan.shares(self.work) else 0
+        self.streams = (
+            streaming_flag(plan, nest, self.vector) if plan.worth_parallelising(self.work) else 0
+        )
 
     def _scheduled(self, body: Body) -> Body:
         def change(x: Scalar) -> Scalar:
-            if x.kind != "reduce":
+            if not isinstance(x, Reduce):
                 return x
             return reductions.schedule_reduction(self.plan.cpu, x, self.vector)
 
-        return scalar.map_body(body, lambda root: scalar.rewrite(root, change), lambda dim: dim)
+        return scalar.map_values(body, lambda root: scalar.rewrite(root, change))
 
     def _loop(self, axis: DimExpr, part: Blocks, body: Body) -> Loop:
         if axis is not self.vector:
-            return Loop(axis, part.length, body, "serial", start=part.start)
+            return Loop(axis, part.length, body, LoopKind.SERIAL, start=part.start)
         roots = scalar.values_in(body)
         width = reductions.vector_width(self.plan.cpu, roots, axis, self.extents[axis])
         if any(
             s.dynamic is not None or dx.stride_along(s.offset, axis) != 1 for s in self.nest.stores
         ):
             width = min(width, self.plan.cpu.lanes())
-        return Loop(axis, part.length, body, "vector", width, part.start)
+        return Loop(axis, part.length, body, LoopKind.VECTOR, width, part.start)
 
     def _streamed(self, *loops: scalar.Statement) -> Body:
         def visit(s: scalar.Statement) -> Body:
-            if isinstance(s, Loop) and s.kind == "vector":
+            if isinstance(s, Loop) and s.kind is LoopKind.VECTOR:
                 return streamed(self.plan, s, self.streams)
             return (s,)
 
@@ -106,7 +118,8 @@ class _Loops:
 
     def _is_guarded(self, axis: DimExpr) -> bool:
         return any(
-            x.kind == "choose" and axis.symbols <= dx.symbols(x.info[0]) for x in self.nest.nodes
+            isinstance(x, Choose) and axis.symbols <= dx.symbols(x.condition.slack)
+            for x in self.nest.nodes
         )
 
     def build(self) -> Body:
@@ -131,11 +144,13 @@ class _Loops:
     def _row(self, outer: Axes, axis: DimExpr, length: Dim) -> Body:
         """Several passes over one row: its reductions, and then its stores."""
 
-        def next_row(load: Scalar) -> Dim:
+        def next_row(load: Load) -> Dim:
             step = costs.stride(load, outer[-1][0]) if outer and self.plan.threaded else 0
-            return (0 if step is None else step) * dx.minimum(LONG_ROW // dx.maximum(length, 1), 1)
+            return (0 if step is None else step) * dx.minimum(
+                self.plan.tuning.long_row // dx.maximum(length, 1), 1
+            )
 
-        nest, spare = reductions.keep_row(
+        nest, spare = reductions.store_through_row(
             self.nest,
             axis,
             lambda dtype: self.plan.buffer("row", dtype) if self.streams != 0 else None,
@@ -151,20 +166,32 @@ class _Loops:
 
     def _rows(self, outer: Axes, axis: DimExpr, length: Dim) -> Body:
         body = self._tasks(outer, self._row(outer, axis, length), ((axis, length),))
-        if not self.plan.shares(self.work) or dx.bounds(length)[1] <= LONG_ROW:
+        if (
+            not self.plan.worth_parallelising(self.work)
+            or dx.bounds(length)[1] <= self.plan.tuning.long_row
+        ):
             return body
         # A few long rows that do not divide among the threads are each shared by all of them.
         rows, shared = dx.product(dict(outer).values()), Nest(((axis, length),), self.nest.body)
-        few = dx.minimum(length - LONG_ROW - 1, 4 * THREADS - rows, rows % THREADS - 1)
-        each = scalar.nest(outer, *schedule_pointwise(self.plan, shared), kind="serial")
+        few = all_of(
+            above(length, self.plan.tuning.long_row),
+            at_most(rows, 4 * THREADS),
+            above(rows % THREADS, 0),
+        )
+        each = scalar.nest(outer, *schedule_pointwise(self.plan, shared), kind=LoopKind.SERIAL)
         return (When(few, each, body),)
 
     def _after_totals(self) -> Body:
         """Some reductions depend on no axis. They are computed first, and the rest in parallel."""
         names = scalar.axes_in(self.extents)
         totals = [x for x in self.found if not x.axes & names and not scalar.axes_in(x.dims)]
-        totals = [x for x in totals if not any(name[1] == "r" for name in x.axes)]
-        if len(self.nest.axes) == 1 and self.vector is not None and not self.plan.shares(self.work):
+        reduced = frozenset().union(*(x.bound for x in self.found))
+        totals = [x for x in totals if not x.axes & reduced]
+        if (
+            len(self.nest.axes) == 1
+            and self.vector is not None
+            and not self.plan.worth_parallelising(self.work)
+        ):
             return self._row((), *self.nest.axes[0])
         if not totals:
             return self._whole(self.nest.axes, self._scheduled(self.nest.body))
@@ -180,7 +207,7 @@ class _Loops:
 
     def _tasks(self, axes: Axes, body: Body, inner: Axes) -> Body:
         """Cuts the last of `axes` into blocks, so that no task is very small or very large."""
-        if not self.plan.shares(self.work):
+        if not self.plan.worth_parallelising(self.work):
             for axis, extent in reversed(axes):
                 body = (self._loop(axis, Blocks((), 0, extent), body),)
             return body
@@ -191,9 +218,9 @@ class _Loops:
         cut = {axis for axis, _ in axes[-2 if self.vector in dict(axes[-1:]) else -1 :]}
         for axis, extent in reversed(axes):
             if axis is self.vector:
-                step = max(BLOCK // max(dx.hint(size), 1) // 64, 1) * 64
+                step = max(self.plan.tuning.task_elements // max(dx.hint(size), 1) // 64, 1) * 64
             else:
-                step = BLOCK // (size + 1) + 1 if axis in cut else 1
+                step = self.plan.tuning.task_elements // (size + 1) + 1 if axis in cut else 1
             if step == 1:
                 tasks = ((axis, extent), *tasks)
                 continue

@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ...dialects import scalar
-from ...dialects.scalar import Axes, Body, Buffer, Let, Scalar, Store
+from ...dialects.scalar import (
+    Body,
+    Buffer,
+    Choose,
+    Let,
+    Reduce,
+    ReduceKind,
+    Scalar,
+    Store,
+    StoreThrough,
+)
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
@@ -22,37 +32,36 @@ def vector_width(cpu: Cpu, roots: Sequence[Scalar], axis: DimExpr, extent: Dim) 
     """Cheap work takes several registers at a step, to hide the latency of each."""
     if dx.bounds(extent)[1] < MIN_LANES:
         return 1
-    nodes = [x for x in scalar.walk(*roots, rare_arms=False) if axis.symbols <= x.axes]
+    nodes = [x for x in scalar.walk(*roots, lazy_arms=False) if axis.symbols <= x.axes]
     lanes = min((cpu.lanes(x.dtype) for x in nodes), default=cpu.lanes())
     if not all(is_dense(x, axis) for x in loads_along(nodes, axis)):
         return max(lanes, MIN_LANES)
-    work = cost(roots, axis) + sum(cost(x.args, axis) for x in nodes if x.kind == "reduce")
+    work = cost(roots, axis) + sum(cost(x.args, axis) for x in nodes if isinstance(x, Reduce))
     return lanes * (4 if work <= 24 else 2 if work <= 64 else 1)
 
 
-def dense_reduce_axis(node: Scalar) -> tuple[DimExpr, Dim] | None:
+def dense_reduce_axis(node: Reduce) -> tuple[DimExpr, Dim] | None:
     """The axis of the reduction `node` along which it reads neighbours, if there is one."""
     nodes = list(surface(node.args))
-    counts = {p: sum(is_dense(x, p[0]) for x in loads_along(nodes, p[0])) for p in node.info[1]}
+    counts = {p: sum(is_dense(x, p[0]) for x in loads_along(nodes, p[0])) for p in node.loops}
     best = max(reversed(counts), key=counts.__getitem__)
     return best if counts[best] else None
 
 
-def prefers_own_lanes(node: Scalar, axis: DimExpr) -> bool:
+def prefers_own_lanes(node: Reduce, axis: DimExpr) -> bool:
     """Whether `node` is better vectorised along itself than along the outer `axis`."""
     own = dense_reduce_axis(node)
     across = any(is_dense(x, axis) for x in loads_along(surface(node.args), axis))
     return own is not None and dx.hint(own[1]) >= 8 and not across
 
 
-def wide_type(node: Scalar) -> DType:
-    return DType.f64 if node.info[0] == "sum" and node.dtype.is_float else node.dtype
+def wide_type(node: Reduce) -> DType:
+    return DType.f64 if node.kind is ReduceKind.SUM and node.dtype.is_float else node.dtype
 
 
-def schedule_reduction(cpu: Cpu, node: Scalar, vector: DimExpr | None) -> Scalar:
+def schedule_reduction(cpu: Cpu, node: Reduce, vector: DimExpr | None) -> Scalar:
     """Gives `node` lanes, unless it lies across those of `vector`, and blocks a long float sum."""
-    axes: Axes
-    (kind, axes, lanes), body = node.info, node.args[0]
+    kind, axes, lanes, body = node.kind, node.loops, node.lanes, node.body
     if lanes > 1:  # Chosen by hand.
         return node
     if vector is None or not vector.symbols <= node.axes:
@@ -61,7 +70,11 @@ def schedule_reduction(cpu: Cpu, node: Scalar, vector: DimExpr | None) -> Scalar
             axes = (*(pair for pair in axes if pair != last), last)
         lanes = vector_width(cpu, [body], *axes[-1])
     most = CHAIN * lanes
-    if kind != "sum" or not node.dtype.is_float or dx.bounds(dx.product(node.dims))[1] <= most:
+    if (
+        kind is not ReduceKind.SUM
+        or not node.dtype.is_float
+        or dx.bounds(dx.product(node.dims))[1] <= most
+    ):
         return scalar.reduce(kind, axes, body, lanes)
     axis, extent = axes[-1]
     outer, start, length = block(axis, extent, most)
@@ -70,14 +83,14 @@ def schedule_reduction(cpu: Cpu, node: Scalar, vector: DimExpr | None) -> Scalar
     return scalar.reduce(kind, (*axes[:-1], *outer), inner.to(DType.f64)).to(node.dtype)
 
 
-def _worth_keeping(nest: Nest, row: DimExpr, target: Store) -> tuple[Scalar, Scalar] | None:
+def _worth_keeping(nest: Nest, row: DimExpr, target: Store) -> tuple[Reduce, Scalar] | None:
     """The costliest value that a reduction over the row and the stores both compute."""
     extent, outer = dict(nest.axes)[row], scalar.axes_in(dict(nest.axes)) - row.symbols
     wanted, found = set(surface(scalar.values_in(nest.body))), {}
     for node in nest.nodes:
-        if node.kind == "reduce" and node.dims == (extent,) and node.axes >= outer:
-            axis = node.info[1][0][0]
-            for x in surface(node.args, ("reduce", "choose")):
+        if isinstance(node, Reduce) and node.dims == (extent,) and node.axes >= outer:
+            ((axis, _),) = node.loops
+            for x in surface(node.args, (Reduce, Choose)):
                 fits = x.dtype is target.buffer.dtype and x.axes >= outer | axis.symbols
                 if fits and cost([x], axis) > 6 and scalar.substitute(x, {axis: row}) in wanted:
                     found.setdefault(x, (cost([x], axis), node))
@@ -85,7 +98,7 @@ def _worth_keeping(nest: Nest, row: DimExpr, target: Store) -> tuple[Scalar, Sca
     return None if best is None else (found[best][1], best)
 
 
-def keep_row(
+def store_through_row(
     nest: Nest,
     row: DimExpr,
     spare: Callable[[DType], Buffer | None],
@@ -96,23 +109,21 @@ def keep_row(
     That goes to an output, or to a `spare` buffer, which is returned. `wrap` may add to it.
     """
     target = nest.stores[0]
-    if target.dynamic is not None or any(
-        target.buffer in x.buffers for x in scalar.values_in(nest.body)
-    ):
+    if target.dynamic is not None or target.buffer in scalar.read_in(nest.body):
         return nest, None
     if (found := _worth_keeping(nest, row, target)) is None:
         return nest, None
     first, x = found
-    axis = first.info[1][0][0]
+    ((axis, _),) = first.loops
     twin = scalar.substitute(x, {axis: row})
     if own := spare(x.dtype):
         target = Store(own, row, twin)
     else:
         target = next((s for s in nest.stores if s.value is twin and s.dynamic is None), target)
     offset = dx.substitute(target.offset, {row: axis})
-    kept = Scalar.make("keep", x.dtype, [wrap(x, axis)], target.buffer, offset)
-    changes = {
-        first: first.with_args([scalar.replace_nodes(first.args[0], {x: kept})]),
+    kept = StoreThrough(wrap(x, axis), target.buffer, offset)
+    changes: dict[Scalar, Scalar] = {
+        first: first.with_args([scalar.replace_nodes(first.body, {x: kept})]),
         x: scalar.load(target.buffer, offset),
         twin: scalar.load(target.buffer, target.offset),
     }
@@ -131,6 +142,6 @@ def pin_statistics(body: Body, outer: frozenset[str]) -> tuple[Body, Body]:
     pinned = [
         x
         for x in nodes
-        if x.axes <= outer and x.buffers & written and (x in used or x.kind == "reduce")
+        if x.axes <= outer and x.buffers & written and (x in used or isinstance(x, Reduce))
     ]
     return tuple(map(Let, pinned)), tuple(s for s in body if not isinstance(s, Let))

@@ -10,24 +10,23 @@ from dataclasses import replace
 
 from ...dialects import scalar
 from ...dialects.kernel import THREADS
-from ...dialects.scalar import Body, Buffer, Loop, Scalar, Scratch, When
+from ...dialects.scalar import Body, Buffer, Load, Loop, LoopKind, Scalar, Scratch, When, above
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ..schedule import costs
 from ..schedule.steps import Nest, define
-from .gemm.schedule import FEW_ROWS, find_product, multiply, pack_right
+from .gemm.microkernels import TILE_ROWS
+from .gemm.packing import pack_right
+from .gemm.schedule import TiledProduct, find_product
 from .plan import Plan
 from .pointwise import schedule_pointwise
-from .routines import TILE_ROWS
-
-BLOCK_ROWS = 4 * TILE_ROWS
 
 
 def _shifted(body: Body, shifts: dict[Buffer, Dim]) -> Body:
     def change(x: Scalar) -> Scalar:
-        if x.kind != "load" or x.info[0] not in shifts:
+        if not isinstance(x, Load) or x.buffer not in shifts:
             return x
-        return x.with_dims(lambda offset: offset + shifts[x.info[0]])
+        return x.with_dims(lambda offset: offset + shifts[x.buffer])
 
     stores = Nest((), body).with_values(lambda root: scalar.rewrite(root, change)).stores
     return tuple(replace(s, offset=s.offset + shifts.get(s.buffer, 0)) for s in stores)
@@ -54,23 +53,24 @@ def schedule_rows(plan: Plan, nest: Nest, one_by_one: Callable[[], Body]) -> Bod
         product = find_product(stage)
         if product and row in dict(product.rows) and not product.b.buffers & sizes.keys():
             packings.append(pack_right(inner, product))
-            steps += multiply(inner, product, packings[-1].panels, one_block=True)
+            steps += TiledProduct(inner, product, packings[-1].panels).in_one_block()
         else:
             steps += schedule_pointwise(inner, stage)
-    if not packings or dx.bounds(count)[1] <= FEW_ROWS:
+    pays, block_rows = above(count, plan.tuning.few_rows), plan.tuning.stage_tiles * TILE_ROWS
+    if not packings or pays.never_holds:
         return ()
-    work, blocks, parts = costs.nest_work(nest), dx.ceildiv(count, BLOCK_ROWS), 1
-    if plan.shares(work):
+    work, blocks, parts = costs.nest_work(nest), dx.ceildiv(count, block_rows), 1
+    if plan.worth_parallelising(work):
         others = dx.maximum(dx.product(n for _, n in nest.axes[:-1]), 1)
         parts = dx.maximum(dx.minimum(dx.ceildiv(4 * THREADS - 3, others), blocks // 2), 1)
-    values = {base: number * BLOCK_ROWS, height: dx.minimum(count - base, BLOCK_ROWS)}
+    values = {base: number * block_rows, height: dx.minimum(count - base, block_rows)}
     first, stop = (blocks * n // parts for n in (part, part + 1))
-    body = (Loop(number, stop - first, define(values, tuple(steps)), "serial", start=first),)
+    body = (Loop(number, stop - first, define(values, tuple(steps)), LoopKind.SERIAL, start=first),)
     for packing in packings:
         body = packing.around(body)
     for buffer, stride in strides.items():
-        body = (Scratch(buffer, BLOCK_ROWS * stride, body),)
+        body = (Scratch(buffer, block_rows * stride, body),)
     body = plan.tasks((*nest.axes[:-1], (part, parts)), body, work)
-    if dx.bounds(count)[0] > FEW_ROWS or not any(x.body for x in packings):
+    if pays.always_holds or not any(x.body for x in packings):
         return body
-    return (When(count - FEW_ROWS - 1, body, one_by_one()),)
+    return (When(pays, body, one_by_one()),)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -11,7 +11,8 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import kernel, scalar
 from ...dialects.base import blaming
-from ...dialects.scalar import Body, Loop, Scratch, Statement, Store, When
+from ...dialects.kernel import Schedule, kernel_label
+from ...dialects.scalar import Body, Loop, LoopKind, Scratch, Statement, Store, When
 from ..schedule import costs
 from ..schedule.steps import Nest
 from .families import cpu_named
@@ -21,31 +22,38 @@ from .plan import Plan
 from .pointwise import schedule_pointwise
 from .reductions import vector_width
 from .rows import schedule_rows
+from .tuning import Tuning
 
 
 def schedule_body(plan: Plan, body: Body) -> Body:
     """Schedules the `free` loops of `body`, and keeps the choices that its author made."""
-    if all(isinstance(s, Store) for s in body) and not scalar.written_in(body) & _read_in(body[1:]):
+    if all(isinstance(s, Store) for s in body) and not scalar.written_in(body) & scalar.read_in(
+        body[1:]
+    ):
         return _nest(plan, Nest((), body)) if body else ()
     return tuple(x for s in body for x in _statement(plan, s))
 
 
 def _statement(plan: Plan, s: Statement) -> Body:
     match s:
-        case Loop(kind="vector"):
+        case Loop(kind=LoopKind.VECTOR):
             if (width := s.width) == 0:
                 width = vector_width(plan.cpu, scalar.values_in(s.body), s.axis, s.extent)
             return (replace(s, width=width, body=_in_order(s.body)),)
         case Loop() if (nest := Nest.of((s,))).axes:
             return _nest(plan, nest)
         case Loop():
-            inner = plan.serial if s.kind == "parallel" else plan
-            kind = "serial" if s.kind == "free" else s.kind
-            unrolls = kind in ("unroll", "jam") or scalar.written_in(s.body) & _read_in(s.body)
+            inner = plan.serial if s.kind is LoopKind.PARALLEL else plan
+            kind = LoopKind.SERIAL if s.kind is LoopKind.FREE else s.kind
+            unrolls = kind in (LoopKind.UNROLL, LoopKind.JAM) or scalar.written_in(
+                s.body
+            ) & scalar.read_in(s.body)
             body = s.body if unrolls and Nest((), s.body).is_flat else schedule_body(inner, s.body)
             return (replace(s, kind=kind, body=body),)
         case When():
-            return (When(s.guard, schedule_body(plan, s.body), schedule_body(plan, s.otherwise)),)
+            return (
+                When(s.condition, schedule_body(plan, s.body), schedule_body(plan, s.otherwise)),
+            )
         case Scratch():
             return (replace(s, body=schedule_body(plan, s.body)),)
         case Store():
@@ -54,14 +62,10 @@ def _statement(plan: Plan, s: Statement) -> Body:
             return (s,)
 
 
-def _read_in(body: Body) -> frozenset[scalar.Buffer]:
-    return frozenset().union(*(x.buffers for x in scalar.values_in(body)))
-
-
 def _in_order(body: Body) -> Body:
     def visit(s: Statement) -> Statement:
-        if isinstance(s, Loop) and s.kind == "free":
-            s = replace(s, kind="serial")
+        if isinstance(s, Loop) and s.kind is LoopKind.FREE:
+            s = replace(s, kind=LoopKind.SERIAL)
         s = replace(s, otherwise=_in_order(s.otherwise)) if isinstance(s, When) else s
         return replace(s, body=_in_order(s.body)) if isinstance(s, Loop | When | Scratch) else s
 
@@ -79,8 +83,10 @@ def _nest(plan: Plan, nest: Nest) -> Body:
         if product is None:
             return schedule_pointwise(plan, nest)
         return schedule_swapped(plan, product) or schedule_product(plan, product)
-    if any(isinstance(s, Loop) and s.kind == "parallel" for s in scalar.statements(nest.body)):
-        return scalar.nest(nest.axes, *schedule_body(plan, nest.body), kind="serial")
+    if any(
+        isinstance(s, Loop) and s.kind is LoopKind.PARALLEL for s in scalar.statements(nest.body)
+    ):
+        return scalar.nest(nest.axes, *schedule_body(plan, nest.body), kind=LoopKind.SERIAL)
 
     def one_by_one() -> Body:
         body = schedule_body(plan.serial if nest.axes else plan, nest.body)
@@ -96,17 +102,20 @@ class ScheduleCpuPass(ModulePass):
     name = "cpu-schedule"
 
     cpu: str = "host"
+    tuning: Tuning | None = field(default=None, repr=False)
+    """By default the CPU's own. It is set from Python only."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         cpu, routines = cpu_named(self.cpu), {}
+        tuning = self.tuning or Tuning.default(cpu)
         functions = [x for x in op.ops if isinstance(x, kernel.Func)]
         for function in functions:
             if "schedule" not in function.attrs:
-                with blaming(function.attrs["name"]):
+                with blaming(kernel_label(function)):
                     found = function.read()
-                    body = schedule_body(Plan(cpu, routines), found.body)
+                    body = schedule_body(Plan(cpu, tuning, routines), found.body)
                 Rewriter.replace_op(
-                    function, kernel.Func.of(replace(found, body=body, schedule="cpu"))
+                    function, kernel.Func.of(replace(found, body=body, schedule=Schedule.CPU))
                 )
         for name in sorted(routines.keys() - {x.attrs["name"] for x in functions}):
             op.body.block.add_op(kernel.Func.of(routines[name]))

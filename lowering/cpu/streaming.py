@@ -1,4 +1,4 @@
-"""Moving large tensors: stores that pass the caches by, and loads that are asked for early."""
+"""Non-temporal stores and software prefetch."""
 
 from __future__ import annotations
 
@@ -6,25 +6,34 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ...dialects import scalar
-from ...dialects.scalar import Body, Let, Loop, Scalar, Store, When
+from ...dialects.scalar import (
+    Body,
+    Choose,
+    Let,
+    Load,
+    Loop,
+    LoopKind,
+    Opcode,
+    Prefetch,
+    Reduce,
+    Scalar,
+    Store,
+    When,
+    above,
+)
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
+from ..loops.memory import line_elements
 from ..schedule.costs import is_dense, loads_along, surface
 from ..schedule.steps import Nest
 from .plan import Plan
-from .routines import line
-
-STREAMED_BYTES = 1 << 24
-"""An output this large has left the caches before it is read, so its old lines are not fetched."""
-AHEAD = 512
-"""How many elements ahead a stream from memory is asked for."""
 
 
 def streaming_flag(plan: Plan, nest: Nest, axis: DimExpr | None) -> Dim:
     """1 at the sizes at which the nest's stores should stream, and else 0."""
     places = {(s.offset, s.buffer.dtype.size) for s in nest.stores}
-    read = frozenset().union(*(x.buffers for x in scalar.values_in(nest.body)))
-    if axis is None or not plan.threaded or not plan.cpu.streams or len(places) != 1:
+    read, threshold = scalar.read_in(nest.body), plan.tuning.streamed_bytes
+    if axis is None or not plan.threaded or threshold is None or len(places) != 1:
         return 0
     (offset, size), written = places.pop(), scalar.written_in(nest.body)
     if (
@@ -33,7 +42,7 @@ def streaming_flag(plan: Plan, nest: Nest, axis: DimExpr | None) -> Dim:
         or any(s.dynamic is not None for s in nest.stores)
     ):
         return 0
-    return dx.minimum(dx.product(dict(nest.axes).values()) * size // STREAMED_BYTES, 1)
+    return dx.minimum(dx.product(dict(nest.axes).values()) * size // threshold, 1)
 
 
 def streamed(plan: Plan, loop: Loop, flag: Dim) -> Body:
@@ -41,7 +50,7 @@ def streamed(plan: Plan, loop: Loop, flag: Dim) -> Body:
     stores = [s for s in loop.body if isinstance(s, Store)]
     if flag == 0 or not stores or len(stores) < len(loop.body) or not isinstance(loop.width, int):
         return (loop,)
-    each = line(stores[0].buffer.dtype)
+    each = line_elements(stores[0].buffer.dtype)
     width = min(loop.width, 2 * each)
     while width > each and isinstance(loop.extent, int) and loop.extent % width:
         width //= 2
@@ -50,23 +59,28 @@ def streamed(plan: Plan, loop: Loop, flag: Dim) -> Body:
     gap = -dx.substitute(stores[0].offset, {loop.axis: loop.start}) % each
     head, middle, side = map(plan.axis, ("head", "middle", "side"))
     fast = [replace(s, streaming=True) for s in stores]
-    fast[0] = replace(fast[0], value=prefetching(fast[0].value, loop.axis, lambda _: AHEAD))
-    body = (*(Let(s.value) for s in stores), When(flag - 1, tuple(fast), loop.body))
+    fast[0] = replace(
+        fast[0],
+        value=prefetching(fast[0].value, loop.axis, lambda _: plan.tuning.prefetch_elements),
+    )
+    body = (*(Let(s.value) for s in stores), When(above(flag, 0), tuple(fast), loop.body))
     if gap == 0 and loop.extent % width == 0:
         return (replace(loop, body=body, width=width),)
-    lines = Loop(loop.axis, middle * width, body, "vector", width, loop.start + head)
+    lines = Loop(loop.axis, middle * width, body, LoopKind.VECTOR, width, loop.start + head)
     past = head + middle * width
     length = head + side * (loop.extent - past - head)
-    edge = Loop(loop.axis, length, loop.body, "vector", plan.cpu.lanes(), loop.start + side * past)
-    edges = Loop(side, 2, (edge,), "serial")
-    inner = Loop(middle, 1, (lines, edges), "serial", start=(loop.extent - head) // width)
-    return (Loop(head, 1, (inner,), "serial", start=dx.minimum(gap * flag, loop.extent)),)
+    edge = Loop(
+        loop.axis, length, loop.body, LoopKind.VECTOR, plan.cpu.lanes(), loop.start + side * past
+    )
+    edges = Loop(side, 2, (edge,), LoopKind.SERIAL)
+    inner = Loop(middle, 1, (lines, edges), LoopKind.SERIAL, start=(loop.extent - head) // width)
+    return (Loop(head, 1, (inner,), LoopKind.SERIAL, start=dx.minimum(gap * flag, loop.extent)),)
 
 
-def prefetching(root: Scalar, axis: DimExpr, distance: Callable[[Scalar], Dim]) -> Scalar:
-    """`root`, whose dense loads along `axis` also ask for what lies at their `distance`."""
-    loads = loads_along(surface([root], ("reduce", "choose", "rare")), axis)
+def prefetching(root: Scalar, axis: DimExpr, distance: Callable[[Load], Dim]) -> Scalar:
+    """`root`, whose dense loads along `axis` also prefetch what lies at their `distance`."""
+    loads = loads_along(surface([root], (Reduce, Choose, Opcode.LAZY_SELECT)), axis)
     for x in loads:
         if is_dense(x, axis) and not x.args and (ahead := distance(x)) != 0:
-            root = Scalar.make("prefetch", root.dtype, [root], x.info[0], x.info[1] + ahead)
+            root = Prefetch(root, x.buffer, x.offset + ahead)
     return root

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...dialects import scalar
-from ...dialects.scalar import Body, Call, Loop, Scratch
+from ...dialects.scalar import Body, Call, Choose, Loop, LoopKind, Pointer, Scalar, Scratch
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import DimExpr
@@ -17,7 +17,7 @@ from .routines import transpose_tile
 def schedule_transposed(plan: Plan, nest: Nest, column: DimExpr) -> Body:
     """Gives nothing unless some load is strided along `column`, and dense along another axis."""
     extents, written = dict(nest.axes), scalar.written_in(nest.body)
-    nodes = costs.surface(scalar.values_in(nest.body), ("choose",))
+    nodes = costs.surface(scalar.values_in(nest.body), (Choose,))
     loads = [
         x
         for x in costs.loads_along(nodes, column)
@@ -32,19 +32,19 @@ def schedule_transposed(plan: Plan, nest: Nest, column: DimExpr) -> Body:
     side = min(plan.cpu.lanes(x.dtype) for x in tiles)
     down, across = (block(axis, extents[axis], side) for axis in (row, column))
     place = (row - down.start) * side + column - across.start
-    changes = {x: scalar.load(tile, place) for x, tile in tiles.items()}
+    changes: dict[Scalar, Scalar] = {x: scalar.load(tile, place) for x, tile in tiles.items()}
     body = nest.with_values(lambda root: scalar.replace_nodes(root, changes)).body
-    body = (Loop(column, across.length, body, "vector", side, across.start),)
-    body = (Loop(row, down.length, body, "serial", start=down.start),)
+    body = (Loop(column, across.length, body, LoopKind.VECTOR, side, across.start),)
+    body = (Loop(row, down.length, body, LoopKind.SERIAL, start=down.start),)
     for x, tile in tiles.items():
-        corner = dx.substitute(x.info[1], {row: down.start, column: across.start})
-        sizes = across.length, down.length, known_stride(x.info[1], column), side
+        corner = dx.substitute(x.offset, {row: down.start, column: across.start})
+        sizes = across.length, down.length, known_stride(x.offset, column), side
         name = plan.routine(transpose_tile(x.dtype, side))
-        call = Call(name, ((tile, 0), (x.info[0], corner)), sizes)
+        call = Call(name, Pointer(tile, 0), (Pointer(x.buffer, corner),), sizes)
         body = (Scratch(tile, side * side, (call, *body)),)
     rest = tuple(pair for pair in nest.axes if pair[0] not in (row, column))
     outer, inner = down.axes, across.axes
     if dx.hint(extents[column]) > 8 * dx.hint(extents[row]):
         outer, inner = inner, outer
-    body = scalar.nest(inner, *body, kind="serial")
+    body = scalar.nest(inner, *body, kind=LoopKind.SERIAL)
     return plan.tasks(rest + outer, body, costs.nest_work(nest))

@@ -1,4 +1,4 @@
-"""Recognises attention on halves in a kernel whose stages hand each other rows."""
+"""Recognises f16 and bf16 attention in a kernel whose stages hand each other rows."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from xdsl.ir import SSAValue
 from ...dialects import cinn, scalar
 from ...dialects.cinn import Role
 from ...dialects.cinn.structure import yielded
-from ...dialects.scalar import Axes, Scalar, Scratch, Store
+from ...dialects.interfaces import role_of
+from ...dialects.scalar import Axes, Load, Opcode, Reduce, ReduceKind, Scalar, Scratch, Store
 from ...dialects.sym import type_of
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
@@ -20,7 +21,7 @@ from ..schedule.steps import Nest
 
 HALVES = (DType.f16, DType.bf16)
 STEP, MAX_WIDTH = 16, 128
-"""A head's width must be a multiple of the one, and at most the other."""
+"""A head fits tensor cores if `width % STEP == 0 and width <= MAX_WIDTH`."""
 
 Axis = tuple[DimExpr, Dim]
 
@@ -34,7 +35,7 @@ def _holds_halves(x: SSAValue) -> bool:
         return True
     if isinstance(op := x.owner, cinn.Group):
         return _holds_halves(yielded(op.regions[0])[x.index])  # pyright: ignore[reportAttributeAccessIssue]
-    is_copy = isinstance(op, cinn.Primitive) and (isinstance(op, cinn.Cast) or op.role is Role.VIEW)
+    is_copy = isinstance(op, cinn.Cast) or role_of(op) is Role.VIEW
     return is_copy and _holds_halves(op.operands[0])  # pyright: ignore[reportAttributeAccessIssue]
 
 
@@ -75,22 +76,22 @@ class Attention:
 
 
 def _bare(x: Scalar) -> Scalar:
-    return _bare(x.args[0]) if x.kind == "cast" and x.args[0].dtype.is_float else x
+    return _bare(x.args[0]) if x.opcode is Opcode.CAST and x.args[0].dtype.is_float else x
 
 
 def _half(x: Scalar) -> Scalar | None:
-    return x.args[0] if x.kind == "cast" and x.args[0].dtype in HALVES else None
+    return x.args[0] if x.opcode is Opcode.CAST and x.args[0].dtype in HALVES else None
 
 
-def _reductions(x: Scalar) -> list[Scalar]:
-    return [node for node in scalar.walk(x) if node.kind == "reduce"]
+def _reductions(x: Scalar) -> list[Reduce]:
+    return [node for node in scalar.walk(x) if isinstance(node, Reduce)]
 
 
-def _only_product(x: Scalar, axis: DimExpr) -> tuple[Scalar, Scalar, Scalar] | None:
+def _only_product(x: Scalar, axis: DimExpr) -> tuple[Reduce, Scalar, Scalar] | None:
     """The one reduction in `x`, and its factors: that which `axis` leaves alone is first."""
     match _reductions(x):
-        case [dot] if dot.info[0] == "dot" and len(dot.dims) == 1:
-            if dot.args[0].kind == "multiply":
+        case [dot] if dot.kind is ReduceKind.DOT and len(dot.dims) == 1:
+            if dot.args[0].opcode is Opcode.MULTIPLY:
                 a, b = sorted(dot.args[0].args, key=lambda y: axis.symbols <= y.axes)
                 return None if axis.symbols <= a.axes else (dot, a, b)
         case _:
@@ -98,24 +99,26 @@ def _only_product(x: Scalar, axis: DimExpr) -> tuple[Scalar, Scalar, Scalar] | N
     return None
 
 
-def _is_total(total: Scalar, kind: str, term: Scalar, over: Axis) -> bool:
-    if total.kind != "reduce" or (total.info[0], total.dims) != (kind, over[1:]):
+def _is_total(total: Scalar, kind: ReduceKind, term: Scalar, over: Axis) -> bool:
+    if not isinstance(total, Reduce) or (total.kind, total.dims) != (kind, over[1:]):
         return False
-    return total.args[0] is scalar.substitute(term, {over[0]: total.info[1][0][0]})
+    return total.body is scalar.substitute(term, {over[0]: total.loops[0][0]})
 
 
 def _softmax_input(x: Scalar, over: Axis) -> Scalar | None:
-    if x.kind not in ("multiply", "divide"):
+    if x.opcode not in (Opcode.MULTIPLY, Opcode.DIVIDE):
         return None
     power, total = x.args
-    if x.kind == "multiply":
-        if total.kind != "divide" or total.args[0] is not scalar.const(1, x.dtype):
+    if x.opcode is Opcode.MULTIPLY:
+        if total.opcode is not Opcode.DIVIDE or total.args[0] is not scalar.const(1, x.dtype):
             return None
         total = total.args[1]
-    if power.kind != "exp" or power.args[0].kind != "subtract":
+    if power.opcode is not Opcode.EXP or power.args[0].opcode is not Opcode.SUBTRACT:
         return None
     score, top = power.args[0].args
-    fits = _is_total(top, "max", score, over) and _is_total(total, "sum", power, over)
+    fits = _is_total(top, ReduceKind.MAX, score, over) and _is_total(
+        total, ReduceKind.SUM, power, over
+    )
     return score if fits else None
 
 
@@ -124,9 +127,9 @@ def _inlined(x: Scalar, stage: Nest) -> Scalar:
     (store,), ((axis, _),) = stage.stores, stage.axes
 
     def change(node: Scalar) -> Scalar:
-        if node.kind != "load" or node.info[0] != store.buffer or node.args:
+        if not isinstance(node, Load) or node.buffer != store.buffer or node.args:
             return node
-        return scalar.substitute(store.value, {axis: node.info[1]})
+        return scalar.substitute(store.value, {axis: node.offset})
 
     return scalar.rewrite(x, change)
 
@@ -151,7 +154,7 @@ def find_attention(nest: Nest) -> Attention | None:
     if score is None or second is None or score.dtype is not DType.f32:
         return None
     mixed, weight, value = second
-    ((summed, extent),) = mixed.info[1]
+    ((summed, extent),) = mixed.loops
     if _bare(weight) is not scalar.load(weights.stores[0].buffer, summed) or extent != keys[1]:
         return None
     for stage in (scores, *first):
@@ -180,7 +183,7 @@ def find_attention(nest: Nest) -> Attention | None:
     stored = scalar.substitute(
         scalar.replace_nodes(result.value, {mixed: mark}), {columns[0]: column}
     )
-    axes = nest.axes[:-1], row, keys, dot.info[1][0], (column, columns[1])
+    axes = nest.axes[:-1], row, keys, dot.loops[0], (column, columns[1])
     return Attention(
         *axes, query, key, value, score, dot, Store(result.buffer, offset, stored), mark
     )

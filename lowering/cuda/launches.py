@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -15,88 +17,99 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import device, host, kernel, native, scalar
 from ...dialects.base import blaming
-from ...dialects.kernel import Kernel
-from ...dialects.scalar import Call, Loop, Scratch, Statement
+from ...dialects.calls import CUDA_GEMM
+from ...dialects.kernel import Kernel, Schedule, kernel_label
+from ...dialects.loop_types import BYTES, INDEX, memory_type
+from ...dialects.scalar import Call, Loop, LoopKind, Scratch, Statement, When
 from ...errors import ModelError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import DimExpr
-from ..loops.code import BYTES, INDEX, memory_type
+from ..loops.expressions import Expressions
 from ..loops.host import HostCode
-from ..loops.statements import KernelCode
+from ..loops.profiling import ProfiledHostCode
+from ..loops.statements import Statements
 from .plan import X, Y
-from .products import GEMM
-from .threads import ThreadCode
+from .threads import ThreadStatements
 
 
-class LauncherCode(KernelCode):
-    """A kernel's function on the host. It picks buckets and launches what `found` is given."""
+class Launcher(Statements):
+    """A kernel's function on the host. It picks buckets, and gives `found` what it launches."""
 
     def __init__(self, kernel: Kernel, found: Callable[[FuncOp], None], prefix: str) -> None:
-        super().__init__(kernel, 1, frozenset())
-        self._found, self._prefix, self._count = found, prefix, 0
+        super().__init__(kernel, partial(Expressions, native_lanes=1, features=frozenset()))
+        self._found, self._prefix, self._numbers = found, prefix, itertools.count()
         results = [x.dtype for x in scalar.written_in(kernel.body) if x in kernel.buffers]
-        self._is_rough = all(x.working is not x for x in results)
+        self._allow_approximate = all(x.working is not x for x in results)
 
     def statement(self, s: Statement) -> None:
+        code = self.code
         match s:
-            case Loop(kind="block"):
+            case Loop(kind=LoopKind.BLOCK):
                 self._launch(s)
             case Scratch():
-                size = self.size(s.size * s.buffer.dtype.size)
+                size = self.sizes.value(s.size * s.buffer.dtype.size)
                 kind = memory_type(s.buffer.dtype)
-                memory = self.call("anyshape_cuda_alloc", self.frame, size, result=kind)
-                self.native(native.FailUnless, [self.frame])
-                self.buffers[s.buffer] = memory
+                memory = code.call("anyshape_cuda_alloc", self.frame, size, result=kind)
+                code.native(native.FailUnless, [self.frame])
+                self.memory.buffers[s.buffer] = memory
                 self.body(s.body)
-                self.call("anyshape_cuda_free", self.frame, memory)
-            case Call() if s.routine == GEMM:
-                pointers = [self.offset(self.buffers[x], self.size(at)) for x, at in s.pointers]
-                self.call("anyshape_cuda_gemm", self.frame, *pointers, *map(self.size, s.sizes))
-                self.native(native.FailUnless, [self.frame])
-            case Loop(kind="serial") | scalar.When():
+                code.call("anyshape_cuda_free", self.frame, memory)
+            case Call() if s.routine == CUDA_GEMM:
+                args = *map(self.memory.pointer, s.pointers), *map(self.sizes.value, s.sizes)
+                code.call("anyshape_cuda_gemm", self.frame, *args)
+                code.native(native.FailUnless, [self.frame])
+            case Loop(kind=LoopKind.SERIAL) | When():
                 super().statement(s)
             case _:
                 raise ModelError("expected a kernel that cuda-schedule has scheduled")
 
     def _launch(self, s: Loop) -> None:
-        body, outside = (s,), {name for x in self.scope.outwards() for name in x.names}
-        touched = scalar.written_in(body).union(*(x.buffers for x in scalar.values_in(body)))
-        buffers = tuple(x for x in self.buffers if x in touched)
+        body, size = (s,), self.sizes.value
+        touched = scalar.written_in(body) | scalar.read_in(body)
+        buffers = {x: memory for x, memory in self.memory.buffers.items() if x in touched}
+        outside = {name for x in self.scopes.current.outwards() for name in x.names}
         names = outside & {name for dim in scalar.dims_in(s.body) for name in dx.symbols(dim)}
         sizes = tuple(map(DimExpr.symbol, sorted(names)))
-        name, self._count = f"{self._prefix}_k{self._count}", self._count + 1
-        self._found(
-            ThreadCode(Kernel(name, buffers, sizes, body, "routine"), self._is_rough).build()
-        )
-        loops = [x for x in scalar.statements(body) if isinstance(x, Loop) and x.kind == "thread"]
-        shape = {x.axis: x.extent for x in loops}
-        grid = map(self.size, (s.extent, shape.get(X, 1), shape.get(Y, 1)))
-        xs = self.frame, *grid, *(self.buffers[x] for x in buffers), *map(self.size, sizes)
-        self.native(device.Launch, xs, kernel=name)
-        self.native(native.FailUnless, [self.frame])
+        name = f"{self._prefix}_k{next(self._numbers)}"
+        threads = Kernel(name, tuple(buffers), sizes, body, Schedule.ROUTINE)
+        self._found(ThreadStatements(threads, self._allow_approximate).build())
+        loops = [x for x in scalar.statements(body) if isinstance(x, Loop)]
+        block = {x.axis: x.extent for x in loops if x.kind is LoopKind.THREAD}
+        grid = map(size, (s.extent, block.get(X, 1), block.get(Y, 1)))
+        xs = self.frame, *grid, *buffers.values(), *map(size, sizes)
+        self.code.native(device.Launch, xs, kernel=name)
+        self.code.native(native.FailUnless, [self.frame])
 
 
 class DeviceHostCode(HostCode):
     """A call's function, with its buffers on the device."""
 
     def allocate(self, size: SSAValue) -> SSAValue:
-        buffer = self.call("anyshape_cuda_alloc", self.frame, size, result=BYTES)
+        buffer = self.code.call("anyshape_cuda_alloc", self.frame, size, result=BYTES)
         self.stop_if_failed()
         return buffer
 
     def free(self, buffer: SSAValue) -> None:
-        self.call("anyshape_cuda_free", self.frame, buffer)
+        self.code.call("anyshape_cuda_free", self.frame, buffer)
 
     def copy(self, source: SSAValue, target: SSAValue, size: SSAValue) -> None:
-        self.call("anyshape_cuda_copy", self.frame, target, source, size)
+        self.code.call("anyshape_cuda_copy", self.frame, target, source, size)
         self.stop_if_failed()
 
     def read(self, buffer: SSAValue, dtype: DType) -> SSAValue:
         size = self.size(dtype.size)
-        value = self.call("anyshape_cuda_read", self.frame, buffer, size, result=INDEX)
+        value = self.code.call("anyshape_cuda_read", self.frame, buffer, size, result=INDEX)
         self.stop_if_failed()
         return value
+
+
+class ProfiledDeviceCode(ProfiledHostCode, DeviceHostCode):
+    def now(self) -> SSAValue:
+        """Reading from the device waits for all that has been launched."""
+        self.read(buffer := self.allocate(self.size(1)), DType.bool)
+        self.free(buffer)
+        return super().now()
 
 
 @dataclass(frozen=True)
@@ -111,10 +124,10 @@ class CudaToLoopsPass(ModulePass):
             if isinstance(function, host.Func):
                 Rewriter.replace_op(function, DeviceHostCode().build(function), safe_erase=False)
             elif isinstance(function, kernel.Func):
-                prefix = re.sub(r"\W", "_", name := function.attrs["name"], flags=re.ASCII)
-                prefixes.add(
-                    prefix := prefix if prefix not in prefixes else f"{prefix}_{len(prefixes)}"
-                )
-                with blaming(name):
-                    code = LauncherCode(function.read(), op.body.block.add_op, prefix)
+                prefix = re.sub(r"\W", "_", function.attrs["name"], flags=re.ASCII)
+                if prefix in prefixes:
+                    prefix = f"{prefix}_{len(prefixes)}"
+                prefixes.add(prefix)
+                with blaming(kernel_label(function)):
+                    code = Launcher(function.read(), op.body.block.add_op, prefix)
                     Rewriter.replace_op(function, code.build(), safe_erase=False)

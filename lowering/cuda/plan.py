@@ -2,7 +2,7 @@
 
 A `block` loop is one launch, with `thread` loops inside. All that stands around it runs on the
 host: a `When` there picks a size bucket, and a `Scratch` is device memory. Inside, a `Scratch`
-belongs to one thread, unless its name starts with `shared`.
+belongs to one thread, unless its memory space is `SHARED`.
 """
 
 from __future__ import annotations
@@ -12,13 +12,27 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from ...dialects import scalar
-from ...dialects.scalar import Body, Buffer, Call, Loop, Scalar, When
+from ...dialects.kernel.verifier import THREAD_AXES
+from ...dialects.scalar import (
+    ACROSS,
+    ATOMICS,
+    Apply,
+    Body,
+    Buffer,
+    Condition,
+    Loop,
+    LoopKind,
+    ReduceKind,
+    Scalar,
+    When,
+)
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ..schedule.steps import Nest
 
-BLOCK, X, Y, LANE = map(scalar.axis, ("block", "x", "y", "lane"))
+BLOCK, X, Y = THREAD_AXES
+LANE = scalar.axis("lane")
 """The block, a thread's place in it, and an element of that thread's vector."""
 
 WARP = 32
@@ -27,7 +41,7 @@ MAX_THREADS = 512
 FULL_GRID = 1024
 """About this many blocks keep a large GPU busy."""
 
-SHARED, BARRIER, ACROSS, ATOMIC, ONLY_IF = "shared", "barrier", "across_", "atomic_", "only_if"
+_ACROSS_BY_COMBINER = {combiner: opcode for opcode, combiner in ACROSS.items()}
 
 
 @dataclass(frozen=True)
@@ -55,28 +69,28 @@ def launch(
 
     The block loop's `width` is the `most` threads that a block can have.
     """
-    body = (Loop(Y, height, (Loop(X, width, body, "thread"),), "thread"),)
-    body = (Loop(LANE, lanes, body, "vector", lanes),) if lanes > 1 else body
-    return (Loop(BLOCK, blocks, body, "block", int(min(dx.bounds(width * height)[1], most))),)
+    body = (Loop(Y, height, (Loop(X, width, body, LoopKind.THREAD),), LoopKind.THREAD),)
+    body = (Loop(LANE, lanes, body, LoopKind.VECTOR, lanes),) if lanes > 1 else body
+    return (
+        Loop(BLOCK, blocks, body, LoopKind.BLOCK, int(min(dx.bounds(width * height)[1], most))),
+    )
 
 
-def barrier(written: Buffer) -> Call:
-    """Waits for the whole block, whose stores to `written` can be read afterwards."""
-    return Call(BARRIER, ((written, 0),), ())
-
-
-def across(kind: str, x: Scalar, width: Dim) -> Scalar:
+def across(kind: ReduceKind, x: Scalar, width: Dim) -> Scalar:
     """The reduction of `x` over the `width` threads that have one `Y`. Each of them gets it."""
-    name = ACROSS + scalar.COMBINERS[kind]
-    return x if width == 1 else Scalar.make(name, x.dtype, [x, scalar.index_value(width)])
+    opcode = _ACROSS_BY_COMBINER[scalar.COMBINERS[kind]]
+    return x if width == 1 else Apply(opcode, x.dtype, [x, scalar.index_value(width)])
 
 
-def either(guard: Dim, body: Callable[[], Body], otherwise: Callable[[], Body] = tuple) -> Body:
+def either(
+    condition: Condition, body: Callable[[], Body], otherwise: Callable[[], Body] = tuple
+) -> Body:
     """A `When`, of which only the arms that can run are built."""
-    low, high = dx.bounds(guard)
-    if low >= 0 or high < 0:
-        return body() if low >= 0 else otherwise()
-    return (When(guard, body(), otherwise()),)
+    if condition.always_holds:
+        return body()
+    if condition.never_holds:
+        return otherwise()
+    return (When(condition, body(), otherwise()),)
 
 
 def thread_width(wanted: Dim, most: int) -> Dim:
@@ -94,4 +108,4 @@ def size_of(axes: scalar.Axes) -> Dim:
 def updates_in_place(body: Body) -> bool:
     """Whether running `body` twice for one point could change what it leaves."""
     written = scalar.written_in(body)
-    return any(x.buffers & written or x.kind.startswith(ATOMIC) for x in scalar.values_in(body))
+    return any(x.buffers & written or x.opcode in ATOMICS for x in scalar.values_in(body))

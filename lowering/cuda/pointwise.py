@@ -5,24 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...dialects import scalar
-from ...dialects.scalar import Body, Scratch, Store, When
+from ...dialects.scalar import (
+    Barrier,
+    Body,
+    Choose,
+    Load,
+    MemorySpace,
+    Reduce,
+    Scalar,
+    Scratch,
+    Store,
+    When,
+    all_of,
+    below,
+)
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ..schedule import costs
 from ..schedule.steps import Nest, define, unflatten
-from .plan import (
-    BLOCK,
-    SHARED,
-    THREADS,
-    WARP,
-    Plan,
-    X,
-    Y,
-    barrier,
-    launch,
-    size_of,
-    updates_in_place,
-)
+from .plan import BLOCK, THREADS, WARP, Plan, X, Y, launch, size_of, updates_in_place
 from .vectors import in_vectors
 
 BYTES_IN_FLIGHT = 32
@@ -37,7 +38,7 @@ def each_point(plan: Plan, nest: Nest, lanes: int = 1, copies: int = 1) -> Body:
     threads = WARP if dx.bounds(total)[1] <= WARP else THREADS
     if copies == 1:
         at = BLOCK * threads + X
-        body: Body = (When(total - 1 - at, define(unflatten(nest.axes, at), nest.body)),)
+        body: Body = (When(below(at, total), define(unflatten(nest.axes, at), nest.body)),)
     else:
         body, values = (), {}
         for n in range(copies):
@@ -51,11 +52,11 @@ def each_point(plan: Plan, nest: Nest, lanes: int = 1, copies: int = 1) -> Body:
 
 def _copies(nest: Nest, lanes: int) -> int:
     is_small = dx.bounds(size_of(nest.axes))[1] <= 64 * THREADS
-    is_heavy = any(x.kind == "reduce" for x in nest.nodes) or len(nest.nodes) > 100
+    is_heavy = any(isinstance(x, Reduce) for x in nest.nodes) or len(nest.nodes) > 100
     if is_small or is_heavy or updates_in_place(nest.body):
         return 1
     names = scalar.axes_in(dict(nest.axes))
-    read = sum(x.dtype.size * lanes for x in nest.nodes if x.kind == "load" and x.axes >= names)
+    read = sum(x.dtype.size * lanes for x in nest.nodes if isinstance(x, Load) and x.axes >= names)
     return min(max(BYTES_IN_FLIGHT // max(read, 4 * lanes), 1), MAX_COPIES)
 
 
@@ -74,7 +75,7 @@ def _transposed(plan: Plan, nest: Nest) -> Body:
     if not wide or wide[-1] != nest.axes[-1] or updates_in_place(nest.body):
         return ()
     column, columns = wide.pop()
-    nodes = costs.surface(scalar.values_in(nest.body), ("choose", "reduce"))
+    nodes = costs.surface(scalar.values_in(nest.body), (Choose, Reduce))
     loads = [
         x
         for x in costs.loads_along(nodes, column)
@@ -84,7 +85,7 @@ def _transposed(plan: Plan, nest: Nest) -> Body:
     if not found:
         return ()
     row, rows = found[0]
-    tiles = {x: plan.buffer(SHARED, x.dtype) for x in loads if costs.stride(x, row) == 1}
+    tiles = {x: plan.buffer("shared", x.dtype) for x in loads if costs.stride(x, row) == 1}
     tiles = dict(list(tiles.items())[:4])
     down, across = plan.axis("down"), plan.axis("across")
     pitch, fill, drain = WARP + 1, [], []  # An odd pitch keeps a column off one bank.
@@ -94,13 +95,15 @@ def _transposed(plan: Plan, nest: Nest) -> Body:
             column: dx.minimum(across * WARP + y, columns - 1),
         }
         fill += [Store(to, y * pitch + X, scalar.substitute(x, source)) for x, to in tiles.items()]
-        kept = {x: scalar.load(tile, X * pitch + y) for x, tile in tiles.items()}
+        kept: dict[Scalar, Scalar] = {
+            x: scalar.load(tile, X * pitch + y) for x, tile in tiles.items()
+        }
         body = nest.with_values(lambda root, kept=kept: scalar.replace_nodes(root, kept)).body
-        inside = When(dx.minimum(rows - 1 - row, columns - 1 - column), body)
+        inside = When(all_of(below(row, rows), below(column, columns)), body)
         drain += define({row: down * WARP + y, column: across * WARP + X}, (inside,))
-    body = (*fill, barrier(next(iter(tiles.values()))), *drain)
+    body = (*fill, Barrier(next(iter(tiles.values()))), *drain)
     for tile in tiles.values():
-        body = (Scratch(tile, WARP * pitch, body),)
+        body = (Scratch(tile, WARP * pitch, body, MemorySpace.SHARED),)
     axes = tuple(pair for pair in nest.axes if pair[0] not in (row, column))
     axes += ((down, dx.ceildiv(rows, WARP)), (across, dx.ceildiv(columns, WARP)))
     return launch(size_of(axes), WARP, define(unflatten(axes, BLOCK), body), TILE_HEIGHT)

@@ -16,8 +16,9 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ...dialects import cinn, scalar
+from ...dialects.calls import CUDA_GEMM
 from ...dialects.cinn.reduction import parse_spec
-from ...dialects.scalar import Axes, Body, Buffer, Call, Scalar, Scratch, Store
+from ...dialects.scalar import Axes, Body, Buffer, Call, Pointer, Scalar, Scratch, Store
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
@@ -28,8 +29,6 @@ from ..schedule.contraction import Contraction, plain_load
 from ..schedule.steps import Nest
 from .plan import Plan, size_of
 
-GEMM = "gemm"
-"""Takes c, a and b. Its sizes are those of `anyshape_cuda_gemm` in the runtime."""
 _TYPES = {DType.f32: 0, DType.f64: 1, DType.f16: 2, DType.bf16: 14}
 _COMPUTE_F32, _COMPUTE_F64, _COMPUTE_TF32 = 68, 70, 77
 
@@ -96,10 +95,10 @@ class _Product:
     def _operand(self, x: Scalar, first: Axes, second: Axes) -> Matrix:
         load = plain_load(x)
         if load is not None and load.dtype is self.dtype:
-            if matrix := _matrix(load.info[0], load.info[1], self.batch, first, second):
+            if matrix := _matrix(load.buffer, load.offset, self.batch, first, second):
                 return matrix
-            if flipped := dx.stride_along(load.info[1], second[-1][0]) != 1 and any(
-                dx.stride_along(load.info[1], axis) == 1 for axis, _ in first[-1:]
+            if flipped := dx.stride_along(load.offset, second[-1][0]) != 1 and any(
+                dx.stride_along(load.offset, axis) == 1 for axis, _ in first[-1:]
             ):
                 first, second = second, first
         else:
@@ -122,7 +121,7 @@ class _Product:
         if is_plain and matrix and store.value is dot.to(store.buffer.dtype):
             return matrix, ()
         buffer, offset, matrix = self._dense("product", dot.dtype, *groups)
-        found = {dot: scalar.load(buffer, offset)}
+        found: dict[Scalar, Scalar] = {dot: scalar.load(buffer, offset)}
         return matrix, self.plan.nest(
             self.nest.with_values(lambda x: scalar.replace_nodes(x, found))
         )
@@ -143,7 +142,8 @@ class _Product:
             *(size for x in (c, first, second) for size in (x.lead, x.batch_step)),
             *(_TYPES[c.buffer.dtype], _TYPES[self.dtype], compute.get(self.dtype) or _COMPUTE_F32),
         )
-        call = Call(GEMM, tuple((x.buffer, x.start) for x in (c, first, second)), sizes)
+        output, *inputs = (Pointer(x.buffer, x.start) for x in (c, first, second))
+        call = Call(CUDA_GEMM, output, tuple(inputs), sizes)
         body = (*self.before, call, *after)
         for buffer, size in self.scratches:
             body = (Scratch(buffer, size, body),)

@@ -9,14 +9,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from ...dialects import device
 from ...dialects.function import lowered_entry
-from ...dialects.sym import literal
+from ...dialects.literals import literal
 from ...errors import ModelError
 from ...runtime.dtypes import DType
 from ...runtime.linking import target_machine
 from ..llvm.emitter import Emitter, handles, split_type, suffix, word
 from .plan import MAX_THREADS
-from .threads import KERNEL, MOST_THREADS
 
 TRIPLE, MODEL = "nvptx64-nvidia-cuda", "sm_80"
 """The driver compiles this PTX for any later GPU."""
@@ -29,23 +29,28 @@ _APPROXIMATIONS = {
 
 
 def kernels(module: ModuleOp) -> list[FuncOp]:
-    return [x for x in module.ops if isinstance(x, FuncOp) and KERNEL in x.attributes]
+    return [x for x in module.ops if isinstance(x, FuncOp) and device.KERNEL in x.attributes]
 
 
 class HostEmitter(Emitter):
     """A launch names its kernel by its place among the module's kernels."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._numbers: dict[str, int] = {}
+
     def module(self, module: ModuleOp, entry: FuncOp | None = None) -> str:
-        self._numbers = {x.sym_name.data: n for n, x in enumerate(kernels(module))}
         for op in module.ops:
-            if isinstance(op, FuncOp) and op.body.blocks and KERNEL not in op.attributes:
+            if isinstance(op, FuncOp) and op.body.blocks and device.KERNEL not in op.attributes:
                 self.function(op, op is entry)
         return self.text()
 
     @handles("device.launch")
     def launch(self, op: Any, where: SSAValue, *xs: SSAValue) -> None:
-        if (number := self._numbers.get(op.attrs["kernel"])) is None:
-            raise ModelError(f"there is no GPU kernel {op.attrs['kernel']}")
+        if not self._numbers:
+            module = op.get_toplevel_object()
+            self._numbers = {x.sym_name.data: n for n, x in enumerate(kernels(module))}
+        number = self._numbers[op.attrs["kernel"]]
         values, pointers, count = self.fresh(), self.fresh(), len(xs[3:])
         self.early += [f"{name} = alloca [{count} x i64]" for name in (values, pointers)]
         for n, x in enumerate(xs[3:]):
@@ -63,18 +68,22 @@ class HostEmitter(Emitter):
 class DeviceEmitter(Emitter):
     def function(self, op: FuncOp, is_entry: bool = False) -> None:
         name, args = word(op.sym_name.data), op.body.block.args
-        reads = literal(op.attributes, KERNEL, ())
+        reads = literal(op.attributes, device.KERNEL, ())
         self.parameters(args)
-        pointers = [f"ptr noalias{' readonly' * (x.index in reads)} {self.names[x]}" for x in args]
-        listed = [p if self.kind(x) == "ptr" else self.typed(x) for x, p in zip(args, pointers)]
+        listed = [self._parameter(x, is_read_only=x.index in reads) for x in args]
         head = f"define ptx_kernel void @{name}({', '.join(listed)})"
         # With no limit, ptxas picks registers for occupancy, and does not spill to get there.
-        most = _BLOCK_REGISTERS // int(literal(op.attributes, MOST_THREADS, MAX_THREADS))
-        limit = f' "nvvm.maxnreg"="{most // 8 * 8}"' * (most < _THREAD_REGISTERS)
+        most = _BLOCK_REGISTERS // int(literal(op.attributes, device.MOST_THREADS, MAX_THREADS))
+        limit = f' "nvvm.maxnreg"="{most // 8 * 8}"' if most < _THREAD_REGISTERS else ""
         self.define(name, f"{head} convergent{limit}", op.body.block)
 
+    def _parameter(self, x: SSAValue, is_read_only: bool) -> str:
+        if self.kind(x) != "ptr":
+            return self.typed(x)
+        return f"ptr noalias{' readonly' if is_read_only else ''} {self.names[x]}"
+
     def alignment(self, op: Operation, base: SSAValue) -> int:
-        return int(literal(op.attributes, "align", 0)) or super().alignment(op, base)
+        return int(literal(op.attributes, device.ALIGN, 0)) or super().alignment(op, base)
 
     @handles("arith.maximumf", "arith.minimumf")
     def extreme(self, op: Operation, *xs: SSAValue) -> str:
@@ -128,9 +137,8 @@ class DeviceEmitter(Emitter):
 
     @handles("device.fragments")
     def fragments(self, op: Any, base: SSAValue, at: SSAValue) -> str:
-        name = (
-            f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{'.trans' * bool(op.attrs['flipped'])}.b16.p3"
-        )
+        transposed = ".trans" if op.attrs["flipped"] else ""
+        name = f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{transposed}.b16.p3"
         self.declarations[name] = f"declare {{ i32, i32, i32, i32 }} @{name}(ptr addrspace(3))"
         row = self.put(f"addrspacecast ptr {self.address(base, at)} to ptr addrspace(3)")
         return self._four("i32", name, f"ptr addrspace(3) {row}")

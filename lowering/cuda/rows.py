@@ -14,7 +14,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...dialects import scalar
-from ...dialects.scalar import Axes, Body, Buffer, Let, Loop, Scalar, Scratch, Store, When
+from ...dialects.scalar import (
+    Axes,
+    Body,
+    Buffer,
+    Let,
+    Loop,
+    LoopKind,
+    Reduce,
+    ReduceKind,
+    Scalar,
+    Scratch,
+    Store,
+    When,
+    above,
+    all_of,
+    at_most,
+    below,
+)
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ..schedule import costs
@@ -53,7 +70,7 @@ Span = tuple[Dim, Dim]
 class Statistic:
     """The reduction of the one value of `nest`. In later values it is `mark`."""
 
-    kind: str
+    kind: ReduceKind
     nest: Nest
     partials: Buffer
 
@@ -62,20 +79,20 @@ class Statistic:
         return scalar.load(self.partials, 0)
 
 
-def combine(kind: str, values: Sequence[Scalar]) -> Scalar:
+def combine(kind: ReduceKind, values: Sequence[Scalar]) -> Scalar:
     return functools.reduce(functools.partial(scalar.apply, scalar.COMBINERS[kind]), values)
 
 
-def only_below(limit: Dim, at: Dim, kind: str, x: Scalar) -> Scalar:
+def only_below(limit: Dim, at: Dim, kind: ReduceKind, x: Scalar) -> Scalar:
     """`x`, which repeats an earlier term unless `at < limit`, as a term of a reduction."""
-    if kind in ("max", "min"):
+    if kind in (ReduceKind.MAX, ReduceKind.MIN):
         return x
     inside = scalar.index_value(at) < scalar.index_value(limit)
     return scalar.select(inside, x, scalar.identity(kind, x.dtype))
 
 
-def _dense_last(x: Scalar) -> Axes:
-    nodes, axes = list(costs.surface(x.args)), x.info[1]
+def _dense_last(x: Reduce) -> Axes:
+    nodes, axes = list(costs.surface(x.args)), x.loops
     return tuple(
         sorted(
             axes, key=lambda p: any(costs.is_dense(y, p[0]) for y in costs.loads_along(nodes, p[0]))
@@ -83,7 +100,7 @@ def _dense_last(x: Scalar) -> Axes:
     )
 
 
-def schedule_rows(plan: Plan, nest: Nest, found: Sequence[Scalar]) -> Body:
+def schedule_rows(plan: Plan, nest: Nest, found: Sequence[Reduce]) -> Body:
     """`found` are reductions, those that others use first. Gives nothing if they share no rows."""
     outer = tuple(pair for pair in nest.axes if pair[0].symbols <= found[0].axes)
     inner = tuple(pair for pair in nest.axes if pair not in outer)
@@ -92,8 +109,8 @@ def schedule_rows(plan: Plan, nest: Nest, found: Sequence[Scalar]) -> Body:
         return ()
     statistics, marks = [], {}
     for x in found:
-        terms = Nest(_dense_last(x), (Let(scalar.replace_nodes(x.args[0], marks)),))
-        statistics.append(Statistic(x.info[0], terms, plan.buffer("partials", x.dtype)))
+        terms = Nest(_dense_last(x), (Let(scalar.replace_nodes(x.body, marks)),))
+        statistics.append(Statistic(x.kind, terms, plan.buffer("partials", x.dtype)))
         marks[x] = statistics[-1].mark
     results = Nest(inner, nest.with_values(lambda root: scalar.replace_nodes(root, marks)).body)
 
@@ -120,16 +137,16 @@ class _Rows:
         most = MAX_THREADS * self.each
 
         def long() -> Body:
-            few = dx.minimum(FEW_ROWS - 1 - self.rows, self.length - 2 * most - 1)
+            few = all_of(below(self.rows, FEW_ROWS), above(self.length, 2 * most))
             return either(few, self._split, self._streamed)
 
         if not self.results.axes:
             return long()
-        return either(dx.minimum(self.length - 1, most - self.length), self._held, long)
+        return either(all_of(above(self.length, 0), at_most(self.length, most)), self._held, long)
 
     def _at(self, nest: Nest, position: Dim, known: Known) -> Body:
         body = scalar.substitute_body(nest.body, unflatten(nest.axes, position))
-        return scalar.map_body(body, lambda x: scalar.replace_nodes(x, known), lambda dim: dim)
+        return scalar.map_values(body, lambda x: scalar.replace_nodes(x, known))
 
     def _places(self, chunk: Dim, width: Dim) -> list[tuple[Dim, Dim]]:
         """This thread's positions in a chunk of the row, and the same kept within the row."""
@@ -188,9 +205,11 @@ class _Rows:
 
     def _looped_stores(self, known: Known, width: Dim, span: Span | None = None) -> Body:
         if not self.results.axes:
-            return (When(-X, self._at(self.results, 0, known)),)
+            return (When(at_most(X, 0), self._at(self.results, 0, known)),)
         step, count, chunk = self._chunks(width, span)
-        return (Loop(step, count, self._stores(self._places(chunk, width), known), "serial"),)
+        return (
+            Loop(step, count, self._stores(self._places(chunk, width), known), LoopKind.SERIAL),
+        )
 
     def _streamed(self) -> Body:
         def build(width: Dim) -> Body:
@@ -242,7 +261,7 @@ class _Rows:
                 )
                 settle(y, scalar.replace_nodes(term, known))
             stores = tuple(Store(y.partials, BLOCK, total) for y, total in totals.items())
-            body += stage((*map(Let, totals.values()), When(-X, stores)), parts)
+            body += stage((*map(Let, totals.values()), When(at_most(X, 0), stores)), parts)
         body += stage(self._looped_stores(known, THREADS, span), parts if self.results.axes else 1)
         for x in self.statistics:
             body = (Scratch(x.partials, self.rows * parts, body),)

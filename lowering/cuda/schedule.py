@@ -11,16 +11,22 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import kernel, scalar
 from ...dialects.base import blaming
+from ...dialects.kernel import Schedule, kernel_label
 from ...dialects.scalar import (
     Body,
     Buffer,
     Call,
+    Choose,
     Let,
+    Load,
     Loop,
+    LoopKind,
+    Reduce,
     Scalar,
     Scratch,
     Statement,
     Store,
+    StoreThrough,
     When,
 )
 from ...errors import UnsupportedError
@@ -44,7 +50,7 @@ SHORT_ROW, SHORT_WINDOW = 16, 64
 """The most terms that one thread combines for each result: if they are neighbours, and if not."""
 
 
-def _with_kinds(body: Body, kinds: dict[str, str]) -> Body:
+def _with_kinds(body: Body, kinds: dict[LoopKind, LoopKind]) -> Body:
     def visit(s: Statement) -> Statement:
         if isinstance(s, Call):
             raise UnsupportedError(f"the routine {s.routine} cannot be called on a GPU")
@@ -72,13 +78,15 @@ def _statement(plan: Plan, s: Statement) -> Body:
     if scan := schedule_scan(plan, (s,)):
         return scan
     if isinstance(s, When):
-        return (When(s.guard, schedule_body(plan, s.body), schedule_body(plan, s.otherwise)),)
+        return (When(s.condition, schedule_body(plan, s.body), schedule_body(plan, s.otherwise)),)
     if isinstance(s, Scratch):
         return (replace(s, body=schedule_body(plan, s.body)),)
     nest = Nest.of((s,))
-    holds_work = any(isinstance(x, Loop) and x.kind == "free" for x in scalar.statements(nest.body))
-    if isinstance(s, Loop) and not nest.axes and holds_work and s.kind != "free":
-        return (replace(s, kind="serial", body=schedule_body(plan, s.body)),)
+    holds_work = any(
+        isinstance(x, Loop) and x.kind is LoopKind.FREE for x in scalar.statements(nest.body)
+    )
+    if isinstance(s, Loop) and not nest.axes and holds_work and s.kind is not LoopKind.FREE:
+        return (replace(s, kind=LoopKind.SERIAL, body=schedule_body(plan, s.body)),)
     return plan.nest(nest)
 
 
@@ -103,7 +111,9 @@ def _in_threads(plan: Plan, nest: Nest) -> Body:
     """A thread for each point of `nest`, which runs the body as it is written."""
     if found := next((s for s in scalar.statements(nest.body) if isinstance(s, Scratch)), None):
         return _with_shared_scratch(plan, nest, found)
-    return each_point(plan, Nest(nest.axes, _with_kinds(nest.body, {"free": "serial"})))
+    return each_point(
+        plan, Nest(nest.axes, _with_kinds(nest.body, {LoopKind.FREE: LoopKind.SERIAL}))
+    )
 
 
 def _with_shared_scratch(plan: Plan, nest: Nest, scratch: Scratch) -> Body:
@@ -122,7 +132,7 @@ def _moved(body: Body, buffer: Buffer, start: Dim) -> Body:
     """`body` without the `Scratch` of `buffer`, whose elements lie from `start` on instead."""
 
     def load(x: Scalar) -> Scalar:
-        is_moved = x.kind in ("load", "keep") and x.info[0] == buffer
+        is_moved = isinstance(x, Load | StoreThrough) and x.buffer == buffer
         return x.with_dims(lambda offset: offset + start) if is_moved else x
 
     def visit(inner: Body) -> Body:
@@ -135,29 +145,29 @@ def _moved(body: Body, buffer: Buffer, start: Dim) -> Body:
             result += s.body if isinstance(s, Scratch) and s.buffer == buffer else (s,)
         return result
 
-    return visit(scalar.map_body(body, lambda x: scalar.rewrite(x, load), lambda dim: dim))
+    return visit(scalar.map_values(body, lambda x: scalar.rewrite(x, load)))
 
 
-def _column_axis(nest: Nest, x: Scalar) -> DimExpr | None:
+def _column_axis(nest: Nest, x: Reduce) -> DimExpr | None:
     """The axis of `nest` along which the reduction `x` reads its largest operand densely."""
-    loads = [y for y in costs.surface(x.args) if y.kind == "load"]
+    loads = [y for y in costs.surface(x.args) if isinstance(y, Load)]
     most = max((len(y.axes) for y in loads), default=0)
 
     def is_dense(axis: DimExpr) -> bool:
         return any(costs.is_dense(y, axis) for y in loads if len(y.axes) == most)
 
-    if any(is_dense(axis) and dx.hint(extent) >= SHORT_ROW for axis, extent in x.info[1]):
+    if any(is_dense(axis) and dx.hint(extent) >= SHORT_ROW for axis, extent in x.loops):
         return None
     return next((axis for axis, _ in reversed(nest.axes) if is_dense(axis)), None)
 
 
-def _long_reductions(nest: Nest) -> list[Scalar]:
+def _long_reductions(nest: Nest) -> list[Reduce]:
     """The reductions that threads should share, those that others use first."""
-    names, found = scalar.axes_in(dict(nest.axes)), [x for x in nest.nodes if x.kind == "reduce"]
-    bound = scalar.axes_in(axis for x in found for axis, _ in x.info[1])
-    unguarded = set(costs.surface(scalar.values_in(nest.body), ("choose",)))
+    names, found = scalar.axes_in(dict(nest.axes)), [x for x in nest.nodes if isinstance(x, Reduce)]
+    bound = frozenset().union(*(x.bound for x in found))
+    unguarded = set(costs.surface(scalar.values_in(nest.body), (Choose,)))
 
-    def is_short(x: Scalar) -> bool:
+    def is_short(x: Reduce) -> bool:
         is_window = len(x.dims) > 1 or _column_axis(nest, x) is not None
         most = SHORT_WINDOW if is_window else SHORT_ROW
         return x.axes >= names and dx.bounds(dx.product(x.dims))[1] <= most
@@ -212,9 +222,12 @@ class ScheduleCudaPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in [x for x in op.ops if isinstance(x, kernel.Func)]:
             if "schedule" not in function.attrs:
-                with blaming(function.attrs["name"]):
+                with blaming(kernel_label(function)):
                     found = function.read()
-                    free = _with_kinds(found.body, {"parallel": "free", "vector": "free"})
+                    free = _with_kinds(
+                        found.body,
+                        {LoopKind.PARALLEL: LoopKind.FREE, LoopKind.VECTOR: LoopKind.FREE},
+                    )
                     body = schedule_body(Plan(_nest, self.tf32), free)
-                scheduled = replace(found, body=body, schedule="cuda")
+                scheduled = replace(found, body=body, schedule=Schedule.CUDA)
                 Rewriter.replace_op(function, kernel.Func.of(scheduled))

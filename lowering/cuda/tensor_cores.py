@@ -14,19 +14,32 @@ from dataclasses import replace
 import numpy as np
 
 from ...dialects import scalar
-from ...dialects.scalar import Body, Let, Loop, Scalar, Scratch, Store
+from ...dialects.scalar import (
+    Apply,
+    Barrier,
+    Body,
+    Let,
+    Loop,
+    LoopKind,
+    MemorySpace,
+    Opcode,
+    ReduceKind,
+    Scalar,
+    Scratch,
+    Store,
+    above,
+)
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ..schedule.steps import Nest, define, unflatten
 from .attention import STEP, Attention
-from .plan import BLOCK, LANE, SHARED, WARP, Plan, X, Y, across, barrier, either, launch, size_of
+from .plan import BLOCK, LANE, WARP, Plan, X, Y, across, either, launch, size_of
 from .rows import combine
 from .vectors import in_vectors
 
-MMA, PACK, FRAGMENTS, FLIPPED, ELEMENT, EXP2 = (
-    "mma_", "pack_", "fragments", "flipped_fragments", "element", "flushed_exp2",
-)  # fmt: skip
+MMA = {DType.f16: Opcode.MMA_F16, DType.bf16: Opcode.MMA_BF16}
+PACK = {DType.f16: Opcode.PACK_F16, DType.bf16: Opcode.PACK_BF16}
 WARPS = 4
 PADDING = 8
 """Added to a row of halves, so that the eight rows of a fragment lie in different banks."""
@@ -34,15 +47,15 @@ WIDE_TILES = 1
 """How many tiles of rows a warp has if heads are narrow enough for the registers."""
 
 F32 = DType.f32
-Four = list[Scalar]
+Four = Sequence[Scalar]
 
 
 def _four(x: Scalar) -> Four:
-    return [Scalar.make(ELEMENT, x.dtype, [x, scalar.const(n, DType.i64)]) for n in range(4)]
+    return [Apply(Opcode.ELEMENT, x.dtype, [x, scalar.const(n, DType.i64)]) for n in range(4)]
 
 
 def _exp(x: Scalar) -> Scalar:
-    return Scalar.make(EXP2, F32, [x * math.log2(math.e)])
+    return Apply(Opcode.FLUSHED_EXP2, F32, [x * math.log2(math.e)])
 
 
 def schedule_attention(plan: Plan, found: Attention) -> Body:
@@ -63,7 +76,7 @@ def schedule_attention(plan: Plan, found: Attention) -> Body:
     def with_keys() -> Body:
         return in_vectors(nests, lambda wide, lanes: _Kernel(plan, found, wide, lanes).build())
 
-    return either(found.keys[1] - 1, with_keys, without_keys)
+    return either(above(found.keys[1], 0), with_keys, without_keys)
 
 
 class _Kernel:
@@ -77,7 +90,7 @@ class _Kernel:
         self.height = WARPS * STEP * self.tiles
         self.values_at = self.chunk * (self.depth + PADDING)
         self.stage = self.values_at + self.chunk * (self.width + PADDING)
-        self.shared = plan.buffer(SHARED, found.value.dtype)
+        self.shared = plan.buffer("shared", found.value.dtype)
         self.state = plan.buffer("state", F32)
         self.top, self.step = plan.axis("top"), plan.axis("step")
         self.first = Y * STEP * self.tiles
@@ -97,7 +110,10 @@ class _Kernel:
                 at + index // count * (count * self.lanes + PADDING) + index % count * self.lanes
             )
             found.append(
-                (place + LANE * (self.lanes > 1), scalar.substitute_body(nest.body, where))
+                (
+                    place + LANE if self.lanes > 1 else place,
+                    scalar.substitute_body(nest.body, where),
+                )
             )
         return found
 
@@ -110,9 +126,9 @@ class _Kernel:
         keys = self._fill(self.nests[1], self.chunk, start, at)
         return keys + self._fill(self.nests[2], self.chunk, start, at + self.values_at)
 
-    def _fragments(self, kind: str, at: Dim) -> Four:
+    def _fragments(self, kind: Opcode, at: Dim) -> Four:
         """Four 8 x 8 tiles, each of whose rows is at the `at` of one lane."""
-        return _four(Scalar.make(kind, DType.u32, [scalar.load(self.shared, at)]))
+        return _four(Apply(kind, DType.u32, [scalar.load(self.shared, at)]))
 
     def _products(self, left: Sequence[Four], right: Sequence[Four], totals: Four) -> Four:
         """`totals` plus a 16 x 16 product: those of its left half, and then of its right."""
@@ -121,8 +137,8 @@ class _Kernel:
                 x
                 for n in (0, 1)
                 for x in _four(
-                    Scalar.make(
-                        MMA + self.shared.dtype.name,
+                    Apply(
+                        MMA[self.shared.dtype],
                         F32,
                         [*a, *b[2 * n : 2 * n + 2], *totals[4 * n : 4 * n + 4]],
                     )
@@ -159,7 +175,7 @@ class _Kernel:
         lane = (X % 8 + X // 16 * 8) * pitch + X // 8 % 2 * 8
         keys = [
             [
-                self._fragments(FRAGMENTS, at + lane + j * pitch + d)
+                self._fragments(Opcode.FRAGMENTS, at + lane + j * pitch + d)
                 for d in range(0, self.depth, STEP)
             ]
             for j in range(0, self.chunk, STEP)
@@ -168,7 +184,7 @@ class _Kernel:
         lane = X % 16 * pitch + X // 16 * 8
         values = [
             [
-                self._fragments(FLIPPED, at + lane + j * pitch + e)
+                self._fragments(Opcode.FLIPPED_FRAGMENTS, at + lane + j * pitch + e)
                 for j in range(0, self.chunk, STEP)
             ]
             for e in range(0, self.width, STEP)
@@ -181,21 +197,17 @@ class _Kernel:
             for half, row in enumerate((2 * tile, 2 * tile + 1)):
                 scores = self._scores(row, [x for n, x in enumerate(dots) if n // 2 % 2 == half])
                 before = self._old(row, count)
-                top = across("max", combine("max", [before, *scores]), 4)
+                top = across(ReduceKind.MAX, combine(ReduceKind.MAX, [before, *scores]), 4)
                 weights.append([_exp(x - top) for x in scores])
                 factor = _exp(before - top)
                 new[self._slot(row, count)] = top
-                total = self._old(row, count + 1) * factor + combine("sum", weights[-1])
+                total = self._old(row, count + 1) * factor + combine(ReduceKind.SUM, weights[-1])
                 new[self._slot(row, count + 1)] = total
                 scaled.append([self._old(row, n) * factor for n in range(count)])
                 pinned.append(top)
-            name = PACK + self.shared.dtype.name
+            pack = PACK[self.shared.dtype]
             packed = [
-                [
-                    Scalar.make(name, DType.u32, x[n + k : n + k + 2])
-                    for k in (0, 2)
-                    for x in weights
-                ]
+                [Apply(pack, DType.u32, x[n + k : n + k + 2]) for k in (0, 2) for x in weights]
                 for n in range(0, self.chunk // 4, 4)
             ]
             for e, value in enumerate(values):
@@ -209,7 +221,7 @@ class _Kernel:
         """Halves go through shared memory, so that they are stored as whole vectors."""
         found, count, body = self.found, self.width // 4, []
         for row, own in enumerate(self.own):
-            total = across("sum", self._old(row, count + 1), 4)
+            total = across(ReduceKind.SUM, self._old(row, count + 1), 4)
             body.append(Let(total))
             for n in range(count):
                 column = n // 2 * 8 + X % 4 * 2 + n % 2
@@ -222,7 +234,7 @@ class _Kernel:
                     offset = dx.substitute(found.result.offset, where)
                     body.append(Store(found.result.buffer, offset, value))
         for nest in self.nests[3:]:
-            body.append(barrier(self.shared))
+            body.append(Barrier(self.shared))
             for place, stores in self._shares(nest, self.height, self.top, 0):
                 body += [
                     replace(s, value=scalar.load(self.shared, place))
@@ -234,12 +246,15 @@ class _Kernel:
         found, pitch, count = self.found, self.depth + PADDING, self.width // 4
         lane = self.stage + (self.first + X % 16) * pitch + X // 16 * 8
         queries = [
-            [self._fragments(FRAGMENTS, lane + i * pitch + d) for d in range(0, self.depth, STEP)]
+            [
+                self._fragments(Opcode.FRAGMENTS, lane + i * pitch + d)
+                for d in range(0, self.depth, STEP)
+            ]
             for i in range(0, self.tiles * STEP, STEP)
         ]
         # With a finite start, the difference from a score of -inf is never NaN.
         starts = [*[0] * count, float(np.finfo(np.float32).min), 0] * len(self.own)
-        ahead, wait = self._fill_chunk(self.step + 1), barrier(self.shared)
+        ahead, wait = self._fill_chunk(self.step + 1), Barrier(self.shared)
         loop = (*(Let(s.value) for s in ahead), *self._advance(queries), *ahead, wait)
         body: Body = (
             *self._fill(self.nests[0], self.height, self.top, self.stage),
@@ -248,13 +263,17 @@ class _Kernel:
             *(Let(x) for tile in queries for four in tile for x in four),
             wait,
             *(Store(self.state, n, scalar.const(x, F32)) for n, x in enumerate(starts)),
-            Loop(self.step, dx.ceildiv(found.keys[1], self.chunk), loop, "serial"),
+            Loop(self.step, dx.ceildiv(found.keys[1], self.chunk), loop, LoopKind.SERIAL),
             *self._finish(),
         )
         size = max(
             2 * self.stage, self.stage + self.height * pitch, self.height * (self.width + PADDING)
         )
-        body = (Scratch(self.shared, size, (Scratch(self.state, len(starts), body),)),)
+        body = (
+            Scratch(
+                self.shared, size, (Scratch(self.state, len(starts), body),), MemorySpace.SHARED
+            ),
+        )
         part = self.plan.axis("part")
         axes = (*found.batch, (part, dx.ceildiv(found.rows[1], self.height)))
         body = define(unflatten(axes, BLOCK) | {self.top: part * self.height}, body)

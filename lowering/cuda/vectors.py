@@ -12,7 +12,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ...dialects import scalar
-from ...dialects.scalar import Body, Scalar, Store
+from ...dialects.scalar import (
+    Body,
+    Choose,
+    Condition,
+    Load,
+    Reduce,
+    Scalar,
+    Store,
+    all_of,
+    at_least,
+    at_most,
+)
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ..schedule.steps import Nest
@@ -44,14 +55,13 @@ def _coefficients(offset: Dim) -> dict[Dim, Dim]:
 class _Widening:
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
-        self.needs: dict[Dim, None] = {}
-        """None of these may be negative."""
+        self.needs: dict[Condition, None] = {}
 
     def whole(self, size: Dim) -> Dim:
         """How many vectors `size` is."""
         if dx.bounds(rest := size % self.lanes)[0] > 0:
             raise _Unfit
-        self.needs[-rest] = None
+        self.needs[at_most(rest, 0)] = None
         return size // self.lanes
 
     def _aligned(self, offset: Dim) -> Dim:
@@ -62,7 +72,7 @@ class _Widening:
         if step == 0 and is_load:
             return offset
         if isinstance(step, DimExpr) and step.kind == "min" and step.bounds[1] == 1:
-            self.needs[step - 1] = None  # The axis is not broadcast after all.
+            self.needs[at_least(step, 1)] = None  # The axis is not broadcast after all.
             offset = dx.substitute(offset, {step: 1})
         elif step != 1:
             raise _Unfit
@@ -72,16 +82,19 @@ class _Widening:
         return self._aligned(offset - LANE) + LANE
 
     def _node(self, x: Scalar) -> Scalar:
-        if x.kind == "load" and LANE.symbols <= x.axes:
+        if isinstance(x, Load) and LANE.symbols <= x.axes:
             if any(LANE.symbols <= arg.axes for arg in x.args):
                 raise _Unfit
             return x.with_dims(lambda offset: self._offset(offset, True))
-        if x.kind in ("choose", "reduce") and LANE.symbols <= scalar.axes_in(x.dims):
+        if isinstance(x, Choose | Reduce) and LANE.symbols <= scalar.axes_in(x.dims):
             # A guard must have one answer for the whole vector.
-            if x.kind == "reduce" or (slope := dx.stride_along(x.info[0], LANE)) not in (1, -1):
+            if isinstance(x, Reduce):
                 raise _Unfit
-            shift = int(slope == -1)
-            return scalar.choose(self._aligned(x.info[0] - slope * LANE + shift) - shift, *x.args)
+            if (slope := dx.stride_along(slack := x.condition.slack, LANE)) not in (1, -1):
+                raise _Unfit
+            shift = 1 if slope == -1 else 0
+            condition = at_least(self._aligned(slack - slope * LANE + shift), shift)
+            return scalar.choose(condition, *x.args)
         return x
 
     def nest(self, nest: Nest) -> Nest:
@@ -90,7 +103,7 @@ class _Widening:
         axis, extent = nest.axes[-1]
         axes = (*nest.axes[:-1], (axis, self.whole(extent)))
         body = scalar.substitute_body(nest.body, {axis: axis * self.lanes + LANE})
-        body = scalar.map_body(body, lambda x: scalar.rewrite(x, self._node), lambda dim: dim)
+        body = scalar.map_values(body, lambda x: scalar.rewrite(x, self._node))
         if any(isinstance(s, Store) and s.dynamic is not None for s in body):
             raise _Unfit
         return Nest(
@@ -106,7 +119,7 @@ def _lanes(nests: Sequence[Nest]) -> int:
     """A vector of the widest elements among the largest tensors."""
     found = [(0, VECTOR_BYTES // MAX_LANES)]
     for nest in nests:
-        accesses = [(x.info[1], x.dtype) for x in nest.nodes if x.kind == "load"]
+        accesses = [(x.offset, x.dtype) for x in nest.nodes if isinstance(x, Load)]
         accesses += [(s.offset, s.buffer.dtype) for s in nest.stores]
         found += [
             (len(scalar.axes_in([offset])), dtype.size)
@@ -129,6 +142,6 @@ def in_vectors(nests: Sequence[Nest], build: Callable[[Sequence[Nest], int], Bod
         except _Unfit:
             lanes //= 2
         else:
-            guard = dx.minimum(0, *widening.needs)
+            guard = all_of(at_least(0, 0), *widening.needs)
             return either(guard, lambda x=wide, n=lanes: build(x, n), lambda: build(nests, 1))
     return build(nests, 1)

@@ -7,12 +7,17 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import MemRefType, ModuleOp, VectorType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from ...dialects import native
 from ...dialects.base import label_of
+from ...dialects.literals import dtype_of, value_of
+from ...dialects.loop_types import bits_of, element_of, is_float
+from ...dialects.native import FLOAT_PREDICATES, INTEGER_PREDICATES
 from ...errors import ModelError, UnsupportedError
 from ...runtime import frame
 
@@ -29,7 +34,17 @@ _INTRINSICS = {
     "math.absf": "fabs",
     "math.fma": "fma",
 }
-_SCALARS = {"f16": "half", "bf16": "bfloat", "f32": "float", "f64": "double", "index": "i64"}
+_SCALARS = {"f16": "i16", "bf16": "i16", "f32": "float", "f64": "double", "index": "i64"}
+"""Halves are held as their bits, so that moving them needs no support from the CPU."""
+_HALVES = {builtin.f16: "half", builtin.bf16: "bfloat"}
+_CONVERSIONS = {
+    **{f"arith.{x}": x for x in ("sitofp", "uitofp", "fptosi", "fptoui", "bitcast")},
+    "arith.extsi": "sext",
+    "arith.extui": "zext",
+    "arith.trunci": "trunc",
+    "arith.extf": "fpext",
+    "arith.truncf": "fptrunc",
+}
 _SUFFIXES = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64", "ptr": "p0"}
 _BYTES = {"half": 2, "bfloat": 2, "float": 4, "double": 8, "i8": 1, "i16": 2, "i32": 4, "i64": 8}
 _VECTOR = re.compile(r"<(\d+) x (\w+)>")
@@ -62,7 +77,7 @@ def retyped(kind: str, element: str) -> str:
 
 def suffix(kind: str) -> str:
     lanes, element = split_type(kind)
-    return f"v{lanes}" * bool(lanes) + _SUFFIXES.get(element, element)
+    return (f"v{lanes}" if lanes else "") + _SUFFIXES.get(element, element)
 
 
 def word(text: Any) -> str:
@@ -77,8 +92,7 @@ class Emitter:
 
     linkage: ClassVar[str] = "internal "
 
-    def __init__(self, features: frozenset[str] = frozenset()) -> None:
-        self.features = features
+    def __init__(self) -> None:
         self.messages: dict[tuple[str, str], int] = {}
         self.definitions: dict[str, str] = {}
         self.declarations: dict[str, str] = {}
@@ -104,7 +118,7 @@ class Emitter:
         name = frame.ENTRY if is_entry else word(op.sym_name.data)
         head = f"define {'' if is_entry else self.linkage}void @{name}"
         # The host function is long and runs once, so it is not worth LLVM's time.
-        tail = "nounwind noinline" + " optnone" * is_entry
+        tail = "nounwind noinline optnone" if is_entry else "nounwind noinline"
         self.define(name, f"{head}({self.parameters(op.body.block.args)}) {tail}", op.body.block)
 
     def parameters(self, args: Sequence[SSAValue]) -> str:
@@ -126,11 +140,14 @@ class Emitter:
         for op in block.ops:
             if op.name in ("scf.yield", "scf.condition", "func.return"):
                 return op.operands
-            if (method := getattr(self, _HANDLERS.get(op.name, ""), None)) is None:
+            if (method := self.handler(op)) is None:
                 raise UnsupportedError(f"{label_of(op)}: {op.name} has no translation to LLVM")
             if (result := method(op, *op.operands)) is not None:
                 self.names[op.results[0]] = result
         return ()
+
+    def handler(self, op: Operation) -> Handler | None:
+        return getattr(self, _HANDLERS.get(op.name, ""), None)
 
     def fresh(self, prefix: str = "%v") -> str:
         self._count += 1
@@ -191,6 +208,8 @@ class Emitter:
     @handles("arith.constant")
     def constant(self, op: Any) -> str:
         value, kind = op.value.value.data, self.kind(op.result)
+        if op.result.type in _HALVES:
+            return str(np.array(value, dtype_of(op.result.type).numpy).view(np.int16))
         if kind == "float":
             value = struct.unpack("f", struct.pack("f", value))[0]
         if isinstance(value, float):
@@ -221,52 +240,45 @@ class Emitter:
         step = self.put(f"zext {retyped(kind, 'i1')} {down} to {kind}")
         return self.put(f"sub {kind} {quotient}, {step}")
 
-    @handles("native.select")
+    @handles("native.select", "arith.select")
     def select(self, op: Operation, *xs: SSAValue) -> str:
         return self.put(f"select {', '.join(map(self.typed, xs))}")
 
-    @handles("native.compare")
+    @handles("native.compare", "arith.cmpi", "arith.cmpf")
     def compare(self, op: Any, a: SSAValue, b: SSAValue) -> str:
-        name = "fcmp" if split_type(self.kind(a))[1] in ("float", "double") else "icmp"
-        return self.put(f"{name} {word(op.attrs['predicate'])} {self.typed(a)}, {self.names[b]}")
+        on_floats, predicate = is_float(a), value_of(op.predicate)
+        if not isinstance(op, native.Compare):
+            predicate = (FLOAT_PREDICATES if on_floats else INTEGER_PREDICATES)[predicate]
+        name = "fcmp" if on_floats else "icmp"
+        return self.put(f"{name} {word(predicate)} {self.typed(a)}, {self.names[b]}")
 
-    @handles("native.convert")
+    @handles("arith.index_cast")
+    def index_cast(self, op: Operation, x: SSAValue) -> str:
+        source, to = bits_of(x), bits_of(op.results[0])
+        how = "index" if source == to else "sext" if source < to else "trunc"
+        return self._convert(how, x, op.results[0])
+
+    @handles("native.convert", *_CONVERSIONS)
     def convert(self, op: Any, x: SSAValue) -> str:
-        how, to = word(op.attrs["kind"]), self.kind(op.results[0])
-        if how == "index":
-            return self.names[x]
+        how = _CONVERSIONS.get(op.name) or word(op.attrs["kind"])
+        return self._convert(how, x, op.results[0])
+
+    def _convert(self, how: str, x: SSAValue, result: SSAValue) -> str:
+        name, source, to = self.names[x], self.kind(x), self.kind(result)
+        if how == "index" or (how == "bitcast" and source == to):
+            return name
+        if how in ("bitcast", "ptrtoint", "inttoptr"):
+            return self.put(f"{how} {source} {name} to {to}")
+        if half := _HALVES.get(element_of(x)):
+            source = retyped(source, half)
+            name = self.put(f"bitcast {self.typed(x)} to {source}")
+        if half := _HALVES.get(element_of(result)):
+            narrow = retyped(to, half)
+            name = self.put(f"{how} {source} {name} to {narrow}")
+            return self.put(f"bitcast {narrow} {name} to {to}")
         if how.endswith(".sat"):
-            return self.call(to, f"llvm.{how}.{suffix(to)}.{suffix(self.kind(x))}", self.typed(x))
-        return self.put(f"{how} {self.typed(x)} to {to}")
-
-    @handles("native.scale")
-    def scale(self, op: Operation, *xs: SSAValue) -> str:
-        if "scale" not in self.features:
-            raise UnsupportedError("native.scale needs AVX-512")
-        kind, part = self.kind(xs[0]), "<16 x float>"
-        lanes, results = split_type(kind)[0], []
-        for start in range(0, lanes or 1, 16):
-            args = [self._sixteen(self.names[x], kind, start) for x in xs]
-            rest = f"{part} poison", "i16 -1", "i32 4"
-            results.append(self.call(part, "llvm.x86.avx512.mask.scalef.ps.512", *args, *rest))
-        if not lanes:
-            return self.put(f"extractelement {part} {results[0]}, i64 0")
-        if lanes < 16:
-            return self.shuffle(f"{part} {results[0]}", f"{part} poison", range(lanes))
-        while len(results) > 1:
-            width = lanes // len(results)
-            pairs = [f"<{width} x float> {x}" for x in results]
-            results = [self.shuffle(*x, range(2 * width)) for x in zip(pairs[::2], pairs[1::2])]
-        return results[0]
-
-    def _sixteen(self, x: str, kind: str, start: int) -> str:
-        if (lanes := split_type(kind)[0]) == 0:
-            x = self.splat(x, "<16 x float>")
-        elif lanes != 16:
-            x = self.shuffle(
-                f"{kind} {x}", f"{kind} poison", [(start + n) % lanes for n in range(16)]
-            )
-        return f"<16 x float> {x}"
+            return self.call(to, f"llvm.{how}.{suffix(to)}.{suffix(source)}", f"{source} {name}")
+        return self.put(f"{how} {source} {name} to {to}")
 
     # Vectors
 
@@ -313,10 +325,12 @@ class Emitter:
     def offset(self, op: Operation, base: SSAValue, at: SSAValue) -> str:
         return self.address(base, at)
 
-    @handles("native.alloca")
-    def alloca(self, op: Any) -> str:
+    @handles("memref.alloca")
+    def alloca(self, op: Any, size: SSAValue | None = None) -> str:
+        """It moves to the function's start, so its size must be a constant."""
         name, element = self.fresh(), self.element(op.results[0])
-        self.early.append(f"{name} = alloca [{int(op.attrs['size'])} x {element}], align 64")
+        count = int(self.names[size]) if size else op.memref.type.element_count()
+        self.early.append(f"{name} = alloca [{count} x {element}], align 64")
         return name
 
     @handles("memref.load", "vector.load")
@@ -362,18 +376,14 @@ class Emitter:
         other = self.typed(fill[0]) if fill else f"{kind} zeroinitializer"
         return self.call(kind, f"llvm.masked.{name}.{types}", *args, other)
 
-    def _hidden(self, mask: SSAValue) -> str:
-        """`mask`, unknown to LLVM, which makes a narrowing store of one known lane too wide."""
-        self.early.append(f'{(one := self.fresh())} = call i32 asm "", "=r,0"(i32 1)')
-        ones = self.splat(self.put(f"trunc i32 {one} to i1"), kind := self.kind(mask))
-        return f"{kind} {self.put(f'and {self.typed(mask)}, {ones}')}"
+    def store_mask(self, base: SSAValue, mask: SSAValue) -> str:
+        return self.typed(mask)
 
     @handles("vector.maskedstore", "native.scatter")
     def masked_store(self, op: Operation, *xs: SSAValue) -> None:
         base, at, mask, x = xs
         types, *args = self._masked(base, at, self.kind(x), mask)
-        if "narrowing_store" in self.features and self.element(base) in ("i8", "i16", "i32"):
-            args[-1] = self._hidden(mask)
+        args[-1] = self.store_mask(base, mask)
         name = "scatter" if op.name == "native.scatter" else "store"
         self.call("void", f"llvm.masked.{name}.{types}", self.typed(x), *args)
 
@@ -454,6 +464,10 @@ class Emitter:
     def invoke(self, op: Any, *xs: SSAValue) -> str | None:
         result = self.kind(op.results[0]) if op.results else "void"
         return self.call(result, word(op.attrs["callee"]), *map(self.typed, xs)) or None
+
+    @handles("func.call")
+    def invoke_routine(self, op: Any, *xs: SSAValue) -> None:
+        self.call("void", word(op.callee.string_value()), *map(self.typed, xs))
 
     @handles("native.parallel")
     def parallel(self, op: Operation, *xs: SSAValue) -> None:

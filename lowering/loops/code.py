@@ -3,58 +3,59 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
-import numpy as np
 from xdsl.dialects import arith, builtin, func, math, memref, scf, vector
-from xdsl.dialects.builtin import DenseArrayBase, FloatAttr, IntegerAttr, MemRefType, VectorType
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    DenseArrayBase,
+    FloatAttr,
+    IntegerAttr,
+    MemRefType,
+    SymbolRefAttr,
+)
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import native
-from ...dialects.sym import Literal
+from ...dialects.literals import Literal, to_attribute
+from ...dialects.loop_types import BOOL, INDEX, element_of, element_type, lanes_of, shaped
+from ...dialects.native import FLOAT_PREDICATES, INTEGER_PREDICATES
 from ...runtime.dtypes import DType
 
-INDEX = builtin.IndexType()
-BOOL = builtin.i1
 _OPS = {op.name.partition(".")[2]: op for x in (math.Math, arith.Arith) for op in x.operations}
-_literal = cache(Literal.of)
+_SCALAR_CONVERSIONS: dict[str, type[Operation]] = {
+    "sext": arith.ExtSIOp,
+    "zext": arith.ExtUIOp,
+    "trunc": arith.TruncIOp,
+    "sitofp": arith.SIToFPOp,
+    "uitofp": arith.UIToFPOp,
+    "fptosi": arith.FPToSIOp,
+    "fptoui": arith.FPToUIOp,
+}
+_CONVERSIONS: dict[str, type[Operation]] = {
+    "fpext": arith.ExtFOp,
+    "fptrunc": arith.TruncFOp,
+    "bitcast": arith.BitcastOp,
+}
+"""These take vectors too."""
+_ONE_DYNAMIC_SIZE = DenseArrayBase.from_list(builtin.i32, [1, 0])
 
 
-@cache
-def element_type(dtype: DType) -> Attribute:
-    """The type of a value in a register. Halves are their bits."""
-    if dtype in (DType.f32, DType.f64):
-        return builtin.f32 if dtype is DType.f32 else builtin.f64
-    return BOOL if dtype is DType.bool else builtin.IntegerType(dtype.bits)
-
-
-@cache
-def memory_type(dtype: DType) -> MemRefType[Any]:
-    stored = DType.i8 if dtype is DType.bool else dtype
-    return MemRefType(element_type(stored), [builtin.DYNAMIC_INDEX])
-
-
-WORDS = MemRefType(INDEX, [builtin.DYNAMIC_INDEX])
-BYTES = memory_type(DType.i8)
-
-
-@cache
-def shaped(element: Attribute, lanes: int) -> Attribute:
-    """A vector of `element`, or with no lanes `element` itself."""
-    return VectorType(element, [lanes]) if lanes else element
-
-
-def lanes_of(x: SSAValue) -> int:
-    return x.type.shape.data[0].data if isinstance(x.type, VectorType) else 0
-
-
-def element_of(x: SSAValue) -> Attribute:
-    return x.type.element_type if isinstance(x.type, VectorType | MemRefType) else x.type
+def _arith_conversion(kind: str, x: SSAValue, element: Attribute) -> type[Operation] | None:
+    """The op of `arith` for an LLVM conversion, if xDSL has one for these types."""
+    if isinstance(x.type, MemRefType) or isinstance(element, MemRefType):
+        return None
+    if lanes_of(x):
+        return _CONVERSIONS.get(kind)
+    if kind == "index":
+        return arith.IndexCastOp
+    if INDEX in (x.type, element):
+        return None
+    return _SCALAR_CONVERSIONS.get(kind) or _CONVERSIONS.get(kind)
 
 
 class Code:
-    """One function. Ops go to the end of `block`; constants, to the function's start."""
+    """One function. Ops go to the end of `block`, and constants to the function's start."""
 
     def __init__(self, types: Sequence[Attribute]) -> None:
         self.entry = self.block = Block(arg_types=types)
@@ -84,7 +85,7 @@ class Code:
     def native(
         self, kind: Any, xs: Sequence[SSAValue], result: Attribute | None = None, /, **attrs: Any
     ) -> Any:
-        return self.add(kind, xs, result, **{key: _literal(x) for key, x in attrs.items()})
+        return self.add(kind, xs, result, **{key: to_attribute(x) for key, x in attrs.items()})
 
     def constant(self, value: Any, element: Any = INDEX, lanes: int = 0) -> SSAValue:
         if (key := (repr(value), element, lanes)) not in self._constants:
@@ -92,7 +93,7 @@ class Code:
                 xs, types = [self.constant(value, element)], [shaped(element, lanes)]
                 op = vector.BroadcastOp.create(operands=xs, result_types=types)
             else:
-                is_float = element in (builtin.f32, builtin.f64)
+                is_float = isinstance(element, AnyFloat)
                 attr = FloatAttr(value, element) if is_float else IntegerAttr(int(value), element)
                 op = arith.ConstantOp.create(result_types=[element], properties={"value": attr})
             self._early.append(op)
@@ -100,28 +101,39 @@ class Code:
         return self._constants[key]
 
     def number(self, value: Any, dtype: DType, lanes: int = 0) -> SSAValue:
-        if dtype.working is not dtype:
-            value = int(np.array(value, dtype.numpy).view(np.int16))
         return self.constant(value, element_type(dtype), lanes)
 
     def like(self, value: Any, x: SSAValue) -> SSAValue:
         return self.constant(value, element_of(x), lanes_of(x))
 
     def alloca(self, size: int, of: Attribute) -> SSAValue:
-        return self.native(native.Alloca, (), of, size=size)
+        properties = {"alignment": to_attribute(64), "operandSegmentSizes": _ONE_DYNAMIC_SIZE}
+        return self.add(memref.AllocaOp, [self.constant(size)], of, **properties)
 
     def op(self, name: str, *xs: SSAValue) -> SSAValue:
         """The `arith` or `math` op `name`, whose result has its operands' type."""
         return self.add(_OPS[name], xs, xs[0].type)
 
     def compare(self, predicate: str, a: SSAValue, b: SSAValue) -> SSAValue:
-        return self.native(native.Compare, (a, b), shaped(BOOL, lanes_of(a)), predicate=predicate)
+        if lanes := lanes_of(a):
+            return self.native(native.Compare, (a, b), shaped(BOOL, lanes), predicate=predicate)
+        is_float = isinstance(a.type, AnyFloat)
+        number = (FLOAT_PREDICATES if is_float else INTEGER_PREDICATES).index(predicate)
+        return self.native(
+            arith.CmpfOp if is_float else arith.CmpiOp, (a, b), BOOL, predicate=number
+        )
 
     def select(self, condition: SSAValue, a: SSAValue, b: SSAValue) -> SSAValue:
-        return self.add(native.Select, (condition, a, b), a.type)
+        return self.add(
+            native.Select if lanes_of(condition) else arith.SelectOp, (condition, a, b), a.type
+        )
 
     def convert(self, kind: str, x: SSAValue, element: Attribute) -> SSAValue:
-        return self.native(native.Convert, (x,), shaped(element, lanes_of(x)), kind=kind)
+        """The LLVM conversion `kind` of each lane."""
+        result = shaped(element, lanes_of(x))
+        if op := _arith_conversion(kind, x, element):
+            return self.add(op, (x,), result)
+        return self.native(native.Convert, (x,), result, kind=kind)
 
     def splat(self, x: SSAValue, lanes: int) -> SSAValue:
         if not lanes or lanes_of(x):
@@ -176,7 +188,11 @@ class Code:
             self.add(vector.StoreOp if lanes_of(x) else memref.StoreOp, (x, base, at))
 
     def call(self, callee: str, *xs: SSAValue, result: Attribute | None = None) -> Any:
+        """Calls a kernel or a function of the runtime."""
         return self.native(native.Call, xs, result, callee=callee)
+
+    def call_routine(self, callee: str, *xs: SSAValue) -> None:
+        self.add(func.CallOp, xs, callee=SymbolRefAttr(callee))
 
     def structure(
         self, kind: Any, xs: Sequence[SSAValue], types: Sequence[Attribute], *blocks: Block

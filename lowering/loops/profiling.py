@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from ...runtime.dtypes import DType
+from ...dialects.loop_types import INDEX, WORDS
 from ...shape_infer.dim_expr import Dim
-from ..cuda.launches import DeviceHostCode
-from .code import INDEX, WORDS
 from .host import HostCode
 from .scopes import Values
 
@@ -25,21 +23,13 @@ class ProfiledHostCode(HostCode):
         self._work, self._address = enumerate(work), address
 
     def now(self) -> SSAValue:
-        return self.call("anyshape_nanoseconds", result=INDEX)
+        return self.code.call("anyshape_nanoseconds", result=INDEX)
 
     def launch(self, kernel: str, buffers: Values, sizes: Sequence[Dim]) -> None:
         start = self.now()
         super().launch(kernel, buffers, sizes)
-        spent, (row, work) = self.op("subi", self.now(), start), next(self._work)
-        table = self.convert("inttoptr", self.size(self._address), WORDS)
+        spent, (row, work) = self.code.op("subi", self.now(), start), next(self._work)
+        table = self.code.convert("inttoptr", self.size(self._address), WORDS)
         for place, x in enumerate([spent, *map(self.size, (1, *work))], row * len(COLUMNS)):
-            total = self.op("addi", self.load(table, self.size(place)), x)
-            self.store(total, table, self.size(place))
-
-
-class ProfiledDeviceCode(ProfiledHostCode, DeviceHostCode):
-    def now(self) -> SSAValue:
-        """Reading from the device waits for all that has been launched."""
-        self.read(buffer := self.allocate(self.size(1)), DType.bool)
-        self.free(buffer)
-        return super().now()
+            total = self.code.op("addi", self.code.load(table, self.size(place)), x)
+            self.code.store(total, table, self.size(place))

@@ -4,35 +4,50 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import native, scalar
-from ...dialects.kernel import THREADS, Kernel
-from ...dialects.scalar import Body, Buffer, Call, Let, Loop, Scratch, Statement, Store, When
+from ...dialects.kernel import THREADS, Kernel, Schedule
+from ...dialects.kernel.verifier import MAX_STACK_BYTES
+from ...dialects.loop_types import INDEX, WORDS, memory_type
+from ...dialects.scalar import (
+    Barrier,
+    Body,
+    Buffer,
+    Call,
+    Let,
+    Loop,
+    LoopKind,
+    Scratch,
+    Statement,
+    Store,
+    When,
+)
+from ...errors import UnsupportedError
 from ...runtime import frame
 from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.spans import span
 from ..schedule.steps import unrolled
-from .code import INDEX, WORDS, memory_type
-from .values import ValueCode
-
-MAX_STACK_BYTES = 1 << 17
+from .code import Code
+from .expressions import Expressions
+from .memory import Address
+from .ranges import run_range, run_vectors, vector_ranges
+from .scopes import Scopes
+from .sizes import Sizes
 
 
 def _is_on_stack(s: Scratch) -> bool:
     return dx.bounds(s.size)[1] * s.buffer.dtype.size <= MAX_STACK_BYTES
 
 
-def _heap_scratches(body: Body) -> list[Scratch]:
-    return [s for s in scalar.statements(body) if isinstance(s, Scratch) and not _is_on_stack(s)]
-
-
-def _share(scratch: Scratch, loop: Loop) -> dx.Dim:
+def _share(scratch: Scratch, loop: Loop) -> Dim:
     """How many elements each thread needs for `scratch`, in any iteration of `loop`."""
     loops = [x for x in scalar.statements((loop,)) if isinstance(x, Loop)]
-    ends: dict[dx.DimExpr, dx.Dim] = {}
+    ends: dict[DimExpr, Dim] = {}
     for x in loops if scalar.axes_in([scratch.size]) else ():
         if any(s is scratch for s in scalar.statements(x.body)):
             ends[x.axis] = x.start + x.extent
@@ -40,30 +55,40 @@ def _share(scratch: Scratch, loop: Loop) -> dx.Dim:
     return dx.ceildiv(dx.maximum(found[1], 0) if found else scratch.size, 64) * 64
 
 
-class KernelCode(ValueCode):
-    """A kernel takes the call's frame, its buffers and its sizes. A routine takes no frame."""
+class Statements:
+    """A kernel takes the call's frame, its buffers and its sizes. A routine takes no frame.
 
-    def __init__(self, kernel: Kernel, native_lanes: int, features: frozenset[str]) -> None:
-        own = [] if kernel.schedule == "routine" else [WORDS]
-        pointers = [memory_type(x.dtype) for x in kernel.buffers]
-        super().__init__([*own, *pointers, *[INDEX] * len(kernel.sizes)], native_lanes, features)
-        self.kernel, args = kernel, self.entry.args[len(own) :]
-        self.buffers.update(zip(kernel.buffers, args))
-        self.scope.names.update(zip(map(str, kernel.sizes), args[len(pointers) :]))
+    `make_expressions` gives the target's `Expressions`. A target with statements of its own
+    overrides `statement`.
+    """
+
+    def __init__(self, kernel: Kernel, make_expressions: Callable[[Sizes], Expressions]) -> None:
+        has_frame = kernel.schedule is not Schedule.ROUTINE
+        types = [*(memory_type(x.dtype) for x in kernel.buffers), *[INDEX] * len(kernel.sizes)]
+        self.kernel, self.code = kernel, Code([WORDS, *types] if has_frame else types)
+        self.scopes = Scopes(self.code)
+        self.sizes = Sizes(self.scopes)
+        self.expressions = make_expressions(self.sizes)
+        self.memory = self.expressions.memory
         self._reserved: dict[Buffer, SSAValue] = {}
-        if own:
-            self.frame = self.entry.args[0]
-            self.scope.names[str(THREADS)] = self.load(self.frame, self.size(frame.THREADS))
+        """The heap memory of scratch buffers, which is allocated outside parallel loops."""
+        args, names = iter(self.code.entry.args), self.scopes.current.names
+        if has_frame:
+            self.frame = next(args)
+            names[str(THREADS)] = self.code.load(self.frame, self.sizes.value(frame.THREADS))
+        self.memory.buffers.update(zip(kernel.buffers, args))
+        names.update(zip(map(str, kernel.sizes), args))
 
     def build(self) -> FuncOp:
         self.body(self.kernel.body)
-        return self.function(self.kernel.name)
+        return self.code.function(self.kernel.name)
 
     def body(self, body: Body) -> list[SSAValue]:
-        for flat, group in itertools.groupby(body, lambda s: isinstance(s, Store | Let)):
+        for is_flat, group in itertools.groupby(body, lambda s: isinstance(s, Store | Let)):
             batch = tuple(group)
-            if flat:
-                self.prepare(scalar.values_in(batch), scalar.written_in(batch))
+            if is_flat:
+                roots, written = scalar.values_in(batch), scalar.written_in(batch)
+                self.expressions.reductions.prepare(roots, written)
             for statement in batch:
                 self.statement(statement)
         return []
@@ -71,93 +96,100 @@ class KernelCode(ValueCode):
     def statement(self, s: Statement) -> None:
         match s:
             case Store():
-                names = dx.symbols(s.offset) | (
-                    frozenset() if s.dynamic is None else s.dynamic.axes
-                )
-                x = self.value(s.value, self.width(names | s.value.axes))
-                self.write(s.buffer, s.offset, x, s.dynamic, s.streaming)
+                names = dx.symbols(s.offset) | s.value.axes
+                names |= frozenset() if s.dynamic is None else s.dynamic.axes
+                x = self.expressions.value(s.value, self.scopes.width(names))
+                self.memory.store(Address(s.buffer, s.offset, s.dynamic), x, s.streaming)
             case Let():
-                self.scope.pinned[s.value] = self.value(s.value)
+                self.scopes.current.pinned[s.value] = self.expressions.value(s.value)
             case When():
-                arms = [lambda x=x: self._arm(x) for x in (s.body, s.otherwise)]
-                self.branch(self.holds(s.guard), *arms)
+                arms = [partial(self.arm, x) for x in (s.body, s.otherwise)]
+                self.scopes.branch(self.sizes.holds(s.condition), *arms)
             case Scratch():
                 self._scratch(s)
             case Call():
-                pointers = [self.offset(self.buffers[x], self.size(at)) for x, at in s.pointers]
-                self.call(s.routine, *pointers, *map(self.size, s.sizes))
-                self.forget(s.pointers[0][0])
+                pointers = list(map(self.memory.pointer, s.pointers))
+                self.code.call_routine(s.routine, *pointers, *map(self.sizes.value, s.sizes))
+                self.scopes.forget(s.output.buffer)
             case Loop():
-                self.loop_statement(s)
+                self._loop(s)
+            case Barrier():
+                raise UnsupportedError("a barrier needs a GPU")
 
-    def _arm(self, body: Body) -> list[SSAValue]:
-        self.scope.closed = True
+    def arm(self, body: Body) -> list[SSAValue]:
+        """The body of a branch, out of which nothing is hoisted."""
+        self.scopes.current.closed = True
         return self.body(body)
 
-    def loop_statement(self, s: Loop) -> None:
+    def _loop(self, s: Loop) -> None:
         writes, step = scalar.written_in(s.body), lambda _: self.body(s.body)
-        if s.kind == "parallel":
+        if s.kind is LoopKind.PARALLEL:
             self._parallel(s)
-        elif s.kind in ("unroll", "jam") and isinstance(s.extent, int):
+        elif s.kind in (LoopKind.UNROLL, LoopKind.JAM) and isinstance(s.extent, int):
             self.body(unrolled(s))
-        elif s.kind == "vector" and isinstance(s.width, int) and s.width > 1:
-            for part in self.vector_parts(s.start, s.extent, s.width):
-                self.run_vector(s.axis, part, (), step, writes=writes)
+        elif s.kind is LoopKind.VECTOR and isinstance(s.width, int) and s.width > 1:
+            for part in vector_ranges(s.start, s.extent, s.width, self.expressions.native_lanes):
+                run_vectors(self.sizes, s.axis, part, step, writes=writes)
         else:
-            self.run(s.axis, s.start, s.extent, (), step, writes=writes)
+            run_range(self.sizes, s.axis, s.start, s.extent, step, writes=writes)
 
-    def _with_memory(self, counts: list[tuple[Scratch, dx.Dim]], then: Callable[[], None]) -> None:
-        """Runs `then` with heap memory reserved. If there is none, the frame says so."""
+    def _with_heap(self, counts: list[tuple[Buffer, Dim]], then: Callable[[], None]) -> None:
+        """Runs `then` with memory reserved for each buffer. If there is none, the frame says so."""
         if not counts:
             then()
             return
-        (s, count), *rest = counts
-        size = self.size(count * s.buffer.dtype.size)
-        memory = self.call("anyshape_alloc", self.frame, size, result=memory_type(s.buffer.dtype))
-        self._reserved[s.buffer] = memory
+        code, ((buffer, count), *rest) = self.code, counts
+        size = self.sizes.value(count * buffer.dtype.size)
+        memory = code.call("anyshape_alloc", self.frame, size, result=memory_type(buffer.dtype))
+        self._reserved[buffer] = memory
 
         def use() -> list[SSAValue]:
-            self._with_memory(rest, then)
-            self.call("anyshape_free", self.frame, memory)
+            self._with_heap(rest, then)
+            code.call("anyshape_free", self.frame, memory)
             return []
 
-        address = self.convert("ptrtoint", memory, INDEX)
-        self.branch(self.compare("ne", address, self.size(0)), use, list)
-        del self._reserved[s.buffer]
+        address = code.convert("ptrtoint", memory, INDEX)
+        self.scopes.branch(code.compare("ne", address, code.constant(0)), use, list)
+        del self._reserved[buffer]
 
     def _scratch(self, s: Scratch) -> None:
         def use() -> None:
-            self.buffers[s.buffer] = self._reserved.get(s.buffer) or self.alloca(
-                max(int(dx.bounds(s.size)[1]), 1), memory_type(s.buffer.dtype)
-            )
-            with self.inside(writes=frozenset([s.buffer])):
-                self.body(s.body)
+            memory = self._reserved.get(s.buffer)
+            if memory is None:
+                most = max(int(dx.bounds(s.size)[1]), 1)
+                memory = self.code.alloca(most, memory_type(s.buffer.dtype))
+            self.with_buffer(s, memory)
 
-        self._with_memory(
-            [] if _is_on_stack(s) or s.buffer in self._reserved else [(s, s.size)], use
-        )
+        has_memory = _is_on_stack(s) or s.buffer in self._reserved
+        self._with_heap([] if has_memory else [(s.buffer, s.size)], use)
+
+    def with_buffer(self, s: Scratch, memory: SSAValue) -> None:
+        self.memory.buffers[s.buffer] = memory
+        with self.scopes.inside(writes=frozenset([s.buffer])):
+            self.body(s.body)
 
     def _parallel(self, s: Loop) -> None:
-        shares = {x.buffer: (x, _share(x, s)) for x in _heap_scratches(s.body)}
+        code, size, inside = self.code, self.sizes.value, list(scalar.statements(s.body))
+        on_heap = [x for x in inside if isinstance(x, Scratch) and not _is_on_stack(x)]
+        shares = {x.buffer: _share(x, s) for x in on_heap}
         writes = scalar.written_in(s.body)
 
         def task(position: SSAValue, _: object) -> list[SSAValue]:
-            self.scope.names[str(s.axis)] = position
+            self.scopes.current.names[str(s.axis)] = position
             return self.body(s.body)
 
         def launch() -> None:
             block = Block(arg_types=[INDEX] * 3)
-            with self.inside(block, closed=True, writes=writes):
-                for buffer, (_, share) in shares.items():
-                    own = self.op("muli", block.args[2], self.size(share))
-                    self._reserved[buffer] = self.offset(self._reserved[buffer], own)
-                ends = [self.op("addi", x, self.size(s.start)) for x in block.args[:2]]
-                self.loop([*ends, self.size(1)], (), task, writes=writes)
-                if any(isinstance(x, Store) and x.streaming for x in scalar.statements(s.body)):
-                    self.add(native.Fence, ())
-            xs = [self.frame, self.size(s.extent), self.size(s.width)]
-            self.structure(native.Parallel, xs, (), block)
+            start, stop, thread = block.args
+            with self.scopes.inside(block, closed=True, writes=writes):
+                for buffer, share in shares.items():
+                    own = code.op("muli", thread, size(share))
+                    self._reserved[buffer] = code.offset(self._reserved[buffer], own)
+                ends = [code.op("addi", x, size(s.start)) for x in (start, stop)]
+                self.scopes.loop([*ends, size(1)], (), task, writes=writes)
+                if any(isinstance(x, Store) and x.streaming for x in inside):
+                    code.add(native.Fence, ())
+            code.structure(native.Parallel, [self.frame, size(s.extent), size(s.width)], (), block)
 
-        self._with_memory(
-            [(x, share * dx.minimum(THREADS, s.extent)) for x, share in shares.values()], launch
-        )
+        threads = dx.minimum(THREADS, s.extent)
+        self._with_heap([(buffer, share * threads) for buffer, share in shares.items()], launch)

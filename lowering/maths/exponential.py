@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 
-from ...dialects.scalar import Scalar, apply, select
+from ...dialects.scalar import Opcode, Scalar, apply, select
 from ...runtime.dtypes import DType
 from .coefficients import LN2_DIGITS
 from .floats import FORMATS, at_least, at_most, bits, copysign, fma, parts, polynomial, power_of_two
@@ -41,7 +41,7 @@ def exp(x: Scalar, has_scale: bool) -> Scalar:
     # No upper clamp: with log2(e) a little short, a huge `x` leaves `r`, and so the polynomial,
     # positive. Once `n` is Inf, `r` is NaN, and `vscalefps` defines NaN * 2**Inf as Inf.
     n, r, _ = _reduce(at_least(-exp_limit(x.dtype), x), 0, _LOG2_E * (1 - 2.0**-22))
-    return apply("scale", polynomial("exp", r), n)
+    return apply(Opcode.SCALE, polynomial("exp", r), n)
 
 
 def expm1(x: Scalar) -> Scalar:
@@ -67,7 +67,7 @@ def tanh(x: Scalar) -> Scalar:
 
 def erf(x: Scalar) -> Scalar:
     if x.dtype is DType.f64:
-        tail = apply("exp", polynomial("log_erfc", at_most(6, abs(x)) - 2))
+        tail = apply(Opcode.EXP, polynomial("log_erfc", at_most(6, abs(x)) - 2))
         return select(abs(x) < 1, fma(x, polynomial("erf", x * x), x), copysign(1 - tail, x))
     # The eighth root of erfc is nearly a polynomial: `erf = 1 - (1 - u/8)**8`. Each step squares
     # the bracket without forming it, which keeps small results accurate and none above 1.

@@ -6,7 +6,7 @@ A product is fused into a sum only where `fma` says so.
 from fractions import Fraction
 from typing import NamedTuple
 
-from ...dialects.scalar import Operandish, Scalar, apply, const, select
+from ...dialects.scalar import Opcode, Operandish, Scalar, apply, const, select
 from ...runtime.dtypes import DType
 from .coefficients import POLYNOMIALS
 
@@ -36,21 +36,21 @@ def bits(x: Scalar) -> Scalar:
 
 
 def fma(a: Operandish, b: Operandish, c: Operandish) -> Scalar:
-    return apply("fma", a, b, c)
+    return apply(Opcode.FMA, a, b, c)
 
 
 def copysign(size: Operandish, sign: Scalar) -> Scalar:
-    return apply("copysign", size, sign)
+    return apply(Opcode.COPYSIGN, size, sign)
 
 
 def at_least(low: Operandish, x: Scalar) -> Scalar:
     """NaN passes."""
-    return apply("larger", low, x)
+    return apply(Opcode.LARGER, low, x)
 
 
 def at_most(high: Operandish, x: Scalar) -> Scalar:
     """NaN passes."""
-    return apply("smaller", high, x)
+    return apply(Opcode.SMALLER, high, x)
 
 
 def power_of_two(biased: Scalar, dtype: DType) -> Scalar:

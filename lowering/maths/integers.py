@@ -1,16 +1,18 @@
 """Integer division and shifts that are defined for every operand."""
 
-from ...dialects.scalar import Scalar, apply, select
+from typing import TypeGuard
+
+from ...dialects.scalar import Const, Opcode, Scalar, apply, select
 from ...runtime.dtypes import DType
 
 
 def _is_plain(b: Scalar) -> bool:
     """Whether `b` is a constant that any number can be divided by."""
-    return b.kind == "const" and b.info[0] not in (0, -1)
+    return isinstance(b, Const) and b.value not in (0, -1)
 
 
-def _is_power_of_two(b: Scalar) -> bool:
-    return b.kind == "const" and b.info[0] > 0 and b.info[0].bit_count() == 1
+def _is_power_of_two(b: Scalar) -> TypeGuard[Const]:
+    return isinstance(b, Const) and b.value > 0 and int(b.value).bit_count() == 1
 
 
 def _safe(b: Scalar) -> Scalar:
@@ -21,32 +23,32 @@ def _safe(b: Scalar) -> Scalar:
 
 
 def trunc_divide(a: Scalar, b: Scalar) -> Scalar:
-    quotient = apply("quotient", a, _safe(b))
+    quotient = apply(Opcode.QUOTIENT, a, _safe(b))
     return quotient if _is_plain(b) else select(_safe(b).eq(b), quotient, a * b)
 
 
 def fmod(a: Scalar, b: Scalar) -> Scalar:
-    return a - apply("quotient", a, _safe(b)) * _safe(b)
+    return a - apply(Opcode.QUOTIENT, a, _safe(b)) * _safe(b)
 
 
 def _overshoots(a: Scalar, b: Scalar) -> Scalar:
     """Whether division towards zero rounds up."""
     rest = fmod(a, b)
-    if _is_plain(b):
-        return rest < 0 if b.info[0] > 0 else rest > 0
+    if isinstance(b, Const) and _is_plain(b):
+        return rest < 0 if b.value > 0 else rest > 0
     return rest.ne(0) & ((rest ^ b) < 0)
 
 
 def floor_divide(a: Scalar, b: Scalar) -> Scalar:
     if _is_power_of_two(b):
-        return a >> (b.info[0].bit_length() - 1)
+        return a >> (int(b.value).bit_length() - 1)
     quotient = trunc_divide(a, b)
     return select(_overshoots(a, b), quotient - 1, quotient) if a.dtype.is_signed else quotient
 
 
 def remainder(a: Scalar, b: Scalar) -> Scalar:
     if _is_power_of_two(b):
-        return a & (b.info[0] - 1)
+        return a & (b.value - 1)
     rest = fmod(a, b)
     return select(_overshoots(a, b), rest + b, rest) if a.dtype.is_signed else rest
 

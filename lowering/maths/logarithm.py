@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from ...dialects.scalar import Scalar, apply, const, select
+from ...dialects.scalar import Const, Opcode, Scalar, apply, const, select
 from .exponential import LN2, exp_limit, exp_of_sum
 from .floats import FORMATS, bits, decompose, fma, parts, polynomial
 
@@ -59,7 +59,7 @@ def _long_log(x: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def _root(x: Scalar) -> Scalar:
-    return select(x.eq(-math.inf), math.inf, abs(apply("sqrt", x)))
+    return select(x.eq(-math.inf), math.inf, abs(apply(Opcode.SQRT, x)))
 
 
 _CHEAP_POWERS: dict[float, Callable[[Scalar], Scalar]] = {
@@ -77,15 +77,15 @@ _CHEAP_POWERS: dict[float, Callable[[Scalar], Scalar]] = {
 
 def power(x: Scalar, y: Scalar) -> Scalar:
     """`x ** y`, with the corners of C's `pow`."""
-    if y.kind == "const" and y.info[0] in _CHEAP_POWERS:
-        return _CHEAP_POWERS[y.info[0]](x)
+    if isinstance(y, Const) and y.value in _CHEAP_POWERS:
+        return _CHEAP_POWERS[y.value](x)
     size = abs(x)
     high, low = _long_log(size)
     product = y * _with_edges(size, high)
     tail = fma(y, low, fma(y, high, -product))
     result = exp_of_sum(product, select(abs(product) < exp_limit(x.dtype), tail, 0))
     result = select(y.eq(0) | size.eq(1), 1, result)
-    whole = apply("trunc", y).eq(y)
-    odd = whole & apply("trunc", y * 0.5).ne(y * 0.5)
+    whole = apply(Opcode.TRUNC, y).eq(y)
+    odd = whole & apply(Opcode.TRUNC, y * 0.5).ne(y * 0.5)
     undefined = (x < 0) & (x > -math.inf) & ~whole
     return select(undefined, math.nan, select(odd & (bits(x) < 0), -result, result))

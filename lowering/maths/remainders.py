@@ -2,13 +2,13 @@
 
 import math
 
-from ...dialects.scalar import Scalar, apply, const, rare, select
+from ...dialects.scalar import Opcode, Scalar, apply, const, lazy_select, select
 from .floats import FORMATS, at_least, bits, copysign, decompose, fma
 
 
 def _take_out(a: Scalar, b: Scalar) -> Scalar:
     """`a` less a multiple of `b`, inside `(-b, b)`. Exact if the quotient fits the fraction."""
-    return fma(-apply("trunc", a / b), b, a)
+    return fma(-apply(Opcode.TRUNC, a / b), b, a)
 
 
 def _shorten(a: Scalar, b: Scalar) -> Scalar:
@@ -25,7 +25,7 @@ def _shorten(a: Scalar, b: Scalar) -> Scalar:
 def fmod(a: Scalar, b: Scalar) -> Scalar:
     size, step = abs(a), abs(b)
     long = size / step >= 2.0 ** FORMATS[a.dtype].fraction
-    rest = rare(long, _take_out(_shorten(size, step), step), _take_out(size, step))
+    rest = lazy_select(long, _take_out(_shorten(size, step), step), _take_out(size, step))
     return select(size < step, a, copysign(select(rest < 0, rest + step, rest), a))
 
 
@@ -35,14 +35,14 @@ def _overshoots(rest: Scalar, b: Scalar) -> Scalar:
 
 
 def remainder(a: Scalar, b: Scalar) -> Scalar:
-    rest = apply("fmod", a, b)
+    rest = apply(Opcode.FMOD, a, b)
     return copysign(select(_overshoots(rest, b), rest - -b, rest), b)
 
 
 def floor_divide(a: Scalar, b: Scalar) -> Scalar:
-    rest = apply("fmod", a, b)
+    rest = apply(Opcode.FMOD, a, b)
     near = (a - rest) / b
     near = select(_overshoots(rest, b), near - 1, near)
-    whole = apply("floor", near)
+    whole = apply(Opcode.FLOOR, near)
     whole = select(near - whole > 0.5, whole + 1, whole)
     return select(b.eq(0), a / b, copysign(whole, a / b))

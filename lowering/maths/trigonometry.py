@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from ...dialects.scalar import Scalar, apply, const, rare, select
+from ...dialects.scalar import Opcode, Scalar, apply, const, lazy_select, select
 from ...runtime.dtypes import DType
 from .coefficients import INVERSE_PI_DIGITS
 from .floats import (
@@ -45,12 +45,12 @@ def _reduce(x: Scalar, per_pi: int, phase: float) -> tuple[Scalar, Scalar]:
 
 def _window(x: Scalar) -> tuple[list[Scalar], list[Scalar]]:
     """Short f64 pieces of `x`, and digits of 1/pi, whose products sum to `x / pi` modulo 2."""
-    digits = [const(digit, DType.f64) for digit in INVERSE_PI_DIGITS]
+    digits: list[Scalar] = [const(digit, DType.f64) for digit in INVERSE_PI_DIGITS]
     if x.dtype is DType.f32:
         return [x.to(DType.f64)], digits[:_WINDOW]
     form = FORMATS[x.dtype]
     exponent = (bits(x) >> form.fraction).to(DType.i32) - (form.bias + form.fraction + 1)
-    skipped = apply("quotient", at_least(0, exponent), _DIGIT).to(DType.i64)
+    skipped = apply(Opcode.QUOTIENT, at_least(0, exponent), _DIGIT).to(DType.i64)
     for stride in (32, 16, 8, 4, 2, 1):
         moved, kept = (skipped & stride).ne(0), digits[: _WINDOW + stride - 1]
         digits = [select(moved, b, a) for a, b in zip(kept, digits[stride:])] + kept[
@@ -69,12 +69,12 @@ def _reduce_huge(x: Scalar, per_pi: int, phase: float) -> tuple[Scalar, Scalar]:
     for place, digit in enumerate(digits, 1):
         for piece in pieces:
             half = piece * (per_pi * 2.0 ** (-_DIGIT * place - 1)) * digit
-            term = half - apply("round", half)
+            term = half - apply(Opcode.ROUND, half)
             total = fma(term, 2, fraction)
             if x.dtype is DType.f64:
                 taken = total - fraction
                 lost += (fraction - (total - taken)) + fma(term, 2, -taken)
-            whole = apply("round", total)
+            whole = apply(Opcode.ROUND, total)
             n, fraction = n + whole, total - whole
     high, low = parts(_PI / per_pi, DType.f64, 2)
     r = fma(fraction, high, fma(fraction, low, lost * high))
@@ -85,7 +85,7 @@ def _periodic(
     size: Scalar, per_pi: int, phase: float, finish: Callable[[Scalar, Scalar], Scalar]
 ) -> Scalar:
     slow, fast = (finish(*way(size, per_pi, phase)) for way in (_reduce_huge, _reduce))
-    return rare(size > _HUGE[size.dtype], slow, fast)
+    return lazy_select(size > _HUGE[size.dtype], slow, fast)
 
 
 def _odd_series(name: str, r: Scalar) -> Scalar:

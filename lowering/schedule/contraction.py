@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...dialects import scalar
-from ...dialects.scalar import Axes, Scalar
+from ...dialects.scalar import Axes, Choose, Load, Opcode, Reduce, ReduceKind, Scalar
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from .costs import surface
 from .steps import Nest
 
 
-def plain_load(x: Scalar) -> Scalar | None:
+def plain_load(x: Scalar) -> Load | None:
     """The load that `x` is, apart from a cast."""
-    x = x.args[0] if x.kind == "cast" else x
-    return x if x.kind == "load" and not x.args else None
+    x = scalar.without_cast(x)
+    return x if isinstance(x, Load) and x.dynamic is None else None
 
 
 def dense_axis(nest: Nest) -> DimExpr | None:
@@ -33,7 +33,7 @@ class Contraction:
     """
 
     nest: Nest
-    dot: Scalar
+    dot: Reduce
     a: Scalar
     b: Scalar
     batch: Axes
@@ -43,17 +43,21 @@ class Contraction:
 
     @property
     def depth(self) -> Axes:
-        return self.dot.info[1]
+        return self.dot.loops
 
     @staticmethod
     def of(nest: Nest) -> Contraction | None:
         found = nest.reductions
         column = dense_axis(nest)
-        if len(found) != 1 or column is None or found[0].info[0] != "dot":
+        if len(found) != 1 or column is None or found[0].kind is not ReduceKind.DOT:
             return None
-        dot, product = found[0], found[0].args[0]
-        unguarded = set(surface(scalar.values_in(nest.body), ("choose", "reduce")))
-        if product.kind != "multiply" or dot not in unguarded or scalar.axes_in(dot.dims):
+        dot, product = found[0], found[0].body
+        unguarded = set(surface(scalar.values_in(nest.body), (Choose, Reduce)))
+        if (
+            product.opcode is not Opcode.MULTIPLY
+            or dot not in unguarded
+            or scalar.axes_in(dot.dims)
+        ):
             return None
         a, b = sorted(product.args, key=lambda x: column.symbols <= x.axes)
         if column.symbols <= a.axes or not column.symbols <= b.axes:

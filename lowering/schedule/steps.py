@@ -7,7 +7,21 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...dialects import scalar
-from ...dialects.scalar import Axes, Body, Let, Loop, Scalar, Scratch, Statement, Store, When
+from ...dialects.scalar import (
+    Axes,
+    Body,
+    Choose,
+    Let,
+    Load,
+    Loop,
+    LoopKind,
+    Reduce,
+    Scalar,
+    Scratch,
+    Statement,
+    Store,
+    When,
+)
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.prover import Prover
@@ -35,23 +49,24 @@ def simplify_value(
     done = {} if done is None else done
     if root in done:
         return done[root]
-    if root.kind == "reduce":
+    if isinstance(root, Reduce):
         node = root.with_dims(prover.simplify)
-        if node.kind == "reduce":
+        if isinstance(node, Reduce):
             # What the reduction does not loop over must stay the same node as outside it.
-            bound = scalar.axes_in(dict(node.info[1]))
+            bound = node.bound
             shared = {x: y for x, y in done.items() if not x.axes & bound}
-            inner = prover.within(dict(node.info[1]))
+            inner = prover.within(dict(node.loops))
             node = node.with_args([simplify_value(node.args[0], inner, shared)])
-    elif root.kind == "choose":
-        guard = prover.simplify(root.info[0])
-        if prover.nonnegative(guard) or prover.nonnegative(-guard - 1):
-            node = simplify_value(root.args[not prover.nonnegative(guard)], prover, done)
+    elif isinstance(root, Choose):
+        condition = root.condition.map(prover.simplify)
+        arms = dict(zip((condition, ~condition), root.args))
+        if taken := next((x for x in arms if prover.nonnegative(x.slack)), None):
+            node = simplify_value(arms[taken], prover, done)
         else:
-            facts = zip(root.args, (guard, -guard - 1))
-            node = scalar.choose(
-                guard, *(simplify_value(x, prover.given(f), dict(done)) for x, f in facts)
+            inside, outside = (
+                simplify_value(arm, prover.given(x.slack), dict(done)) for x, arm in arms.items()
             )
+            node = scalar.choose(condition, inside, outside)
     else:
         node = root.with_args([simplify_value(x, prover, done) for x in root.args])
         node = node.with_dims(lambda dim: shortest(prover, dim))
@@ -73,7 +88,8 @@ def simplify(body: Body, prover: Prover | None = None) -> Body:
                 )
             case When():
                 return When(
-                    prover.simplify(s.guard), *(simplify(x, prover) for x in (s.body, s.otherwise))
+                    s.condition.map(prover.simplify),
+                    *(simplify(x, prover) for x in (s.body, s.otherwise)),
                 )
             case Scratch():
                 return replace(s, body=simplify(s.body, prover))
@@ -94,7 +110,7 @@ class Nest:
     @staticmethod
     def of(body: Body) -> Nest:
         axes = []
-        while len(body) == 1 and isinstance(loop := body[0], Loop) and loop.kind == "free":
+        while len(body) == 1 and isinstance(loop := body[0], Loop) and loop.kind is LoopKind.FREE:
             if loop.start != 0 or scalar.axes_in([loop.extent]) & scalar.axes_in(dict(axes)):
                 break
             axes.append((loop.axis, loop.extent))
@@ -108,18 +124,18 @@ class Nest:
     @property
     def nodes(self) -> list[Scalar]:
         """What a schedule should serve, which is not the arms that are rarely taken."""
-        return scalar.walk(*scalar.values_in(self.body), rare_arms=False)
+        return scalar.walk(*scalar.values_in(self.body), lazy_arms=False)
 
     @property
     def stores(self) -> list[Store]:
         return [s for s in self.body if isinstance(s, Store)]
 
     @property
-    def reductions(self) -> list[Scalar]:
-        return [x for x in self.nodes if x.kind == "reduce"]
+    def reductions(self) -> list[Reduce]:
+        return [x for x in self.nodes if isinstance(x, Reduce)]
 
     def with_values(self, change: Callable[[Scalar], Scalar]) -> Nest:
-        return Nest(self.axes, scalar.map_body(self.body, change, lambda dim: dim))
+        return Nest(self.axes, scalar.map_values(self.body, change))
 
     def rebuilt(self, axes: Axes, values: dict[DimExpr, Dim]) -> Nest:
         return Nest(axes, simplify(scalar.substitute_body(self.body, values), Prover(dict(axes))))
@@ -131,7 +147,7 @@ def _divisors(dims: Sequence[Dim], axis: DimExpr) -> list[Dim]:
     for dim in dims:
         for atom in dim.atoms if isinstance(dim, DimExpr) and axis.symbols <= dim.symbols else ():
             if atom.kind in ("floordiv", "mod") and dx.stride_along(atom.args[0], axis) == 1:
-                found += [atom.args[1]] * (not scalar.axes_in(atom.args[1:]))
+                found += [] if scalar.axes_in(atom.args[1:]) else [atom.args[1]]
             found += _divisors(atom.args, axis)
     return found
 
@@ -155,7 +171,7 @@ def split_divisions(nest: Nest) -> Nest:
 
 def unroll_cases(nest: Nest, keep: DimExpr | None) -> Nest:
     """Writes out short axes that only pick between cases, so that the cases share their loads."""
-    guards = {x.info[0] for x in nest.nodes if x.kind == "choose"}
+    guards = {x.condition.slack for x in nest.nodes if isinstance(x, Choose)}
     for axis, extent in nest.axes:
         picks = axis is not keep and any(dx.symbols(x) == axis.symbols for x in guards)
         if picks and isinstance(extent, int) and extent <= 4 and extent * len(nest.body) <= 16:
@@ -182,19 +198,15 @@ def merge_loops(nest: Nest) -> Nest:
     """`nest` with as few axes as its offsets allow, in its loops and in its reductions."""
 
     def merge(node: Scalar) -> Scalar:
-        if node.kind != "reduce" or len(node.info[1]) == 1:
+        if not isinstance(node, Reduce) or len(node.loops) == 1:
             return node
-        if scalar.axes_in(node.dims) & scalar.axes_in(dict(node.info[1])):
+        if scalar.axes_in(node.dims) & (bound := node.bound):
             return node
-        inside = [
-            x for x in scalar.walk(node.args[0]) if x.axes & scalar.axes_in(dict(node.info[1]))
-        ]
-        axes, dropped = merge_axes(node.info[1], [dim for x in inside for dim in x.dims])
-        return scalar.reduce(
-            node.info[0], axes, scalar.substitute(node.args[0], dropped), node.info[2]
-        )
+        inside = [x for x in scalar.walk(node.body) if x.axes & bound]
+        axes, dropped = merge_axes(node.loops, [dim for x in inside for dim in x.dims])
+        return scalar.reduce(node.kind, axes, scalar.substitute(node.body, dropped), node.lanes)
 
-    body = scalar.map_body(nest.body, lambda root: scalar.rewrite(root, merge), lambda dim: dim)
+    body = scalar.map_values(nest.body, lambda root: scalar.rewrite(root, merge))
     axes, dropped = merge_axes(nest.axes, scalar.dims_in(body))
     return Nest(axes, scalar.substitute_body(body, dropped))
 
@@ -218,7 +230,7 @@ def block(axis: DimExpr, extent: Dim, size: Dim, tag: str = "b") -> Blocks:
 def define(values: Mapping[DimExpr, Dim], body: Body) -> Body:
     """`body` with each axis set, by a loop that runs once. Later values may use earlier axes."""
     for axis, value in reversed(list(values.items())):
-        body = (Loop(axis, 1, body, "serial", start=value),)
+        body = (Loop(axis, 1, body, LoopKind.SERIAL, start=value),)
     return body
 
 
@@ -227,7 +239,7 @@ def unflatten(axes: Axes, position: Dim) -> dict[DimExpr, Dim]:
     return dict(zip(dict(axes), delinearize(position, [extent for _, extent in axes])))
 
 
-def fuse_loops(axes: Axes, body: Body, kind: str, width: Dim = 1) -> Body:
+def fuse_loops(axes: Axes, body: Body, kind: LoopKind, width: Dim = 1) -> Body:
     """One loop of `kind` over all of `axes`."""
     if len(axes) <= 1:
         return tuple(Loop(name, extent, body, kind, width) for name, extent in axes) or body
@@ -240,12 +252,12 @@ def partition(loop: Loop, prover: Prover, budget: int = MAX_PIECES) -> Body:
     assert loop.start == 0
     inner = scalar.axes_in([loop.axis, *prover.extents])
     for node in reversed(scalar.walk(*scalar.values_in(loop.body))):
-        if node.kind != "choose" or budget < 2 or not scalar.axes_in(node.info) <= inner:
+        if not isinstance(node, Choose) or budget < 2 or not scalar.axes_in(node.dims) <= inner:
             continue
-        if (slope := dx.stride_along(guard := node.info[0], loop.axis)) not in (1, -1):
+        if (slope := dx.stride_along(guard := node.condition.slack, loop.axis)) not in (1, -1):
             continue
         rest = guard - slope * loop.axis
-        loads = [x for x in scalar.walk(node) if x.kind == "load"]
+        loads = [x for x in scalar.walk(node) if isinstance(x, Load)]
         if any(x.axes & scalar.axes_in([rest]) and not loop.axis.symbols <= x.axes for x in loads):
             continue  # Such a load would move out of its piece, which may be empty.
         cut = prover.simplify(
@@ -255,9 +267,11 @@ def partition(loop: Loop, prover: Prover, budget: int = MAX_PIECES) -> Body:
         for start, count, holds in ((0, cut, slope == -1), (cut, loop.extent - cut, slope == 1)):
 
             def decide(x: Scalar, guard: Dim = guard, holds: bool = holds) -> Scalar:
-                return x.args[not holds] if x.kind == "choose" and x.info[0] == guard else x
+                if isinstance(x, Choose) and x.condition.slack == guard:
+                    return x.args[0] if holds else x.args[1]
+                return x
 
-            body = scalar.map_body(loop.body, lambda x: scalar.rewrite(x, decide), lambda x: x)
+            body = scalar.map_values(loop.body, lambda x: scalar.rewrite(x, decide))
             body = scalar.substitute_body(body, {loop.axis: loop.axis + start})
             piece = replace(
                 loop, extent=count, body=simplify(body, prover.within({loop.axis: count}))
@@ -273,7 +287,7 @@ def unrolled(loop: Loop) -> Body:
     copies = [
         scalar.substitute_body(loop.body, {loop.axis: loop.start + n}) for n in range(loop.extent)
     ]
-    return jam(copies) if loop.kind == "jam" else tuple(s for copy in copies for s in copy)
+    return jam(copies) if loop.kind is LoopKind.JAM else tuple(s for copy in copies for s in copy)
 
 
 def jam(copies: Sequence[Body]) -> Body:

@@ -89,7 +89,7 @@ class DeviceProgram:
             if type(result) is tuple:
                 return tuple(map(adopt, result))  # pyright: ignore[reportArgumentType]
             if result:
-                raise self._error(*result, args)
+                raise self._error(result, args)
         return self._run_any(args)
 
     def _run_any(self, args: Sequence[Any]) -> tuple[Any, ...]:
@@ -100,7 +100,7 @@ class DeviceProgram:
         with device.current():
             capsules = [take(device, stream, spec, x) for spec, x in zip(image.inputs, args)]
             if type(result := self._entry(stream, *capsules)) is not tuple:
-                raise self._error(*result, args)
+                raise self._error(result, args)
             if library and library.adopt:
                 kinds = tuple(map(type, args))
                 if len(set(kinds)) == 1 or all(x and x.export is library.export for x in libraries):
@@ -110,7 +110,8 @@ class DeviceProgram:
             device.call("cuStreamSynchronize", stream)
         return arrays
 
-    def _error(self, status: int, first: int, second: int, args: Sequence[Any]) -> Error:
+    def _error(self, failure: Any, args: Sequence[Any]) -> Error:
+        status, first, second = failure
         if status == frame.OUT_OF_MEMORY:
             return out_of_memory(self._device, first)
         if status < 0:

@@ -7,9 +7,9 @@ from pathlib import Path
 import anyshape
 import numpy as np
 import pytest
+from anyshape import emit
 from anyshape.dialects import cinn
 from anyshape.dialects.graph.program import print_module
-from anyshape.driver.compiler import emit, lower
 from anyshape.driver.ir.files import parse_program
 from anyshape.driver.pass_names import named_passes
 from anyshape.driver.pipeline import run_passes
@@ -118,7 +118,7 @@ def test_only_the_values_to_fetch_are_computed():
     b = anyshape.NetBuilder()
     x = b.input("x", ["n"])
     first, second = b.exp(x), b.tanh(x)
-    assert "fn_tanh" not in print_module(lower(b.build(first), passes=FUSION))
+    assert "fn_tanh" not in anyshape.emit(b.build(first), "llvm", passes=FUSION)
     check(b.build(second, first), [([normal(5)], [np.tanh(normal(5)), np.exp(normal(5))])])
 
 

@@ -85,7 +85,7 @@ def test_a_scheduled_op_ties_sizes_and_survives_as_text_and_as_a_file(tmp_path):
     assert program.inputs[1].shape == x.shape[1:]
     parsed = parse_program(str(program))
     assert str(parsed) == str(program)
-    assert {"cinn_op.group", "te.kernel", "cinn_op.yield"} in kernels(parsed)
+    assert any("te.kernel" in x and "cinn_op.multiply" not in x for x in kernels(parsed))
     x, y = normal(5, 19), normal(19)
     check(parsed, [([x, y], [2 * x @ y + 1, y[::-1]])], atol=1e-5)
     anyshape.compile(program).save(tmp_path / "sums.anyshape")
@@ -165,7 +165,7 @@ def plugin(tmp_path):
 
 
 def test_the_plugin_passes_its_own_lit_test(plugin):
-    assert "Passed: 1" in plugin(Path(sysconfig.get_path("scripts")) / "lit", "-v", "tests")
+    assert "Passed: 4" in plugin(Path(sysconfig.get_path("scripts")) / "lit", "-v", "tests")
 
 
 USE_PLUGIN = """
@@ -191,3 +191,24 @@ def test_the_plugins_op_and_pass_compile(plugin):
     lines = plugin(sys.executable, "-c", USE_PLUGIN).splitlines()
     assert lines[:3] == ["(n - 1,) [ 2  8  2 10]", *["[ 2  8  2 10] []"] * 2]
     assert "a series must not be empty" in lines[3]
+
+
+USE_THE_REST = """
+import anyshape, numpy as np
+
+b = anyshape.NetBuilder()
+x = b.input("x", ["n", 3])
+program = b.build(b.exp(b.log_softmax(b.flip(x / 4.0, axis=[0]), axis=0)))
+passes = ['apply-pdl{pdl_file="softmax.pdl"}', "series-raise", "to-primitives", "cpu-optimise"]
+passes += ["cinn-lower-groups", "series-reciprocals"]
+print(*(name in str(anyshape.run_passes(program, passes[:2])) for name in ("reverse", ".softmax")))
+run = anyshape.compile(program, passes=passes)
+for n in (1, 70):
+    x = np.random.default_rng(n).standard_normal((n, 3), np.float32)
+    powers = np.exp(x[::-1] / 4)
+    print(np.allclose(run(x)[0], powers / powers.sum(0), atol=1e-6))
+"""
+
+
+def test_the_plugins_patterns_and_kernel_pass_compile(plugin):
+    assert plugin(sys.executable, "-c", USE_THE_REST).split() == ["True"] * 4

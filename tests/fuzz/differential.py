@@ -2,7 +2,6 @@
 
 import os
 import random
-from contextlib import contextmanager, nullcontext
 from functools import partial
 from unittest.mock import patch
 
@@ -12,16 +11,14 @@ import random_layers  # noqa: F401
 import random_ops  # noqa: F401
 from anyshape.driver import pipeline
 from anyshape.driver.ir.files import parse_program
-from anyshape.lowering.cpu import pointwise, streaming
+from anyshape.driver.targets import CpuTarget
+from anyshape.lowering.cpu.families import cpu_named
+from anyshape.lowering.cpu.tuning import Tuning
 from harness import CPUS, fenced, in_child
 from random_graphs import Graph
 
-
-@contextmanager
-def low_thresholds():
-    """Lets small tensors take the paths that are meant for very large ones."""
-    with patch.object(streaming, "STREAMED_BYTES", 256), patch.object(pointwise, "LONG_ROW", 60):
-        yield
+LOW_THRESHOLDS = Tuning(streamed_bytes=256, long_row=60)
+"""Lets small tensors take the paths that are meant for very large ones."""
 
 
 def reparsed(program, cpu, rng):
@@ -50,8 +47,8 @@ def check_graph(seed, steps):
             program = graph.program
             if engine is usual and rng.random() < 0.1:
                 program = reparsed(program, usual["cpu"], rng)
-            with low_thresholds() if rng.random() < 0.3 else nullcontext():
-                run = anyshape.compile(program, **engine)
+            tuning = LOW_THRESHOLDS if rng.random() < 0.3 else Tuning()
+            run = anyshape.compile(program, CpuTarget(cpu_named(engine["cpu"]), tuning), **engine)
             in_child(graph.check, run, partial(fenced, before=rng.random() < 0.25))
     except Exception as error:
         error.add_note(f"check_graph({seed}, {steps}), {engine}:\n{graph.program}")

@@ -24,6 +24,7 @@ import anyshape
 import numpy as np
 from anyshape.dialects.graph.program import print_module
 from anyshape.driver import compiler, pipeline
+from anyshape.driver.targets import target_named
 from anyshape.runtime import artifact
 from anyshape.shape_infer.parser import parse_dim
 
@@ -132,7 +133,7 @@ def _program(name):
 @cache
 def _ir(name, stage):
     """The model as imported, as primitives, as groups, or as kernels and a host function."""
-    optimisations, lowering = compiler.steps_for("cpu")
+    optimisations, lowering = (target := target_named()).optimisations(), target.lowering()
     steps = [[], pipeline.to_primitives(), optimisations, lowering[:2]][: stage + 1]
     module = _program(name).module.clone()
     return print_module(pipeline.run_passes([x for part in steps for x in part], module))

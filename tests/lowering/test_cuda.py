@@ -13,7 +13,9 @@ from anyshape.driver.compiler import lower
 from anyshape.driver.ir.files import parse_program
 from anyshape.driver.pass_names import named_passes
 from anyshape.driver.pipeline import run_passes
-from anyshape.lowering.cuda import threads, vectors
+from anyshape.driver.targets import CudaTarget
+from anyshape.lowering.cuda import expressions, vectors
+from anyshape.lowering.loops.code import Code
 from anyshape.runtime.cuda import device
 from command import cli, output_of, python
 from fuzzing import LONG
@@ -66,11 +68,11 @@ def test_ptx_assembles_without_spills(name, tmp_path):
 
 
 def test_the_simulation_shows_a_missing_barrier(monkeypatch):
-    add = threads.ThreadCode.add
-    skip = lambda code, kind, *xs, **more: (  # noqa: E731
+    add = Code.add
+    skip = lambda code, kind, /, *xs, **more: (  # noqa: E731
         None if kind.name == "gpu.barrier" else add(code, kind, *xs, **more)
     )
-    monkeypatch.setattr(threads.ThreadCode, "add", skip)
+    monkeypatch.setattr(Code, "add", skip)
     with pytest.raises(AssertionError, match="Not equal"):
         check_case(compile_simulated, "transpose", "f32")
 
@@ -84,7 +86,7 @@ def test_the_simulation_shows_a_vector_that_is_not_aligned(monkeypatch):
 
     monkeypatch.setattr(vectors._Widening, "whole", assume)
     monkeypatch.setattr(vectors._Widening, "_aligned", aligned_wrongly)
-    monkeypatch.setattr(threads, "divisor", lambda _: 0)
+    monkeypatch.setattr(expressions, "divisor", lambda _: 0)
     with pytest.raises(anyshape.ExecutionError, match=r"misaligned address \(status 716\)"):
         compile_simulated(program_of("elementwise", "f32"))(normal(2, 5), normal(5))
 
@@ -211,7 +213,7 @@ def test_each_stage_prints_parses_and_runs():
     program = program_of("causal attention of groups", "bf16")
     passes = named_passes("to-primitives,cuda-optimise,cinn-lower-groups,cuda-schedule")
     scheduled = anyshape.Program(run_passes(passes, program.module.clone()))
-    loops = anyshape.Program(lower(program_of("scatter", "f32"), "cuda"))
+    loops = anyshape.Program(lower(program_of("scatter", "f32"), CudaTarget()))
     for stage, case in (
         (scheduled, ("causal attention of groups", "bf16")),
         (loops, ("scatter", "f32")),

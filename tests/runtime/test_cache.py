@@ -68,14 +68,19 @@ def test_options_and_cpu_are_part_of_the_key(folder, monkeypatch):
 def test_an_edit_to_the_compiler_changes_the_key(tmp_path):
     home = Path(anyshape.__file__).parent
     shutil.copytree(home / "runtime", tmp_path / "copy_of_anyshape" / "runtime")
-    (tmp_path / "copy_of_anyshape" / "driver").mkdir()
-    for name in "errors.py", "driver/__init__.py", "driver/fingerprint.py":
+    (tmp_path / "copy_of_anyshape" / "driver" / "builds").mkdir(parents=True)
+    for name in (
+        "errors.py",
+        "driver/__init__.py",
+        "driver/builds/__init__.py",
+        "driver/builds/fingerprint.py",
+    ):
         shutil.copy(home / name, tmp_path / "copy_of_anyshape" / name)
     script = """
         import sys, time
         from pathlib import Path
         sys.path.append(sys.argv[1])
-        from copy_of_anyshape.driver import fingerprint as module
+        from copy_of_anyshape.driver.builds import fingerprint as module
         module.IMPORTED_AT = time.time()
         first, again = module.fingerprint.__wrapped__(), module.fingerprint.__wrapped__()
         Path(module.__file__).with_name("__init__.py").write_text("edited = True")

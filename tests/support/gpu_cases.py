@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 import random_layers  # noqa: F401
 import random_ops  # noqa: F401
-from anyshape.driver.compiler import emit
+from anyshape import emit
 from harness import assert_close, normal
 from paddle_corpus import CORPUS, runs
 from random_graphs import Graph

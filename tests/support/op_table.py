@@ -14,7 +14,7 @@ Generated from the code by `python tests/support/op_table.py`.
 Each `pd_op` is a method of `NetBuilder`, and the Paddle op of the same name imports as it. An
 in-place op (`set_value_`) loses its underscore, and only inference results are kept. Before the `;`
 come the operands, after it the attributes. `[x]` is a list of tensors, and `x?` may be omitted.
-`pd_op.data`, `fetch`, `if` and `while` give a program its structure.
+`pd_op.data`, `fetch`, `match_shapes`, `if` and `while` give a program its structure.
 """
 
 

@@ -3,7 +3,8 @@
 import anyshape
 import numpy as np
 import pytest
-from anyshape.driver.compiler import emit, primitives_of
+from anyshape import emit
+from anyshape.driver.compiler import primitives_of
 from anyshape.driver.pipeline import cpu_optimisations, run_passes
 from anyshape.lowering.cpu.gemm.winograd import WinogradPass
 from harness import check, engines, normal

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -10,23 +11,26 @@ from xdsl.passes import ModulePass
 
 from ...dialects import cinn
 from ...dialects.cinn import Role
-from ...dialects.cinn.structure import yielded
+from ...dialects.cinn.structure import GroupKind, yielded
+from ...dialects.interfaces import PrimitiveInterface, role_of
+from ...dialects.literals import to_attribute
+from ...dialects.sym import type_of
 from ..canonicalize import hoist_requirements
 from ..constants import hoist_literals
 from ..rewriting import blocks_of, checked_functions, erase, outer_operands, remove_dead, replace
 from .planner import Planner, fits_one_kernel
 
-SCHEDULED = "scheduled"
-"""Marks a group that a pass has shaped for lowering, so that the planner need not agree."""
-ROW_AXES = "row_axes"
-"""How many leading axes a group's stages share. Its `rows` are the ops that end a stage."""
-BORDERED = "bordered"
-"""Marks a group that ends in padding, and fills the border apart from the inside."""
 MERGE_WINDOW = 32
 
 
 def body_of(group: Operation) -> list[Operation]:
-    return list(group.regions[0].block.ops)[:-1]
+    """The ops of `group` that do its work."""
+    return [x for x in list(group.regions[0].block.ops)[:-1] if not isinstance(x, cinn.Stage)]
+
+
+def is_final(group: cinn.Group) -> bool:
+    """Whether a pass has shaped the group for lowering, so that the planner need not agree."""
+    return group.group_kind not in (None, GroupKind.FUSED)
 
 
 def make_group(
@@ -40,6 +44,14 @@ def make_group(
         (x for x in ops if isinstance(x, cinn.Contract | cinn.Reduce)), ops[-1]
     ).location
     return cinn.Group.make((), [x.type for x in results], attrs, location, [Region(block)])
+
+
+def add_stages(group: cinn.Group, values: Sequence[SSAValue]) -> None:
+    """Marks `values` as the ends of the group's stages, in this order."""
+    terminator = group.body.block.last_op
+    assert terminator is not None
+    stages = [cinn.Stage.make([x], location=group.location) for x in values]
+    group.body.block.insert_ops_before(stages, terminator)
 
 
 def dissolve(group: Operation) -> None:
@@ -60,23 +72,25 @@ def _settle_groups(block: Block) -> None:
         for op in [op for op in body_of(group) if isinstance(op, cinn.Parameter)]:
             op.detach()
             block.insert_op_before(op, group)
-        if not group.attrs.get(SCHEDULED) and not fits_one_kernel(
-            body_of(group), yielded(group.regions[0])
-        ):
+        if is_final(group):
+            continue
+        if fits_one_kernel(body_of(group), yielded(group.body)):
+            group.kind = to_attribute(GroupKind.FUSED)
+        else:
             dissolve(group)
 
 
 def _fuse(ops: list[Operation], everything: bool, is_stored: Callable[[Operation], bool]) -> None:
     """Groups a run of ops in which no size is bound."""
     inside = set(ops)
-    primitives = [op for op in ops if isinstance(op, cinn.Primitive)]
+    primitives = [op for op in ops if isinstance(op, PrimitiveInterface)]
     stored = [
         op.results[0]
         for op in primitives
         if not everything
         or is_stored(op)
         or any(
-            use.operation not in inside or not isinstance(use.operation, cinn.Primitive)
+            use.operation not in inside or not isinstance(use.operation, PrimitiveInterface)
             for use in op.results[0].uses
         )
     ]
@@ -84,7 +98,9 @@ def _fuse(ops: list[Operation], everything: bool, is_stored: Callable[[Operation
     groups = {}
     for cluster in plan.clusters:
         root = cluster.roots[0]
-        groups[root] = make_group(cluster.ops[::-1], root.results, why=plan.refusals[root])
+        groups[root] = make_group(
+            cluster.ops[::-1], root.results, kind=GroupKind.FUSED, why=plan.refusals[root]
+        )
         assert root.parent is not None
         root.parent.insert_op_before(groups[root], root)
     for root, group in groups.items():
@@ -151,16 +167,15 @@ def swap_in(
         erase(group)
 
 
-def _is_plain(op: Operation) -> bool:
-    if not isinstance(op, cinn.Group) or op.attrs.get(SCHEDULED):
+def _is_plain(op: Operation) -> TypeGuard[cinn.Group]:
+    if not isinstance(op, cinn.Group) or not op.results or is_final(op):
         return False
-    return not any(getattr(x, "role", None) in (Role.CONTRACTION, Role.OPAQUE) for x in body_of(op))
+    return not any(role_of(x) in (Role.CONTRACTION, Role.OPAQUE) for x in body_of(op))
 
 
-def _merge(first: Operation, between: list[Operation], second: Operation) -> Operation | None:
+def _merge(first: cinn.Group, between: list[Operation], second: cinn.Group) -> cinn.Group | None:
     """Merges two groups of one shape, if one feeds the other or both read one large tensor."""
-    shape = first.result_types[0].shape  # pyright: ignore[reportAttributeAccessIssue]
-    if second.result_types[0].shape != shape:  # pyright: ignore[reportAttributeAccessIssue]
+    if type_of(first.results[0]).shape != type_of(second.results[0]).shape:
         return None
     wanted = set(outer_operands(second))
     shared = {x for x in outer_operands(first) if not isinstance(x.owner, cinn.Parameter)}
@@ -172,7 +187,7 @@ def _merge(first: Operation, between: list[Operation], second: Operation) -> Ope
         place = first
     else:
         return None
-    joined, kept = join_groups([first, second], **second.attrs)  # pyright: ignore[reportAttributeAccessIssue]
+    joined, kept = join_groups([first, second], **second.attrs)
     if not fits_one_kernel(body_of(joined), yielded(joined.regions[0])):
         joined.erase()
         return None
@@ -196,7 +211,7 @@ class FusionMergePass(ModulePass):
                 while second is not None and _is_plain(second):
                     second = self._merge_back(second)
 
-    def _merge_back(self, second: Operation) -> Operation | None:
+    def _merge_back(self, second: cinn.Group) -> cinn.Group | None:
         between: list[Operation] = []
         first = second.prev_op
         while first is not None and len(between) < MERGE_WINDOW:

@@ -16,7 +16,8 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import cinn, scalar
 from ...dialects.cinn import Role
-from ...dialects.scalar import Axes, Buffer, Scalar
+from ...dialects.interfaces import PrimitiveInterface
+from ...dialects.scalar import Axes, Buffer, Reduce, Scalar
 from ...dialects.sym import type_of
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
@@ -38,8 +39,8 @@ _FREE = (Role.MEMORY, Role.SOURCE, Role.VIEW)
 class Cluster:
     """The ops of one kernel, last first. Its loops run over the shape of its roots."""
 
-    roots: list[cinn.Primitive]
-    ops: list[cinn.Primitive] = field(default_factory=list)
+    roots: list[PrimitiveInterface]
+    ops: list[PrimitiveInterface] = field(default_factory=list)
     roles: set[Role] = field(default_factory=set)
     levels: set[frozenset[str]] = field(default_factory=set)
     """The loops outside which something is computed. Each must contain the smaller ones."""
@@ -53,6 +54,8 @@ class Access:
     guarded: bool = False
     summed: Shape | None = None
     """The axes of a contraction that reads the value. It needs constant strides along them."""
+    reduced: frozenset[str] = frozenset()
+    """Those of the axes of `loops` that belong to reductions. The others are spatial."""
     share: float = field(default=1.0, compare=False)
     """For about what part of the loops' iterations the guards let the value be read."""
 
@@ -86,7 +89,7 @@ def _own_loops(index: Shape, shape: Shape) -> Axes:
     return tuple((axis, extent) for axis, extent in zip(index, shape) if dx.is_symbol(axis))
 
 
-def _reads(op: cinn.Primitive, access: Access) -> list[tuple[int, Access]]:
+def _reads(op: PrimitiveInterface, access: Access) -> list[tuple[int, Access]]:
     """The accesses to its operands that computing `op` for `access` makes."""
     if isinstance(op, cinn.Elementwise):
         return [(n, access) for n in range(len(op.operands))]
@@ -100,12 +103,13 @@ def _reads(op: cinn.Primitive, access: Access) -> list[tuple[int, Access]]:
             for n, x in enumerate(probes)
             for index in x.indices
         ]
-    value = type(op).compute(access.index, *probes, **op.attrs)
+    value = op.compute(access.index, *probes, **op.attrs)
     if op.role in (Role.REDUCTION, Role.CONTRACTION):
-        inner: Axes = value.info[1] if value.kind == "reduce" else ()
+        inner: Axes = value.loops if isinstance(value, Reduce) else ()
         outer = tuple(p for p in access.loops if p[0].symbols <= scalar.axes_in(access.index))
+        reduced = (access.reduced & scalar.axes_in(dict(outer))) | scalar.axes_in(dict(inner))
         summed = tuple(dict(inner)) if op.role is Role.CONTRACTION else None
-        access = replace(access, loops=outer + inner, summed=summed)
+        access = replace(access, loops=outer + inner, summed=summed, reduced=reduced)
     simplify = prover_in(access.loops).simplify
     shares = [access.share] * len(probes)
     if op.role is Role.GUARDED:
@@ -128,7 +132,7 @@ def keeps_order(index: Shape, shape: Shape, root: Shape) -> bool:
     )
 
 
-def _is_epilogue(op: cinn.Primitive, access: Access) -> bool:
+def _is_epilogue(op: PrimitiveInterface, access: Access) -> bool:
     """Whether the kernel can run in the contraction `op`'s loops, and still store whole rows."""
     root = access.cluster.roots[0].type.shape
     loops, _ = scalar.spatial_axes(root)
@@ -137,7 +141,7 @@ def _is_epilogue(op: cinn.Primitive, access: Access) -> bool:
     return access.loops == loops and (permuted or keeps_order(access.index, op.type.shape, root))
 
 
-def _widens_input(op: cinn.Primitive) -> bool:
+def _widens_input(op: PrimitiveInterface) -> bool:
     """Whether `op` only widens the halves of an input, which costs less than storing them would."""
     if not isinstance(op, cinn.Cast) or isinstance((x := op.operands[0]).owner, Operation):
         return False
@@ -163,7 +167,7 @@ class Planner:
             ):
                 self._statistics.add(op)
 
-    def start(self, roots: list[cinn.Primitive]) -> None:
+    def start(self, roots: list[PrimitiveInterface]) -> None:
         """Begins a kernel that stores `roots`, which have one shape."""
         self.clusters.append(cluster := Cluster(roots))
         loops, index = scalar.spatial_axes(roots[0].type.shape)
@@ -172,7 +176,7 @@ class Planner:
 
     def run(self) -> Planner:
         for op in reversed(self._ops):
-            if not isinstance(op, cinn.Primitive):
+            if not isinstance(op, PrimitiveInterface):
                 continue
             value = op.results[0]
             if op.role is Role.MEMORY or (
@@ -189,7 +193,7 @@ class Planner:
             self._absorb(op, list(self._accesses.pop(value)))
         return self
 
-    def _absorb(self, op: cinn.Primitive, accesses: list[Access]) -> None:
+    def _absorb(self, op: PrimitiveInterface, accesses: list[Access]) -> None:
         for cluster in dict.fromkeys(access.cluster for access in accesses):
             cluster.ops.append(op)
             cluster.roles.add(op.role)
@@ -199,7 +203,7 @@ class Planner:
             for n, read in _reads(op, access):
                 self._accesses.setdefault(op.operands[n], {})[read] = None
 
-    def _refusal(self, op: cinn.Primitive, accesses: list[Access]) -> str | None:
+    def _refusal(self, op: PrimitiveInterface, accesses: list[Access]) -> str | None:
         contracted = [access for access in accesses if access.summed is not None]
         if contracted and op.role is not Role.VIEW:
             return "a matrix product reads its operands from memory"
@@ -226,7 +230,7 @@ class Planner:
             return "it is read at too many places"
         return self._repetition(op, accesses)
 
-    def _repetition(self, op: cinn.Primitive, accesses: list[Access]) -> str | None:
+    def _repetition(self, op: PrimitiveInterface, accesses: list[Access]) -> str | None:
         """Why joining would compute elements of `op` many times, if it would."""
         cluster = accesses[0].cluster
         levels = set(cluster.levels)
@@ -237,7 +241,7 @@ class Planner:
             if dx.hint(count) * access.share > 1.5 * dx.hint(op.type.size):
                 return "each element is read many times"
             leading = free == set(names[: len(free)])
-            spatial = all(name[1] == "i" for name in free)
+            spatial = free.isdisjoint(access.reduced)
             if not leading and not (
                 spatial and op in self._statistics and Role.OPAQUE not in cluster.roles
             ):
@@ -251,7 +255,7 @@ class Planner:
         return None
 
 
-def _loop_refusal(op: cinn.Primitive, accesses: list[Access]) -> str | None:
+def _loop_refusal(op: PrimitiveInterface, accesses: list[Access]) -> str | None:
     access, cluster = accesses[0], accesses[0].cluster
     if any(a.index != access.index or a.guarded for a in accesses):
         return "it is read at several places, or under a condition"
@@ -262,7 +266,7 @@ def _loop_refusal(op: cinn.Primitive, accesses: list[Access]) -> str | None:
             return "its users read it in another order"
     elif op.type.size == 1 and dx.bounds(type_of(op.operands[0]).size)[1] > MAX_SERIAL:
         return "a long reduction needs threads of its own" if access.loops else None
-    elif any(name[1] != "i" for name in scalar.axes_in(access.index)):
+    elif scalar.axes_in(access.index) & access.reduced:
         return "it would be nested in another reduction"
     return None
 
@@ -270,14 +274,14 @@ def _loop_refusal(op: cinn.Primitive, accesses: list[Access]) -> str | None:
 def accesses_to(x: SSAValue, ops: Sequence[Operation], results: Sequence[SSAValue]) -> list[Shape]:
     """The indices at which the kernel of `ops` reads the outer value `x`."""
     planner = Planner(ops, ())
-    planner.start([y.owner for y in results if isinstance(y.owner, cinn.Primitive)])
+    planner.start([y.owner for y in results if isinstance(y.owner, PrimitiveInterface)])
     return [access.index for access in planner.run()._accesses.get(x, ())]
 
 
 def fits_one_kernel(ops: Sequence[Operation], results: Sequence[SSAValue]) -> bool:
     """Whether the planner would put all of `ops` into one kernel that stores `results`."""
-    roots = [x.owner for x in results if isinstance(x.owner, cinn.Primitive) and x.owner in ops]
-    if not all(isinstance(op, cinn.Primitive) for op in ops) or len(set(roots)) < max(
+    roots = [x.owner for x in results if isinstance(x.owner, PrimitiveInterface) and x.owner in ops]
+    if not all(isinstance(op, PrimitiveInterface) for op in ops) or len(set(roots)) < max(
         len(results), 1
     ):
         return False

@@ -12,10 +12,11 @@ from xdsl.passes import ModulePass
 from ...dialects import cinn, scalar
 from ...dialects.cinn import Role
 from ...dialects.cinn.reduction import parse_spec
-from ...dialects.cinn.structure import yielded
-from ...dialects.sym import Literal, type_of
+from ...dialects.cinn.structure import GroupKind, yielded
+from ...dialects.interfaces import PrimitiveInterface, role_of
+from ...dialects.sym import type_of
 from ..rewriting import blocks_of
-from .groups import ROW_AXES, SCHEDULED, body_of, join_groups, swap_in
+from .groups import add_stages, body_of, is_final, join_groups, swap_in
 from .planner import accesses_to
 
 MAX_REPEATED = 2
@@ -25,7 +26,7 @@ MAX_PACKED = 1 << 16
 
 
 def _roles(group: Operation) -> list[Role]:
-    return [op.role for op in body_of(group) if isinstance(op, cinn.Primitive)]
+    return [op.role for op in body_of(group) if isinstance(op, PrimitiveInterface)]
 
 
 def _product(group: Operation) -> cinn.Contract | None:
@@ -40,7 +41,7 @@ def _product(group: Operation) -> cinn.Contract | None:
 
 def _source(x: SSAValue, group: Operation) -> SSAValue:
     """What `x` is a view of, outside `group` if it is no more than that."""
-    while getattr(x.owner, "role", None) is Role.VIEW and x.owner.parent_op() is group:
+    while role_of(x.owner) is Role.VIEW and x.owner.parent_op() is group:
         assert isinstance(x.owner, Operation)
         x = x.owner.operands[0]
     return x
@@ -49,7 +50,7 @@ def _source(x: SSAValue, group: Operation) -> SSAValue:
 def _feeder(x: SSAValue, user: Operation) -> cinn.Group | None:
     """The group that computes `x` for `user` alone, with nothing between them that binds a size."""
     group = x.owner
-    if not isinstance(group, cinn.Group) or group.attrs.get(SCHEDULED) or len(group.results) > 1:
+    if not isinstance(group, cinn.Group) or is_final(group) or len(group.results) > 1:
         return None
     if group.parent is not user.parent or any(u.operation.parent_op() is not user for u in x.uses):
         return None
@@ -100,14 +101,14 @@ def _reduces(x: SSAValue) -> bool:
     """Whether a reduction of the same group goes into `x`."""
     stack, seen = [x.owner], set()
     while stack:
-        if isinstance(op := stack.pop(), cinn.Primitive) and op not in seen:
+        if isinstance(op := stack.pop(), PrimitiveInterface) and op not in seen:
             seen.add(op)
             stack += [y.owner for y in op.operands]
     return any(op.role is Role.REDUCTION for op in seen)
 
 
 def _fuse(last: cinn.Group) -> None:
-    if last.attrs.get(SCHEDULED) or not (second := _product(last)):
+    if is_final(last) or not (second := _product(last)):
         return
     middle = _feeder(second.operands[0], last) if second.operands[0].has_one_use() else None
     if middle is None or {Role.CONTRACTION, Role.OPAQUE} & set(_roles(middle)):
@@ -140,12 +141,12 @@ def _join(
     groups = [*feeders, start, middle, last]
     ops = [op for group in groups for op in body_of(group)]
     lead = type_of(middle.results[0]).rank - 1
-    attrs = {"why": last.attrs.get("why", ""), SCHEDULED: True, ROW_AXES: lead}
-    joined, kept = join_groups(groups, **attrs)
+    joined, kept = join_groups(groups, **last.attrs | {"kind": GroupKind.ROWS, "row_axes": lead})
     copies = dict(zip(ops, body_of(joined)))
     scores, weights = (copies[yielded(x.regions[0])[0].owner].results[0] for x in (start, middle))  # pyright: ignore[reportArgumentType]
-    rows = [copies[first].operands[0]] * (left in feeders) + [_last_alone(scores, weights), weights]
-    joined.properties["rows"] = Literal.of([body_of(joined).index(x.owner) for x in rows])  # pyright: ignore[reportArgumentType]
+    rows = [copies[first].operands[0]] if left in feeders else []
+    rows += [_last_alone(scores, weights), weights]
+    add_stages(joined, rows)
     swap_in(joined, kept, groups, last)
 
 
@@ -153,7 +154,7 @@ def _join(
 class FuseRowsPass(ModulePass):
     """Joins two products of activations and the work between them, where rows are independent.
 
-    Cheap work on their operands joins too. The group's `rows` are the ops whose results pass from
+    Cheap work on their operands joins too. A `cinn_op.stage` marks each value that passes from
     one stage to the next a few rows at a time.
     """
 

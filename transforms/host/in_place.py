@@ -11,7 +11,7 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import cinn, host, kernel, scalar
 from ...dialects.kernel import Kernel
-from ...dialects.scalar import Loop, Store
+from ...dialects.scalar import Load, Loop, Store
 from ...dialects.sym import type_of
 from .. import rewriting
 from .memory import home_of, last_uses
@@ -28,15 +28,12 @@ def _copied_operand(found: Kernel) -> int | None:
         or first.buffer != found.buffers[-1]
     ):
         return None
-    x = first.value.args[0] if first.value.kind == "cast" else first.value
-    if x.kind != "load" or x.args or x.info[1] != first.offset:
+    x = scalar.without_cast(first.value)
+    if not isinstance(x, Load) or x.dynamic is not None or x.offset != first.offset:
         return None
-    read = any(x.info[0] in y.buffers for y in scalar.values_in(tuple(rest)))
-    return (
-        None
-        if read or x.info[0].dtype is not first.buffer.dtype
-        else found.buffers.index(x.info[0])
-    )
+    if x.buffer in scalar.read_in(tuple(rest)) or x.dtype is not first.buffer.dtype:
+        return None
+    return found.buffers.index(x.buffer)
 
 
 def _may_overwrite(op: host.Launch, number: int, ends: dict[SSAValue, Operation]) -> bool:

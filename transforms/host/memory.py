@@ -22,7 +22,8 @@ from ...dialects.base import Op, label_of
 from ...dialects.cinn.structure import yielded
 from ...dialects.function import input_specs, output_specs
 from ...dialects.graph.input_sizes import InputAxis, input_axes, size_checks, solve_symbols
-from ...dialects.sym import Literal, type_of
+from ...dialects.literals import to_attribute
+from ...dialects.sym import type_of
 from ...errors import ModelError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
@@ -99,7 +100,8 @@ class _Region:
 
         if self._idle:
             self._idle.remove(slot := min(reversed(self._idle), key=waste))
-            slot.sizes += [size] * (size not in slot.sizes)
+            if size not in slot.sizes:
+                slot.sizes.append(size)
         else:
             self._all.append(slot := _Slot(self.add(host.Alloc, (), 1, bytes=0), [size]))
         self._slots[x] = slot
@@ -222,20 +224,16 @@ class _Region:
         xs = self._hand_over(results, self._ops[-1])
         self._release(self._ops[-1])
         for slot in self._all:
-            slot.alloc.properties["bytes"] = Literal.of(dx.maximum(*slot.sizes))
+            slot.alloc.properties["bytes"] = to_attribute(dx.maximum(*slot.sizes))
             assert slot.last_use is not None
             self.block.insert_op_after(host.Free.make(slot.alloc.results), slot.last_use)
         self.add(host.Yield, xs, sizes=sizes)
         return self.block
 
 
-def input_size(position: int, axis: int) -> DimExpr:
-    return DimExpr.symbol(f"_{position}_{axis}")
-
-
 def _plan_function(function: FuncOp) -> Operation:
     def given(x: InputAxis) -> DimExpr:
-        return input_size(x.position, x.axis)
+        return host.input_size(x.position, x.axis)
 
     region = _Region(function.body.block, ChainMap(), set())
     for x in function.body.block.args:

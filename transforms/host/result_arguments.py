@@ -7,10 +7,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects import host
-from ...dialects.sym import Literal
+from ...dialects.literals import to_attribute
 from ...shape_infer import dim_expr as dx
 from ..rewriting import replace
-from .memory import input_size
 
 
 def _convert(function: host.Func) -> None:
@@ -28,13 +27,13 @@ def _convert(function: host.Func) -> None:
             continue
         for axis, dim in enumerate(shape):
             message = f"axis {axis} of argument {len(inputs)}, for a result, is {{0}}, not {{1}}"
-            sides = {"lhs": input_size(len(inputs), axis), "relation": "==", "rhs": dim}
+            sides = {"lhs": host.input_size(len(inputs), axis), "relation": "==", "rhs": dim}
             block.insert_op_before(host.Check.make(attrs=sides | {"message": message}), alloc)
         replace(alloc, [block.insert_arg(host.BUFFER, len(inputs))])
         inputs.append((name, dtype, shape))
     terminator.operands = buffers
-    terminator.properties["sizes"] = Literal.of(sizes)
-    function.properties |= {"inputs": Literal.of(inputs), "outputs": Literal.of(outputs)}
+    terminator.properties["sizes"] = to_attribute(sizes)
+    function.properties |= {"inputs": to_attribute(inputs), "outputs": to_attribute(outputs)}
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,17 @@
 """The passes that name a function's inputs, infer its shapes and decompose it into primitives."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ...dialects import pd
-from ...dialects.base import Op, label_of
-from ...dialects.cinn.primitive import CHECKED
+from ...dialects.base import label_of
+from ...dialects.cinn.structure import graph_ops
 from ...dialects.function import (
     INPUTS,
     OUTPUTS,
@@ -24,9 +23,12 @@ from ...dialects.function import (
     returned,
     tie_reasons,
 )
-from ...dialects.sym import Literal, TensorType
+from ...dialects.interfaces import CHECKED
+from ...dialects.literals import Literal, map_op_sizes
+from ...dialects.sym import symbols_used
 from ...errors import ShapeError
 from ...shape_infer import dim_expr as dx
+from .inlining import inline
 from .replay import Replayed, replay_function
 
 
@@ -59,7 +61,7 @@ class BindIOPass(ModulePass):
             results.append(fetch.operands[0])
             Rewriter.erase_op(fetch)
         assert block.last_op is not None
-        Rewriter.replace_op(block.last_op, ReturnOp(*results))
+        block.last_op.operands = results
         function.attributes |= {INPUTS: Literal.of(inputs), OUTPUTS: Literal.of(outputs)}
         function.update_function_type()
 
@@ -75,44 +77,26 @@ def infer_shapes(function: FuncOp) -> Replayed:
     found = replay_function(function, decompose=False)
     ties = {k: v for k, v in found.renames.items() if k != v}
 
-    def renamed(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(renamed, value))
-        return dx.substitute(value, ties) if isinstance(value, dx.DimExpr) else value
-
     for value, x in found.tensors.items():
         if value.type != x.type:
             Rewriter.replace_value_with_new_type(value, x.type)
-    for op in function.walk() if ties else ():
-        for name, attribute in op.properties.items():
-            if isinstance(attribute, Literal):
-                op.properties[name] = Literal.of(renamed(attribute.data))
+    for op in graph_ops(function.body.block) if ties else ():
+        map_op_sizes(op, lambda size: dx.substitute(size, ties))
     _record(function, found)
     return found
 
 
 @dataclass(frozen=True)
 class InferShapesPass(ModulePass):
-    """Gives every dim a symbolic size, and verifies those that are declared."""
+    """Gives every dim a symbolic size, and verifies those that are declared. It inlines calls."""
 
     name = "pd-infer-shapes"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        inline(op)
         for function in graph_functions(op):
             if CHECKED not in function.attributes:
                 infer_shapes(function)
-
-
-def _symbols_in(value: Any) -> frozenset[str]:
-    if isinstance(value, tuple):
-        return frozenset().union(*map(_symbols_in, value))
-    return value.symbols if isinstance(value, dx.DimExpr) else frozenset()
-
-
-def symbols_used(op: Operation) -> frozenset[str]:
-    """The symbols in the attributes and result types of `op`."""
-    held = [x.data for x in op.properties.values() if isinstance(x, Literal)]
-    return _symbols_in((*held, *(t.shape for t in op.result_types if isinstance(t, TensorType))))
 
 
 @dataclass(frozen=True)
@@ -122,14 +106,15 @@ class DecomposePass(ModulePass):
     name = "pd-decompose"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        inline(op)
         for function in graph_functions(op):
             if CHECKED in function.attributes:
                 continue
             names = [spec.name for spec in input_specs(function)]
             found = replay_function(function, decompose=True)
             assert found.block is not None
-            for x in found.block.walk():
-                if isinstance(x, Op) and (unknown := symbols_used(x) - found.env.origins.keys()):
+            for x in graph_ops(found.block):
+                if unknown := symbols_used(x) - found.env.origins.keys():
                     raise ShapeError(f"{label_of(x)}: no input gives the size {min(unknown)}")
             old = function.body.detach_block(0)
             for before, after in zip(old.args, found.block.args):

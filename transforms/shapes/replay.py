@@ -1,4 +1,4 @@
-"""Runs the ops of a function through a graph, which infers their shapes or decomposes them."""
+"""The engine of shape inference and decomposition: it runs a function's ops through a `Graph`."""
 
 from __future__ import annotations
 
@@ -9,14 +9,16 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import cinn
-from ...dialects.base import Op, label_of, nested_map
-from ...dialects.cinn.primitive import check_call
+from ...dialects import cinn, pd
+from ...dialects.base import Op, label_of, nested_map, with_sizes
 from ...dialects.cinn.structure import yielded
+from ...dialects.derived import DerivedOp, check_call
 from ...dialects.function import returned
 from ...dialects.graph import Graph, Tensor
 from ...dialects.graph.input_sizes import InputAxis, input_axes, solve_symbols
 from ...dialects.graph.tracer import BranchFailed
+from ...dialects.interfaces import CompositeInterface, PrimitiveInterface
+from ...dialects.literals import map_sizes, symbols_in
 from ...dialects.pd import Composite
 from ...dialects.sym import TensorType, type_of
 from ...errors import ModelError, ShapeError, UnsupportedError
@@ -24,9 +26,15 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.constraints import Requirement, ShapeEnv
 from ...shape_infer.dim_expr import Dim, DimExpr
+from ...shape_infer.prover import Prover
+
+_OWN = (
+    DerivedOp, cinn.Group, cinn.Stage, cinn.If, cinn.While, cinn.Bind, cinn.Require, cinn.Assert,
+    pd.MatchShapes,
+)  # fmt: skip
 
 
-def expand(graph: Graph, kind: type[Op], arguments: list[Any], attrs: dict[str, Any]) -> Any:
+def expand(graph: Graph, kind: type[DerivedOp], arguments: list[Any], attrs: dict[str, Any]) -> Any:
     """What an op without regions gives for these tensors: one tensor, or a sequence."""
     try:
         if issubclass(kind, Composite):
@@ -47,8 +55,20 @@ def expand(graph: Graph, kind: type[Op], arguments: list[Any], attrs: dict[str, 
             graph.sizes([dim for dim in attrs["shape"] if dim not in graph.env.holes])
         return graph.emit(kind, *arguments, **attrs)
     except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
-        # Rules read their attributes as plain Python, so one of the wrong kind or length ends here.
+        # An attribute of the right type can still have a length or a value that a rule trips on.
         raise ModelError(f"invalid operands {arguments} or attributes {attrs}: {error}") from error
+
+
+def expand_op(graph: Graph, op: Operation, arguments: list[Tensor]) -> Any:
+    """Like `expand`, for an op whose rules are its own methods."""
+    if isinstance(op, CompositeInterface):
+        return op.decompose(graph, *arguments, **op.attrs)
+    if isinstance(op, PrimitiveInterface):
+        return graph.emit_like(op, *arguments)
+    raise UnsupportedError(
+        "this op cannot stand in a graph\n"
+        "  help: an op joins one through CompositeInterface or PrimitiveInterface"
+    )
 
 
 @dataclass
@@ -63,7 +83,9 @@ class Replay:
     holes: dict[tuple[Operation, int], DimExpr] = field(default_factory=dict)
     tensors: dict[SSAValue, Tensor] = field(default_factory=dict)
     given: frozenset[str] = frozenset()
-    """The symbols that the inputs are declared with."""
+    """The symbols that the inputs, and those of inlined functions, are declared with."""
+    provers: dict[Operation, Prover] = field(default_factory=dict)
+    """What is known of the sizes just before each op."""
 
     def tensor(self, value: SSAValue) -> Tensor:
         if value not in self.tensors:
@@ -77,7 +99,9 @@ class Replay:
         for value, x in zip(block.args, args):
             self._define(value, x)
         results = yielded(block)
-        for op in list(block.ops)[:-1]:
+        *ops, terminator = block.ops
+        for op in ops:
+            self.provers[op] = self.graph.env.prover
             with self.graph.at(label_of(op)):
                 found = self._op(op)
                 found = [found] if isinstance(found, Tensor) else list(found or ())
@@ -85,12 +109,18 @@ class Replay:
                     raise ModelError(f"expected {len(found)} results, found {len(op.results)}")
                 for value, x in zip(op.results, found):
                     self._define(value, x)
+        self.provers[terminator] = self.graph.env.prover
         return list(map(self.tensor, results))
 
     def _op(self, op: Operation) -> Any:
-        if not isinstance(op, Op):
-            raise UnsupportedError("this op cannot stand in a graph")
-        graph, xs = self.graph, nested_map(self.tensor, op.arguments)
+        graph = self.graph
+        if not isinstance(op, _OWN):
+            return expand_op(
+                graph, with_sizes(op, self._renamed), list(map(self.tensor, op.operands))
+            )
+        if op.attributes:
+            op.check_attributes()
+        xs = nested_map(self.tensor, op.arguments)
         blocks = [region.block for region in op.regions]
         attrs = {name: self._renamed(value) for name, value in op.attrs.items()}
         match op:
@@ -114,7 +144,12 @@ class Replay:
                 )
             case cinn.Assert():
                 graph.effect(cinn.Assert, *xs, **attrs)
+            case cinn.Stage():
+                pass
+            case pd.MatchShapes():
+                return self._match_shapes(op, xs)
             case _:
+                assert isinstance(op, DerivedOp)
                 if "shape" in op.implied and None in attrs["shape"]:
                     attrs["shape"] = self._open_shape(op, attrs["shape"])
                 return expand(graph, type(op), xs, attrs)
@@ -130,9 +165,27 @@ class Replay:
             return self.block(otherwise if failed.taken_if else then)
 
     def _renamed(self, value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(self._renamed, value))
-        return dx.substitute(value, self.renames) if isinstance(value, DimExpr) else value
+        return map_sizes(value, lambda size: dx.substitute(size, self.renames))
+
+    def _match_shapes(self, op: pd.MatchShapes, xs: list[Tensor]) -> list[Tensor]:
+        shapes = op.attrs["shapes"]
+        if new := symbols_in(shapes) & set(op.attrs["symbols"]):
+            axes = [
+                InputAxis(position, axis, f"argument {position}", dim)
+                for position, shape in enumerate(shapes)
+                for axis, dim in enumerate(shape)
+                if dim is not None
+            ]
+            for s in solve_symbols(axes):
+                size = xs[s.source.position].shape[s.source.axis]
+                value = (size - self._renamed(s.offset)) // s.scale
+                self.renames[s.symbol] = value if value == size else dx.maximum(value, 0)
+            self.given |= new
+        results = []
+        for x, shape in zip(xs, self._renamed(shapes)):
+            wanted = [found if dim is None else dim for dim, found in zip(shape, x.shape)]
+            results.append(x.conform(wanted, f"the argument {x} must have the shape {wanted}"))
+        return results
 
     def _open_shape(self, op: Op, shape: tuple[Any, ...]) -> list[Dim]:
         """A `?` in a reshape is what is left over; elsewhere, the result's uses decide it."""
@@ -189,6 +242,7 @@ class Replayed:
     ties: dict[tuple[int, int], str]
     block: Block | None
     results: list[SSAValue]
+    provers: dict[Operation, Prover]
 
 
 def replay_function(function: FuncOp, decompose: bool) -> Replayed:
@@ -218,7 +272,9 @@ def replay_function(function: FuncOp, decompose: bool) -> Replayed:
         outputs = replay.block(function.body.block, inputs)
         if not env.ties and not replay.holes:
             values = list(map(graph.value, outputs)) if decompose else []
-            return Replayed(replay.tensors, replay.renames, env, reasons, block, values)
+            return Replayed(
+                replay.tensors, replay.renames, env, reasons, block, values, replay.provers
+            )
         for (op, axis), hole in replay.holes.items():
             if (dim := env.holes[hole]) is None or dim in env.holes:
                 raise ShapeError(f"{label_of(op)}: no use of the result decides its axis {axis}")

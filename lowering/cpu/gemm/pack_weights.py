@@ -8,9 +8,10 @@ from xdsl.passes import ModulePass
 
 from ....dialects import cinn
 from ....dialects.cinn.reduction import parse_spec
+from ....dialects.graph import Graph
 from ....shape_infer import dim_expr as dx
 from ....transforms.constants import Constants
-from ....transforms.rewriting import blocks_of, checked_functions, graph_before, remove_dead
+from ....transforms.rewriting import blocks_of, checked_functions, remove_dead
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class PackWeightsPass(ModulePass):
 
     def _pack(self, op: cinn.Contract, constants: Constants) -> None:
         left, right, out = parse_spec(op.attrs["spec"])
-        graph = graph_before(op)
+        graph = Graph.before_op(op)
         weight = graph.wrap(op.operands[1])
         summed = [label for label in right if label not in out]
         column = next((k for k in reversed(out) if k in right and k not in left), None)

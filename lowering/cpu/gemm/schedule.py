@@ -1,65 +1,61 @@
-"""The CPU schedule of a matrix product, and so of a convolution.
+"""The CPU schedule of a matrix product `A @ B`, and so of a convolution.
 
-The right operand is read in panels of whole vectors. A task multiplies a block of rows by one
-panel, a tile of rows at a time, and applies the epilogue to each tile while it is in the cache.
-The left operand is read where it lies, through one pointer for each row.
+    pack B into panels, unless it lies so already
+    for each batch, block of row tiles, panel, and part of the block:     (in parallel)
+        for each pass over the depth:
+            for each tile of the part:
+                sums[tile] += A[tile's rows, pass] @ panel[pass]          (the micro-kernel)
+                in the last pass: apply the epilogue to sums[tile]
+
+A panel stays in the cache while the tiles of a block meet it. A is read where it lies, through one
+pointer for each row, so a convolution needs no `im2col`.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ....dialects import scalar
 from ....dialects.kernel import THREADS
-from ....dialects.scalar import Axes, Body, Buffer, Call, Loop, Scratch, Store, When
+from ....dialects.scalar import (
+    Axes,
+    Body,
+    Loop,
+    LoopKind,
+    Pointer,
+    Scratch,
+    Statement,
+    When,
+    above,
+    at_least,
+)
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim, DimExpr
-from ....shape_infer.prover import Prover
-from ....shape_infer.rules import linearize
 from ...schedule.contraction import Contraction, plain_load
-from ...schedule.steps import Nest, block, define, known_stride, merge_axes, shortest, unflatten
+from ...schedule.steps import Nest, block, define, known_stride, merge_axes, unflatten
 from ..plan import Plan
 from ..pointwise import schedule_pointwise
-from ..reductions import vector_width
-from ..routines import STEPS_AHEAD, TILE_ROWS, Tile, gemm_tile
+from .epilogue import Span, Sums, epilogue
+from .microkernels import (
+    ONE_STEP,
+    STEPS_AHEAD,
+    TILE_ROWS,
+    DepthLoop,
+    Prefetched,
+    TileArguments,
+    call_tile,
+)
+from .packing import Panels, has_fixed_strides, pack_right, panel_width
 
-BLOCK_TILES = 32
-"""How many tiles of rows meet one panel before the next panel is taken."""
-FETCHING_TILES = 8
-PASS_DEPTH = 320
-"""A deeper product is summed in passes, which bounds its rounding error and its panels' size."""
-FEW_ROWS = 3
-"""Up to this many rows, a product costs less than packing its right operand would."""
-
-
-@dataclass(frozen=True)
-class Panels:
-    """Where a right operand lies: `offset` is that of the first column of panel `axis`."""
-
-    buffer: Buffer
-    axis: DimExpr
-    offset: Dim
-
-
-class Target(NamedTuple):
-    """Where a tile's sums go."""
-
-    buffer: Buffer
-    offset: Dim
-    stride: Dim
-
-
-@dataclass(frozen=True)
-class Packing:
-    """A right operand as the tiles can read it, and the loops that make it so."""
-
-    panels: Panels
-    size: Dim = 0
-    body: Body = ()
-
-    def around(self, body: Body) -> Body:
-        return (Scratch(self.panels.buffer, self.size, self.body + body),) if self.body else body
+TASKS_PER_THREAD = 8
+"""Blocks are cut into parts until there are this many tasks, which evens out the threads."""
+MIN_PART_TILES = 4
+EPILOGUE_WORK = 16
+"""What one result costs beside its sum, in steps of the depth."""
+PANEL_WORK = 4
+"""What fetching one element of B costs, in multiply-adds. It bounds a product of few rows."""
 
 
 def find_product(nest: Nest) -> Contraction | None:
@@ -67,90 +63,141 @@ def find_product(nest: Nest) -> Contraction | None:
     found = Contraction.of(nest)
     if found is None or (a := plain_load(found.a)) is None or dx.bounds(found.columns)[1] < 2:
         return None
-    steps = [dx.stride_along(a.info[1], axis) for axis, _ in found.depth]
-    if any(step is None or scalar.axes_in([step]) for step in steps):
-        return None
-    return found
-
-
-def panel_width(plan: Plan, product: Contraction) -> int:
-    return plan.cpu.lanes(product.dot.dtype) * plan.cpu.tile_vectors
-
-
-def pack_right(plan: Plan, product: Contraction) -> Packing:
-    panel, column = plan.axis("panel"), product.column
-    width, lanes = panel_width(plan, product), plan.cpu.lanes(product.dot.dtype)
-    if (b := plain_load(product.b)) is not None:
-        offset = dx.substitute(b.info[1], {column: panel * width + column})
-        offset = shortest(Prover({column: width}), offset)
-        steps = [dx.stride_along(offset, axis) for axis, _ in product.depth]
-        linear = not any(step is None or scalar.axes_in([step]) for step in steps)
-        if linear and dx.stride_along(offset, column) == 1:
-            # Whole vectors must be readable. Rows that lie whole pages apart share cache sets.
-            others = [c for atoms, c in dx.terms(offset).items() if column not in atoms]
-            padded = steps[-1] == width and all(c % width == 0 for c in others)
-            aliased = known_stride(offset, product.depth[-1][0]) * b.dtype.size % 4096 == 0
-            if isinstance(product.columns, int) and (
-                padded or (product.columns % lanes == 0 and not aliased)
-            ):
-                return Packing(Panels(b.info[0], panel, dx.substitute(offset, {column: 0})))
-    packed = plan.buffer("packed", product.dot.dtype)
-    axes = (*(pair for pair in product.batch if pair[0].symbols <= product.b.axes), *product.depth)
-    length = (dx.ceildiv(product.columns, lanes) // 2 * 2 + 1) * lanes  # An odd number of vectors.
-    shape = [*dict(axes).values(), length]
-    row = linearize([*dict(axes), 0], shape)
-    # The lanes past the last column are never used, but stray denormals there would cost time.
-    last = row + product.columns // lanes * lanes + column
-    clear = Nest((*axes, (column, lanes)), (Store(packed, last, scalar.const(0, packed.dtype)),))
-    copy = Nest((*axes, (column, product.columns)), (Store(packed, row + column, product.b),))
-    nests = [copy] if product.columns % lanes == 0 else [clear, copy]
-    body = tuple(s for x in nests for s in schedule_pointwise(plan, _as_spatial(plan, x)))
-    return Packing(Panels(packed, panel, row + panel * width), dx.product(shape) + lanes, body)
-
-
-def _as_spatial(plan: Plan, nest: Nest) -> Nest:
-    names = {axis: plan.axis("k") for axis, _ in nest.axes if str(axis)[1] == "r"}
-    axes = tuple((names.get(axis, axis), extent) for axis, extent in nest.axes)
-    return Nest(axes, scalar.substitute_body(nest.body, names))
+    return found if has_fixed_strides(a.offset, found.depth) else None
 
 
 def schedule_product(plan: Plan, product: Contraction) -> Body:
     packing = pack_right(plan, product)
-    body = packing.around(multiply(plan, product, packing.panels))
+    body = packing.around(TiledProduct(plan, product, packing.panels).in_tasks())
     return unless_few_rows(plan, product, body) if packing.body else body
 
 
 def unless_few_rows(plan: Plan, product: Contraction, body: Body) -> Body:
     """`body`, which packs an operand, or plain dot products where that does not pay."""
-    surplus = dx.product(dict(product.rows).values()) - FEW_ROWS - 1
-    if dx.bounds(surplus)[0] >= 0:
+    pays = above(dx.product(dict(product.rows).values()), plan.tuning.few_rows)
+    if pays.always_holds:
         return body
     direct = schedule_pointwise(plan, product.nest)
-    return direct if dx.bounds(surplus)[1] < 0 else (When(surplus, body, direct),)
+    return direct if pays.never_holds else (When(pays, body, direct),)
 
 
-def multiply(plan: Plan, product: Contraction, panels: Panels, one_block: bool = False) -> Body:
-    """With `one_block`, the rows are known to be few enough to need no blocks or threads."""
-    tiles = _Tiles(plan, product, panels)
-    return tiles.one_block() if one_block else tiles.build()
+class _Passes(NamedTuple):
+    """The depth, split into passes over `outer` and the loops that one pass runs."""
+
+    outer: Axes
+    inner: Axes
+    starts: Mapping[DimExpr, Dim]
+    """The value of each of `inner` at the start of a pass."""
 
 
-class _Tiles:
+class TiledProduct:
+    """Builds the loops that the module's docstring shows, inside the packing."""
+
     def __init__(self, plan: Plan, product: Contraction, panels: Panels) -> None:
         a = plain_load(product.a)
         assert a is not None
-        self.plan, self.product, self.left, self.right = plan, product, a.info[0], panels.buffer
-        self.width, self.lanes = panel_width(plan, product), plan.cpu.lanes(product.dot.dtype)
-        self.depth, dropped = merge_axes(product.depth, [a.info[1], panels.offset])
-        self.a, self.b = (dx.substitute(x, dropped) for x in (a.info[1], panels.offset))
-        self.panel, self.panels = panels.axis, dx.ceildiv(product.columns, self.width)
+        self.plan, self.product = plan, product
+        self.depth, dropped = merge_axes(product.depth, [a.offset, panels.offset])
+        self.a = Pointer(a.buffer, dx.substitute(a.offset, dropped))
+        self.b = Pointer(panels.buffer, dx.substitute(panels.offset, dropped))
+        self.lanes = plan.cpu.lanes(product.dot.dtype)
+        self.width = panel_width(plan, product)
         self.rows = dx.product(dict(product.rows).values())
-        self.tile, self.first, self.stop, self.lead, self.share, self.height = map(
-            plan.axis, ("tile", "first", "stop", "lead", "share", "height")
-        )
+        self.tile_count = dx.ceildiv(self.rows, TILE_ROWS)
+        self.panel_count = dx.ceildiv(product.columns, self.width)
+        self.panel = panels.axis
+        self.tile = plan.axis("tile")
+        # A task has the tiles from `part_start` up to `part_stop`, out of those of its block.
+        self.part_start = plan.axis("first")
+        self.part_stop = plan.axis("stop")
+        self.block_start = plan.axis("lead")
+        self.block_tiles = plan.axis("share")
+        self.tile_rows = plan.axis("height")
         self.sums = plan.buffer("sums", product.dot.dtype)
 
-    def _in_place(self) -> Target | None:
+    def in_one_block(self) -> Body:
+        """For rows that are known to be too few to need blocks or threads."""
+        values = {
+            self.block_start: 0,
+            self.part_start: 0,
+            self.part_stop: self.tile_count,
+            self.block_tiles: self.part_stop,
+        }
+        axes = (*self.product.batch, (self.panel, self.panel_count))
+        return define(values, scalar.nest(axes, *self._task(), kind=LoopKind.SERIAL))
+
+    def in_tasks(self) -> Body:
+        plan, tiles = self.plan, self.tile_count
+        depth = dx.product(dict(self.depth).values())
+        batch = dx.product(dict(self.product.batch).values())
+        columns = batch * self.panel_count * self.width
+        work = columns * (self.rows * (depth + EPILOGUE_WORK) + depth * PANEL_WORK)
+        blocks = dx.ceildiv(tiles, plan.tuning.block_tiles)
+        some_blocks, parts = dx.maximum(blocks, 1), 1
+        if plan.worth_parallelising(work):
+            tasks = dx.maximum(batch * blocks * self.panel_count, 1)
+            wanted = dx.ceildiv(TASKS_PER_THREAD * THREADS, tasks)
+            parts = dx.maximum(dx.minimum(wanted, tiles // (MIN_PART_TILES * some_blocks)), 1)
+        block_, part = plan.axis("block"), plan.axis("part")
+        values = {
+            self.block_start: tiles * block_ // some_blocks,
+            self.block_tiles: tiles * (block_ + 1) // some_blocks - self.block_start,
+            self.part_start: self.block_start + self.block_tiles * part // parts,
+            self.part_stop: self.block_start + self.block_tiles * (part + 1) // parts,
+        }
+        axes = (
+            *self.product.batch,
+            (block_, blocks),
+            (self.panel, self.panel_count),
+            (part, parts),
+        )
+        return plan.tasks(axes, define(values, self._task()), work)
+
+    def _passes(self) -> _Passes:
+        """The micro-kernel takes the last two axes of the depth. The first of them is cut."""
+        outer, ((axis, extent), *last) = self.depth[:-2], self.depth[-2:]
+        per_step = dx.maximum(dx.product(n for _, n in last), 1)
+        steps = dx.maximum(self.plan.tuning.pass_depth // per_step, 1)
+        if isinstance(extent, int) and isinstance(steps, int):
+            steps = dx.ceildiv(extent, max(round(extent / steps), 1))  # Passes of equal length.
+        cut = block(axis, extent, steps)
+        starts = {axis: cut.start} | {x: 0 for x, _ in last}
+        return _Passes(outer + cut.axes, ((axis, cut.length), *last), starts)
+
+    def _task(self) -> Body:
+        """Multiplies the tiles of one part by one panel."""
+        passes, tile_size = self._passes(), TILE_ROWS * self.width
+        sums, finish = self._output_as_sums(), ()
+        if sums is None:
+            # With several passes, each tile of the part needs its own place between them.
+            place = (self.tile - self.part_start) * tile_size if passes.outer else 0
+            sums = Sums(Pointer(self.sums, place), self.width)
+            finish = (self._epilogue(sums),)
+        if passes.outer:
+            loop = self._each_pass(passes, sums, finish)
+            size = self.plan.tuning.block_tiles * tile_size
+        else:
+            loop = self._each_tile(*self._multiply_tile(sums, passes, accumulate=0), *finish)
+            size = tile_size
+        return (Scratch(self.sums, size, (loop,)),) if finish else (loop,)
+
+    def _each_pass(self, passes: _Passes, sums: Sums, finish: Body) -> Loop:
+        number, count = self.plan.axis("pass"), dx.product(dict(passes.outer).values())
+        # With no depth at all, one pass of no steps must still run, to give zeros.
+        *others, (axis, extent) = passes.inner
+        passes = passes._replace(inner=(*others, (axis, extent * dx.minimum(count, 1))))
+        body = self._multiply_tile(sums, passes, accumulate=number)
+        if finish:
+            body += (When(at_least(number + 1, count), finish),)
+        body = define(unflatten(passes.outer, number), (self._each_tile(*body),))
+        return Loop(number, dx.maximum(count, 1), body, LoopKind.SERIAL)
+
+    def _each_tile(self, *body: Statement) -> Loop:
+        rows = dx.minimum(self.rows - self.tile * TILE_ROWS, TILE_ROWS)
+        count, inner = self.part_stop - self.part_start, define({self.tile_rows: rows}, body)
+        return Loop(self.tile, count, inner, LoopKind.SERIAL, start=self.part_start)
+
+    def _output_as_sums(self) -> Sums | None:
         """The output itself, if there is no epilogue and a tile's vectors fit its rows."""
         product, (store, *others) = self.product, self.product.nest.stores
         fits = product.columns % self.lanes == 0 or store.buffer in self.plan.padded
@@ -162,129 +209,69 @@ class _Tiles:
         if len(rows) > 1 or stride is None or dx.stride_along(offset, product.column) != 1:
             return None
         corner = unflatten(rows, self.tile * TILE_ROWS) | {product.column: self.panel * self.width}
-        return Target(store.buffer, dx.substitute(offset, corner), stride)
+        return Sums(Pointer(store.buffer, dx.substitute(offset, corner)), stride)
 
-    def one_block(self) -> Body:
-        values = {self.lead: 0, self.first: 0, self.stop: dx.ceildiv(self.rows, TILE_ROWS)}
-        values[self.share] = self.stop
-        axes = (*self.product.batch, (self.panel, self.panels))
-        return define(values, scalar.nest(axes, *self._task(), kind="serial"))
-
-    def build(self) -> Body:
-        product, tiles = self.product, dx.ceildiv(self.rows, TILE_ROWS)
-        depth, batch = (dx.product(dict(x).values()) for x in (self.depth, product.batch))
-        work = batch * self.rows * self.panels * self.width * (depth + 16)
-        # A single row is bound by the time that the panels take to arrive.
-        work += batch * self.panels * self.width * depth * 4
-        blocks, parts = dx.ceildiv(tiles, BLOCK_TILES), 1
-        if self.plan.shares(work):
-            wanted = dx.ceildiv(8 * THREADS, dx.maximum(batch * blocks * self.panels, 1))
-            parts = dx.maximum(dx.minimum(wanted, tiles // (4 * dx.maximum(blocks, 1))), 1)
-        number, part, share = self.plan.axis("block"), self.plan.axis("part"), self.share
-        values = {
-            self.lead: tiles * number // dx.maximum(blocks, 1),
-            share: tiles * (number + 1) // dx.maximum(blocks, 1) - self.lead,
-            self.first: self.lead + share * part // parts,
-            self.stop: self.lead + share * (part + 1) // parts,
-        }
-        axes = (*product.batch, (number, blocks), (self.panel, self.panels), (part, parts))
-        return self.plan.tasks(axes, define(values, self._task()), work)
-
-    def _each_tile(self, *body: scalar.Statement) -> Loop:
-        height = dx.minimum(self.rows - self.tile * TILE_ROWS, TILE_ROWS)
-        inner = define({self.height: height}, body)
-        return Loop(self.tile, self.stop - self.first, inner, "serial", start=self.first)
-
-    def _task(self) -> Body:
-        size = TILE_ROWS * self.width
-        outer, inner = self.depth[:-2], self.depth[-2:]
-        (axis, extent), rest = inner[0], dx.product(n for _, n in inner[1:])
-        step = dx.maximum(PASS_DEPTH // dx.maximum(rest, 1), 1)
-        if isinstance(extent, int) and isinstance(step, int):
-            step = dx.ceildiv(extent, max(round(extent / step), 1))
-        cut = block(axis, extent, step)
-        outer, inner = outer + cut.axes, ((axis, cut.length), *inner[1:])
-        starts = dict.fromkeys(dict(inner), 0) | {axis: cut.start}
-        target, place = self._in_place(), (self.tile - self.first) * size if outer else 0
-        finish = () if target else (self._epilogue(place),)
-        target = target or Target(self.sums, place, self.width)
-        if not outer:
-            loop = self._each_tile(*self._call(target, inner, starts, 0), *finish)
-            return (Scratch(self.sums, size, (loop,)) if finish else loop,)
-        # With no depth at all, one pass must still run to give zeros.
-        passes = self.plan.axis("pass")
-        count = dx.product(dict(outer).values())
-        inner = (*inner[:-1], (inner[-1][0], inner[-1][1] * dx.minimum(count, 1)))
-        finish = finish and (When(passes + 1 - count, finish),)
-        tiles = self._each_tile(*self._call(target, inner, starts, passes), *finish)
-        loop = Loop(
-            passes, dx.maximum(count, 1), define(unflatten(outer, passes), (tiles,)), "serial"
+    def _multiply_tile(self, sums: Sums, passes: _Passes, accumulate: Dim) -> Body:
+        loops = [
+            DepthLoop(count, known_stride(self.a.offset, axis), known_stride(self.b.offset, axis))
+            for axis, count in passes.inner
+        ]
+        outer, inner = loops if len(loops) == 2 else (ONE_STEP, *loops)
+        b = Pointer(self.b.buffer, dx.substitute(self.b.offset, passes.starts))
+        arguments = TileArguments(
+            c=sums.start,
+            c_stride=sums.stride,
+            accumulate=accumulate,
+            rows=self.tile_rows,
+            a_rows=self._row_pointers(dx.substitute(self.a.offset, passes.starts)),
+            b=b,
+            outer=outer,
+            inner=inner,
+            prefetched=self._prefetched(b, outer.steps * inner.steps, inner.b_stride),
         )
-        return (Scratch(self.sums, BLOCK_TILES * size, (loop,)) if finish else loop,)
+        columns_left = self.product.columns - self.panel * self.width
+        return call_tile(self.plan, arguments, columns_left, self._panel_widths())
 
-    def _call(self, target: Target, depth: Axes, starts: dict[DimExpr, Dim], more: Dim) -> Body:
-        counts = [1, *dict(depth).values()][-2:]
-        steps = [[0, *(known_stride(x, k) for k, _ in depth)][-2:] for x in (self.a, self.b)]
-        a, b = (dx.substitute(x, starts) for x in (self.a, self.b))
-        rows, dropped = merge_axes(self.product.rows, [a])
-        a, top = dx.substitute(a, dropped), self.tile * TILE_ROWS
-        lefts = [(self.left, dx.substitute(a, unflatten(rows, top + i))) for i in range(TILE_ROWS)]
-        # The first tiles of a block each fetch a share of the next panel. A lone one looks ahead.
-        turns = dx.maximum(dx.minimum(self.share, FETCHING_TILES), 1)
-        turn, several = dx.minimum(self.tile - self.lead, turns - 1), dx.minimum(turns - 1, 1)
-        each, step = dx.ceildiv(self.width, turns), steps[1][1]
-        if step == self.width:
-            ahead, skip = counts[0] * counts[1] * (self.width + turn * each), each
-        else:
-            ahead, skip = self.width + turn * each, step
-        ahead = b + several * ahead + (1 - several) * STEPS_AHEAD * step
-        pointers = (target[:2], *lefts, (self.right, b), (self.right, ahead))
-        sizes = (self.height, more, target.stride, *counts, *steps[0], *steps[1], skip)
-        left, body = self.product.columns - self.panel * self.width, ()
-        for width in self._widths():
-            tile = Tile(self.left.dtype, self.right.dtype, self.sums.dtype, width)
-            call = Call(self.plan.routine(gemm_tile(tile)), pointers, sizes)
-            body = (When(left - width + self.lanes - 1, (call,), body),) if body else (call,)
-        return body
+    def _row_pointers(self, offset: Dim) -> list[Pointer]:
+        rows, dropped = merge_axes(self.product.rows, [offset])
+        offset, top = dx.substitute(offset, dropped), self.tile * TILE_ROWS
+        places = (unflatten(rows, top + n) for n in range(TILE_ROWS))
+        return [Pointer(self.a.buffer, dx.substitute(offset, place)) for place in places]
 
-    def _widths(self) -> list[int]:
+    def _prefetched(self, b: Pointer, steps: Dim, row_stride: Dim) -> Prefetched:
+        """The first tiles of a block each prefetch a share of the next panel, or of the next pass.
+
+        A block of one tile has no time for that, and runs a few steps ahead in its own panel.
+        """
+        sharers = dx.maximum(dx.minimum(self.block_tiles, self.plan.tuning.prefetching_tiles), 1)
+        turn = dx.minimum(self.tile - self.block_start, sharers - 1)
+        share = dx.ceildiv(self.width, sharers)
+        if row_stride == self.width:  # Packed panels follow each other, and a share is one run.
+            next_panel, per_step = steps * (self.width + turn * share), share
+        else:  # The next panel lies beside this one, and a share is some of its columns.
+            next_panel, per_step = self.width + turn * share, row_stride
+        distance = _select(dx.minimum(sharers - 1, 1), next_panel, STEPS_AHEAD * row_stride)
+        return Prefetched(Pointer(b.buffer, b.offset + distance), per_step)
+
+    def _panel_widths(self) -> list[int]:
         """The widths, in whole vectors, that panels can have."""
         if not isinstance(columns := self.product.columns, int):
             return list(range(self.lanes, self.width + 1, self.lanes))
-        ends = min(columns, self.width), (columns - 1) % self.width + 1
-        return sorted({-(-n // self.lanes) * self.lanes for n in ends})
+        first, last = min(columns, self.width), (columns - 1) % self.width + 1
+        return sorted({math.ceil(n / self.lanes) * self.lanes for n in (first, last)})
 
-    def _epilogue(self, place: Dim) -> Loop:
+    def _epilogue(self, sums: Sums) -> Loop:
         columns, start = self.product.columns, self.panel * self.width
-        length = (
-            self.width if columns % self.width == 0 else dx.minimum(columns - start, self.width)
-        )
-        return epilogue(
-            self.plan,
-            self.product,
-            sums=(self.sums, place),
-            stride=self.width,
-            rows=(self.tile * TILE_ROWS, self.height),
-            columns=(start, columns if self.panels == 1 else length),
-        )
+        if self.panel_count == 1:
+            count = columns
+        elif columns % self.width == 0:
+            count = self.width
+        else:
+            count = dx.minimum(columns - start, self.width)
+        rows = Span(self.tile * TILE_ROWS, self.tile_rows)
+        return epilogue(self.plan, self.product, sums, rows, Span(start, count))
 
 
-def epilogue(
-    plan: Plan,
-    product: Contraction,
-    *,
-    sums: tuple[Buffer, Dim],
-    stride: int,
-    rows: tuple[Dim, Dim],
-    columns: tuple[Dim, Dim],
-) -> Loop:
-    """Stores the results of a block, whose `rows` and `columns` are each a start and a count."""
-    (buffer, place), (top, height), (start, length) = sums, rows, columns
-    row = plan.axis("row")
-    total = scalar.load(buffer, place + row * stride + product.column - start)
-    body = product.nest.with_values(lambda x: scalar.replace_nodes(x, {product.dot: total})).body
-    axes, dropped = merge_axes(product.rows, scalar.dims_in(body))
-    body = scalar.substitute_body(body, dropped)
-    width = vector_width(plan.cpu, scalar.values_in(body), product.column, product.columns)
-    body = (Loop(product.column, length, body, "vector", min(width, stride & -stride), start),)
-    return Loop(row, height, define(unflatten(axes, top + row), body), "serial")
+def _select(flag: Dim, if_one: Dim, if_zero: Dim) -> Dim:
+    """A choice between two sizes without a branch. `flag` is 0 or 1."""
+    return flag * if_one + (1 - flag) * if_zero

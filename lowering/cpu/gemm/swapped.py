@@ -13,15 +13,28 @@ roles: the tiles read `w` where it lies and `x` from packed panels, and give `(x
 from __future__ import annotations
 
 from ....dialects import scalar
-from ....dialects.scalar import Body, Buffer, Call, Loop, Scratch, Store, When
+from ....dialects.scalar import (
+    Body,
+    Buffer,
+    Call,
+    Loop,
+    LoopKind,
+    Pointer,
+    Scratch,
+    Store,
+    above,
+)
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim
 from ...schedule.contraction import Contraction, plain_load
 from ...schedule.steps import Nest, block, define, known_stride, merge_axes
 from ..plan import Plan
 from ..pointwise import schedule_pointwise
-from ..routines import TILE_ROWS, Tile, gemm_tile, transpose_tile
-from .schedule import PASS_DEPTH, epilogue, panel_width, unless_few_rows
+from ..routines import transpose_tile
+from .epilogue import Span, Sums, epilogue
+from .microkernels import ONE_STEP, TILE_ROWS, DepthLoop, Prefetched, TileArguments, call_tile
+from .packing import panel_width
+from .schedule import unless_few_rows
 
 BLOCK_COLUMNS = 8 * TILE_ROWS
 """A whole number of tiles, and of vectors."""
@@ -32,20 +45,20 @@ def schedule_swapped(plan: Plan, product: Contraction) -> Body:
     a, b = plain_load(product.a), plain_load(product.b)
     if a is None or b is None or product.batch or not product.rows:
         return ()
-    depth, dropped = merge_axes(product.depth, [a.info[1], b.info[1]])
-    rows, merged = merge_axes(product.rows, [dx.substitute(a.info[1], dropped)])
+    depth, dropped = merge_axes(product.depth, [a.offset, b.offset])
+    rows, merged = merge_axes(product.rows, [dx.substitute(a.offset, dropped)])
     columns, (row, count), (k, length) = product.columns, rows[0], depth[0]
     if len(depth) > 1 or len(rows) > 1 or not isinstance(length, int):
         return ()
     if not isinstance(columns, int) or columns < BLOCK_COLUMNS or dx.bounds(count)[0] >= columns:
         return ()
-    weight = dx.substitute(b.info[1], dropped)
+    weight = dx.substitute(b.offset, dropped)
     if dx.stride_along(weight, k) != 1 or dx.stride_along(weight, product.column) is None:
         return ()
     x = scalar.substitute(product.a, dropped | merged)
     tiles = _SwappedTiles(plan, product, count, length)
     packing = tiles.pack(x, row, k)
-    multiplication = tiles.multiply(b.info[0], dx.substitute(weight, {k: 0}))
+    multiplication = tiles.multiply(b.buffer, dx.substitute(weight, {k: 0}))
     body = (Scratch(tiles.packed, tiles.panels * length * tiles.pitch, packing + multiplication),)
     return unless_few_rows(plan, product, body)
 
@@ -93,17 +106,17 @@ class _SwappedTiles:
         tile = plan.axis("tile")
         first = columns.start + tile * TILE_ROWS
         count = dx.minimum(columns.length - tile * TILE_ROWS, TILE_ROWS)
-        passes = self._passes(weight, offset, first, count, (sums, tile * TILE_ROWS * self.width))
+        target = Pointer(sums, tile * TILE_ROWS * self.width)
+        passes = self._passes(weight, offset, Span(first, count), target)
         body = (
-            Loop(tile, dx.ceildiv(columns.length, TILE_ROWS), passes, "serial"),
+            Loop(tile, dx.ceildiv(columns.length, TILE_ROWS), passes, LoopKind.SERIAL),
             *self._transposed(sums, turned, columns.length),
             epilogue(
                 plan,
                 product,
-                sums=(turned, 0),
-                stride=BLOCK_COLUMNS,
-                rows=(self.panel * self.width, self.height),
-                columns=(columns.start, columns.length),
+                Sums(Pointer(turned, 0), BLOCK_COLUMNS),
+                rows=Span(self.panel * self.width, self.height),
+                columns=Span(columns.start, columns.length),
             ),
         )
         for buffer in (sums, turned):
@@ -111,35 +124,35 @@ class _SwappedTiles:
         work = (self.rows + self.lanes) * product.columns * self.depth
         return plan.tasks((*columns.axes, (self.panel, self.panels)), self._in_panel(body), work)
 
-    def _passes(
-        self, weight: Buffer, offset: Dim, first: Dim, count: Dim, target: tuple[Buffer, Dim]
-    ) -> Body:
-        """Sums `count` columns from `first` on into `target`, and prefetches the next tile's."""
-        step = dx.ceildiv(self.depth, max(round(self.depth / PASS_DEPTH), 1))
-        cut = block(self.plan.axis("pass"), self.depth, step)
+    def _passes(self, weight: Buffer, offset: Dim, columns: Span, target: Pointer) -> Body:
+        """Sums `columns` into `target`, and prefetches the weights of the next tile."""
+        count = max(round(self.depth / self.plan.tuning.pass_depth), 1)
+        cut = block(self.plan.axis("pass"), self.depth, dx.ceildiv(self.depth, count))
         stride = known_stride(offset, self.product.column)
-        start = dx.substitute(offset, {self.product.column: first})
-        lines = [(weight, start + n * stride + cut.start) for n in range(TILE_ROWS)]
-        panel = self.packed, (self.panel * self.depth + cut.start) * self.pitch
-        ahead = (weight, start + TILE_ROWS * (stride + cut.start))
-        pointers = (target, *lines, panel, ahead if weight.dtype is self.dtype else panel)
-        sizes = (count, cut.start, self.width, 1, cut.length, 0, 1, 0, self.pitch, TILE_ROWS)
-        body: Body = ()
-        for width in range(self.lanes, self.width + 1, self.lanes):
-            if dx.bounds(self.rows)[1] > width - self.lanes:
-                routine = gemm_tile(Tile(weight.dtype, self.dtype, self.dtype, width))
-                call = Call(self.plan.routine(routine), pointers, sizes)
-                is_wider = self.height - (width - self.lanes) - 1
-                body = (When(is_wider, (call,), body),) if body else (call,)
-        return scalar.nest(cut.axes, *body, kind="serial")
+        start = dx.substitute(offset, {self.product.column: columns.first})
+        panel = Pointer(self.packed, (self.panel * self.depth + cut.start) * self.pitch)
+        next_tile = Pointer(weight, start + TILE_ROWS * (stride + cut.start))
+        arguments = TileArguments(
+            c=target,
+            c_stride=self.width,
+            accumulate=cut.start,
+            rows=columns.length,
+            a_rows=[Pointer(weight, start + n * stride + cut.start) for n in range(TILE_ROWS)],
+            b=panel,
+            outer=ONE_STEP,
+            inner=DepthLoop(cut.length, 1, self.pitch),
+            prefetched=Prefetched(next_tile if weight.dtype is self.dtype else panel, TILE_ROWS),
+        )
+        widths = range(self.lanes, self.width + 1, self.lanes)
+        needed = [x for x in widths if not above(self.rows, x - self.lanes).never_holds]
+        body = call_tile(self.plan, arguments, self.height, needed)
+        return scalar.nest(cut.axes, *body, kind=LoopKind.SERIAL)
 
     def _transposed(self, sums: Buffer, turned: Buffer, length: Dim) -> Body:
         side, down, across = self.lanes, self.plan.axis("down"), self.plan.axis("across")
-        pointers = (
-            (turned, (down * BLOCK_COLUMNS + across) * side),
-            (sums, (across * self.width + down) * side),
-        )
+        target = Pointer(turned, (down * BLOCK_COLUMNS + across) * side)
+        source = Pointer(sums, (across * self.width + down) * side)
         sizes = dx.minimum(length - across * side, side), side, self.width, BLOCK_COLUMNS
-        call = Call(self.plan.routine(transpose_tile(self.dtype, side)), pointers, sizes)
+        call = Call(self.plan.routine(transpose_tile(self.dtype, side)), target, (source,), sizes)
         axes = (down, dx.ceildiv(self.height, side)), (across, dx.ceildiv(length, side))
-        return scalar.nest(axes, call, kind="serial")
+        return scalar.nest(axes, call, kind=LoopKind.SERIAL)

@@ -17,15 +17,16 @@ from xdsl.passes import ModulePass
 
 from ....dialects import cinn
 from ....dialects.cinn.reduction import parse_spec
-from ....dialects.graph import Tensor
+from ....dialects.cinn.structure import GroupKind
+from ....dialects.graph import Graph, Tensor
+from ....dialects.interfaces import PrimitiveInterface
 from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
 from ....transforms.constants import Constants
-from ....transforms.fusion.groups import SCHEDULED, make_group
+from ....transforms.fusion.groups import make_group
 from ....transforms.rewriting import (
     blocks_of,
     checked_functions,
-    graph_before,
     remove_dead,
     replace,
 )
@@ -61,7 +62,7 @@ def _gather(m: Tensor, axis: int) -> Tensor:
 
 def _rewrite(op: cinn.Contract, constants: Constants) -> None:
     graph, window, (batch, height, width, filters) = (
-        graph_before(op),
+        Graph.before_op(op),
         op.operands[0].owner,
         op.type.shape,
     )
@@ -83,8 +84,8 @@ def _rewrite(op: cinn.Contract, constants: Constants) -> None:
     made: list[Operation] = [op]
     while (previous := made[-1].prev_op) is not before and previous is not None:
         made.append(previous)
-    ops = [y for y in made[:0:-1] if isinstance(y, cinn.Primitive)]
-    tiles = make_group(ops, [x], why="a matrix product reads it from memory", **{SCHEDULED: True})
+    ops = [y for y in made[:0:-1] if isinstance(y, PrimitiveInterface)]
+    tiles = make_group(ops, [x], kind=GroupKind.PINNED, why="a matrix product reads it from memory")
     op.parent.insert_op_before(tiles, op)
 
     y = graph.emit(cinn.Contract, graph.wrap(tiles.results[0]), weight, spec="ijnhwc,ijcf->ijnhwf")

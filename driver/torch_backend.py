@@ -5,22 +5,25 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._functorch._aot_autograd.schemas import OutputType
-from torch._functorch._aot_autograd.utils import make_boxed_func
-from torch._functorch.aot_autograd import aot_module_simplified
-from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
 
-from ...errors import InputError, UnsupportedError
-from ...frontend.torch.decompositions import for_compile
-from ...frontend.torch.importer import traced
-from ...frontend.torch.regions import partition
-from ...frontend.torch.tensors import memory_order
-from ...runtime.executable import thread_count
-from ...runtime.forking import delaying_fork
-from ..collector import without_collection
-from .calls import assemble
-from .floats import fixed_float_attributes
+from ..errors import InputError, UnsupportedError
+from ..frontend.torch.decompositions import for_compile
+from ..frontend.torch.importer import traced
+from ..frontend.torch.internals import (
+    OutputType,
+    TracingContext,
+    aot_module_simplified,
+    make_boxed_func,
+    split_joint_graph,
+)
+from ..frontend.torch.regions import partition
+from ..frontend.torch.tensors import memory_order
+from ..runtime.executable import thread_count
+from ..runtime.forking import delaying_fork
+from .collector import without_collection
+from .torch.calls import assemble
+from .torch.floats import fixed_float_attributes
 
 Compiled = Callable[..., Any]
 
@@ -70,7 +73,7 @@ def _compile(module: GraphModule, inputs: Sequence[Any], settings: Mapping[str, 
         inputs,
         for_training,  # pyright: ignore[reportArgumentType]
         torch.compiler.disable(for_training),  # pyright: ignore[reportArgumentType]
-        _split_joint_graph,
+        split_joint_graph,
         for_compile(),
         inference_compiler=for_inference,  # pyright: ignore[reportArgumentType]
     )
@@ -98,12 +101,6 @@ def _choose_weights(nodes: Sequence[Node], tensors: Sequence[Any], facts: Any) -
     return {
         nodes[n] for n in steady if is_weight(nodes[n], tensors[n]) and is_fixed(traced(nodes[n]))
     }
-
-
-def _split_joint_graph(*args: Any, **named: Any) -> Any:
-    from torch._functorch.partitioners import min_cut_rematerialization_partition
-
-    return min_cut_rematerialization_partition(*args, **named)
 
 
 def _needs_no_epilogue(facts: Any) -> bool:

@@ -1,0 +1,184 @@
+"""The public functions. `load_executable` needs no compiler, so it is in `driver/artifacts.py`."""
+
+from __future__ import annotations
+
+import os
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, TextIO, overload
+
+import numpy as np
+from xdsl.dialects import get_all_dialects
+from xdsl.ir import Dialect
+
+from . import te
+from .checking.executable import CheckedExecutable
+from .dialects import cinn
+from .dialects.function import entry_function
+from .dialects.graph.program import Program
+from .driver import artifacts, compiler, pipeline  # noqa: F401  (`artifacts` registers pickling.)
+from .driver.collector import without_collection
+from .driver.ir.context import own_dialects
+from .driver.ir.files import parse_program
+from .driver.libraries import Library
+from .driver.loading import load_program
+from .driver.pass_names import Passes, named_passes
+from .driver.plugins import add_dialect
+from .driver.targets import Target, target_named
+from .errors import InputError
+from .frontend.functions import as_program
+from .frontend.stated_shapes import Shapes
+from .reference.interpreter import Interpreter, run_function
+from .runtime.executable import Executable
+from .runtime.forking import delaying_fork
+from .runtime.signature import as_input, order_arguments
+from .transforms.shapes.inlining import keep_only
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
+
+@delaying_fork()
+@without_collection()
+def load(
+    path: str | os.PathLike[str] | ExportedProgram,
+    shapes: Shapes | None = None,
+    *,
+    entry: str | None = None,
+) -> Program:
+    """Reads a Paddle export (or its folder), an `.onnx` or `.mlir` file, or a `torch.export`
+    program (or its `.pt2` file).
+
+    `shapes` gives sizes for inputs, by name: `{"x": ["batch", "seq <= 512", 768]}`. A number fixes
+    a size, equal names tie sizes together, and `None` leaves a size as it is. They override
+    what an ONNX or Paddle file declares, unless the model's ops need that.
+
+    `entry` picks one of the functions of an `.mlir` file.
+    """
+    return load_program(path, shapes, entry)
+
+
+@delaying_fork()
+@without_collection()
+def parse(
+    text: str, weights: Mapping[str, Any] | None = None, *, entry: str | None = None
+) -> Program:
+    """The program in a text of IR at any stage. `weights` has the arrays that it names."""
+    if not isinstance(text, str):
+        raise InputError(f"expected IR as a str, not a {type(text).__name__}")
+    program = parse_program(text.removeprefix("\ufeff").replace("\r\n", "\n"), entry=entry)
+    program.weights = {name: np.asarray(x) for name, x in (weights or {}).items()}
+    return program
+
+
+def register_dialect(dialect: Dialect) -> None:
+    """Lets this process parse the ops of `dialect`, as if a plug-in offered it."""
+    if not isinstance(dialect, Dialect):
+        raise InputError(f"expected an xDSL Dialect, not a {type(dialect).__name__}")
+    if dialect.name in own_dialects() | get_all_dialects():
+        raise InputError(f"there is a dialect {dialect.name} already")
+    add_dialect(dialect)
+
+
+def _program(source: Program | te.Function, entry: str | None) -> Program:
+    program = as_program(source)
+    if entry is None:
+        return program
+    keep_only(module := compiler.module_of(program), entry)
+    return Program(module, program.weights)
+
+
+def run_passes(program: Program | te.Function, passes: Passes) -> Program:
+    """A new program, after `passes`: names of passes or pipelines, or instances of `ModulePass`.
+
+    The IR is verified after each pass that is not anyshape's own.
+    """
+    program, chosen = as_program(program), named_passes(passes)
+    with compiler.compiling():
+        return Program(pipeline.run_passes(chosen, compiler.module_of(program)), program.weights)
+
+
+def emit(
+    program: Program | te.Function,
+    form: str,
+    target: str | Target | None = None,
+    *,
+    passes: Passes | None = None,
+    cpu: str = "host",
+    entry: str | None = None,
+) -> str:
+    """The generated code as text: `"llvm"`, `"asm"` or `"ptx"`. It need not run on this machine.
+
+    The target is by default `"cuda"` for PTX, and else `"cpu"`. The rest is as in `compile`.
+    """
+    chosen = target_named(target or ("cuda" if form == "ptx" else "cpu"), cpu)
+    with compiler.compiling():
+        return chosen.emit(compiler.lower(_program(program, entry), chosen, passes), form)
+
+
+@overload
+def compile(
+    program: Program | te.Function,
+    target: str | Target = ...,
+    *,
+    check: Literal[False] = ...,
+    **options: Any,
+) -> Executable: ...
+@overload
+def compile(
+    program: Program | te.Function,
+    target: str | Target = ...,
+    *,
+    check: Literal[True] | str | os.PathLike[str] | TextIO,
+    **options: Any,
+) -> CheckedExecutable: ...
+@delaying_fork()
+def compile(  # pyright: ignore[reportInconsistentOverload]
+    program: Program | te.Function,
+    target: str | Target = "cpu",
+    *,
+    threads: int | None = None,
+    passes: Passes | None = None,
+    cpu: str = "host",
+    entry: str | None = None,
+    check: bool | str | os.PathLike[str] | TextIO = False,
+) -> Executable | CheckedExecutable:
+    """Native code for every size of the program's dynamic dims.
+
+    `threads` defaults to as many as the process may use. `cpu` holds the code to `"avx512"`,
+    `"avx2"`, `"sse2"` or `"neon"`. `entry` picks one of several functions.
+
+    `passes` has names or instances of passes, to run in place of the usual optimisations. They see
+    primitives, except for those that stand before a `"to-primitives"` in the list.
+
+    With `check`, each call also holds every kernel against the reference, and reports its tensors
+    to standard error, or to the file or stream that `check` is.
+    """
+    program, chosen = _program(program, entry), target_named(target, cpu)
+    if not check:
+        return compiler.executable_of(program, chosen, threads, passes)
+    if not isinstance(check, bool | str | os.PathLike) and not hasattr(check, "write"):
+        raise InputError(f"check must be True, a path or a stream, not {check!r}")
+    return CheckedExecutable(program, chosen, log=check, threads=threads, passes=passes)
+
+
+def link(module: te.Module, target: str | Target = "cpu", **options: Any) -> Library:
+    """Native code for each function of `module`. The options are those of `compile`."""
+    if not isinstance(module, te.Module):
+        raise InputError(f"expected what te.ModuleBuilder builds, not a {type(module).__name__}")
+    functions = {name: compile(x, target, **options) for name, x in module.functions.items()}
+    return Library(module.name, functions)
+
+
+def interpret(
+    program: Program | te.Function, /, *args: Any, **named: Any
+) -> tuple[np.ndarray[Any, Any], ...]:
+    """The outputs of `program`, from NumPy. Each op works in f64 and rounds its result once."""
+    program = as_program(program)
+    inputs = program.inputs
+    arrays = list(map(as_input, inputs, order_arguments(inputs, args, named)))
+    module, weights = compiler.primitives_of(program), ChainMap({}, program.weights)
+    for op in module.ops:
+        if isinstance(op, cinn.Derive):
+            Interpreter(weights).op(op)
+    return run_function(entry_function(module), weights, arrays)

@@ -1,0 +1,154 @@
+"""The closed sets of the kernel IR: operations, reductions, loop kinds and memory spaces.
+
+Each is a `StrEnum`, whose value is its spelling in IR.
+"""
+
+from enum import StrEnum, auto
+
+
+class Opcode(StrEnum):
+    """What an `Apply` node computes. `kernel/signatures.py` has the operand types of each."""
+
+    # The elementwise primitives.
+    ADD = auto()
+    SUBTRACT = auto()
+    MULTIPLY = auto()
+    DIVIDE = auto()
+    FLOOR_DIVIDE = auto()
+    REMAINDER = auto()
+    TRUNC_DIVIDE = auto()
+    FMOD = auto()
+    POW = auto()
+    MAXIMUM = auto()
+    MINIMUM = auto()
+    NEGATE = auto()
+    ABS = auto()
+    SQRT = auto()
+    FLOOR = auto()
+    CEIL = auto()
+    ROUND = auto()
+    TRUNC = auto()
+    EXP = auto()
+    EXPM1 = auto()
+    LOG = auto()
+    LOG1P = auto()
+    SIN = auto()
+    COS = auto()
+    TAN = auto()
+    ATAN = auto()
+    TANH = auto()
+    ERF = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    NOT = auto()
+    SHIFT_LEFT = auto()
+    SHIFT_RIGHT = auto()
+    EQUAL = auto()
+    NOT_EQUAL = auto()
+    LESS = auto()
+    LESS_EQUAL = auto()
+    SELECT = auto()
+    CAST = auto()
+    BITCAST = auto()
+
+    # Machine operations, which the maths functions expand into.
+    FMA = auto()
+    COPYSIGN = auto()
+    LARGER = auto()
+    """`a if a > b else b`, so a NaN in `b` passes."""
+    SMALLER = auto()
+    QUOTIENT = auto()
+    """Integer division towards zero. The divisor must not be zero."""
+    REST = auto()
+    SHL = auto()
+    """The count must be below the width."""
+    SHR = auto()
+    TRUNCATE = auto()
+    """A float as an integer, in which it must fit."""
+    SCALE = auto()
+    """`x * 2**n`."""
+    LAZY_SELECT = "rare"
+    """A select whose second operand is only computed if some lane needs it."""
+
+    # On a GPU: a reduction of a value across a number of threads, each of which gets the total.
+    ACROSS_ADD = auto()
+    ACROSS_MULTIPLY = auto()
+    ACROSS_MAXIMUM = auto()
+    ACROSS_MINIMUM = auto()
+
+    # On a GPU, as the value of a store: an atomic update, and a store under a predicate.
+    ATOMIC_ADD = auto()
+    ATOMIC_MAXIMUM = auto()
+    ATOMIC_MINIMUM = auto()
+    ONLY_IF = auto()
+
+    # On tensor cores. A product or a fragment load gives a lane four values.
+    MMA_F16 = auto()
+    MMA_BF16 = auto()
+    PACK_F16 = auto()
+    """Two f32 as a pair of halves in one word."""
+    PACK_BF16 = auto()
+    FRAGMENTS = auto()
+    FLIPPED_FRAGMENTS = auto()
+    ELEMENT = auto()
+    """One of four values, by a constant position."""
+    FLUSHED_EXP2 = auto()
+
+
+COMPARISONS = (Opcode.EQUAL, Opcode.NOT_EQUAL, Opcode.LESS, Opcode.LESS_EQUAL)
+ACROSS = {
+    Opcode.ACROSS_ADD: Opcode.ADD,
+    Opcode.ACROSS_MULTIPLY: Opcode.MULTIPLY,
+    Opcode.ACROSS_MAXIMUM: Opcode.MAXIMUM,
+    Opcode.ACROSS_MINIMUM: Opcode.MINIMUM,
+}
+"""The operation that each reduction across threads combines with."""
+ATOMICS = {
+    Opcode.ATOMIC_ADD: Opcode.ADD,
+    Opcode.ATOMIC_MAXIMUM: Opcode.MAXIMUM,
+    Opcode.ATOMIC_MINIMUM: Opcode.MINIMUM,
+}
+
+
+class ReduceKind(StrEnum):
+    SUM = auto()
+    DOT = auto()
+    """A sum of products, which a schedule does not split into blocks."""
+    PROD = auto()
+    MAX = auto()
+    MIN = auto()
+
+
+COMBINERS: dict[str, Opcode] = {
+    ReduceKind.SUM: Opcode.ADD,
+    ReduceKind.DOT: Opcode.ADD,
+    ReduceKind.PROD: Opcode.MULTIPLY,
+    ReduceKind.MAX: Opcode.MAXIMUM,
+    ReduceKind.MIN: Opcode.MINIMUM,
+}
+
+
+class LoopKind(StrEnum):
+    """How a loop runs, and what its `width` is."""
+
+    FREE = auto()
+    """In any order. A schedule replaces it by one of the other kinds."""
+    SERIAL = auto()
+    PARALLEL = auto()
+    """On the thread pool, in chunks of at least `width` iterations."""
+    VECTOR = auto()
+    """`width` lanes at a time, with a masked tail. A width of 0 leaves it to the schedule."""
+    UNROLL = auto()
+    JAM = auto()
+    """Unrolled, with the copies of inner loops fused into one."""
+    BLOCK = auto()
+    """One GPU launch, whose blocks have at most `width` threads."""
+    THREAD = auto()
+
+
+class MemorySpace(StrEnum):
+    PRIVATE = auto()
+    """To the running thread. Outside a GPU's launches, that is device memory."""
+    SHARED = auto()
+    """By the threads of a GPU's block."""

@@ -1,0 +1,92 @@
+"""Every use of xDSL's private API. `pyproject.toml` pins the version that these were read from."""
+
+import math
+import re
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import AnyFloat
+from xdsl.ir import Operation, SSAValue
+from xdsl.parser import AttrParser, Parser
+from xdsl.utils.lexer import Input
+from xdsl.utils.mlir_lexer import MLIRLexer, StringLiteral
+
+MAX_DENSE = 1 << 20
+"""The elements of one `dense` attribute, which a few characters can ask for."""
+
+
+def resume_at(parser: AttrParser, position: int) -> None:
+    """Moves the parser past text that the caller has read by itself."""
+    parser._resume_from(position)
+
+
+def parse_operand(parser: Parser) -> SSAValue:
+    """A use of a value, with no type after it."""
+    if (value := parser._parse_optional_operand_without_type()) is None:
+        parser.raise_error("expected an operand")
+    return value
+
+
+def parse_string(parser: AttrParser) -> str | None:
+    """xDSL's own parser refuses a string that has both an escape and a character beyond ASCII."""
+    if not isinstance(span := parser._current_token.span, StringLiteral):
+        return None
+    try:
+        value = span.bytes_contents.decode(errors="surrogatepass")
+    except UnicodeError:
+        parser.raise_error("a string must be UTF-8")
+    parser._consume_token()
+    return value
+
+
+class _Lexer(MLIRLexer):
+    # xDSL's own pattern takes exponential time on a string that is never closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+
+def _float_from_bits(bits: int, element: Any) -> float:
+    data = bits.to_bytes(element.compile_time_size, "little")
+    if isinstance(element, builtin.BFloat16Type):
+        return struct.unpack("<f", bytes(2) + data)[0]
+    return element.unpack(data, 1)[0]
+
+
+class MendedParser(Parser):
+    """xDSL's parser with its faults mended. It also knows the `retired` ops, by name."""
+
+    def __init__(
+        self, context: Context, text: str, name: str, retired: Mapping[str, type[Operation]]
+    ) -> None:
+        super().__init__(context, "", name)
+        self._parser_state.lexer = _Lexer(Input(text, name))
+        self._resume_from(0)
+        self._retired = retired
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        return self._retired.get(name) or super()._get_op_by_name(name)
+
+    def parse_optional_str_literal(self) -> str | None:
+        return parse_string(self)
+
+    def _parse_dense_literal_type(self) -> Any:
+        found = super()._parse_dense_literal_type()
+        if math.prod(found.get_shape()) > MAX_DENSE:
+            self.raise_error(f"a dense attribute may have at most {MAX_DENSE:,} elements")
+        return found
+
+    def _parse_tensor_literal_element(self) -> Any:
+        found = super()._parse_tensor_literal_element()
+        is_hexadecimal = found.span.text.lower().startswith("0x")
+        return _Hexadecimal(found.is_negative, found.value, found.span) if is_hexadecimal else found
+
+
+class _Hexadecimal(AttrParser._TensorLiteralElement):
+    """In a tensor of floats it gives their bits, as for `-inf`. xDSL takes it for a number."""
+
+    def to_type(self, parser: AttrParser, type: Any) -> Any:
+        if isinstance(type, AnyFloat) and isinstance(self.value, int):
+            return _float_from_bits(self.value, type)
+        return super().to_type(parser, type)

@@ -1,0 +1,41 @@
+"""Applies the elementwise ops that follow a product to a block of sums, and stores the results."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ....dialects import scalar
+from ....dialects.scalar import Loop, LoopKind, Pointer, Scalar
+from ....shape_infer.dim_expr import Dim
+from ...schedule.contraction import Contraction
+from ...schedule.steps import define, merge_axes, unflatten
+from ..plan import Plan
+from ..reductions import vector_width
+
+
+class Sums(NamedTuple):
+    """A block of sums in memory, whose rows are `stride` elements apart."""
+
+    start: Pointer
+    stride: Dim
+
+
+class Span(NamedTuple):
+    first: Dim
+    length: Dim
+
+
+def epilogue(plan: Plan, product: Contraction, sums: Sums, rows: Span, columns: Span) -> Loop:
+    assert isinstance(sums.stride, int)
+    row, column = plan.axis("row"), product.column
+    offset = sums.start.offset + row * sums.stride + column - columns.first
+    stored: dict[Scalar, Scalar] = {product.dot: scalar.load(sums.start.buffer, offset)}
+    body = scalar.map_values(product.nest.body, lambda x: scalar.replace_nodes(x, stored))
+    axes, dropped = merge_axes(product.rows, scalar.dims_in(body))
+    body = scalar.substitute_body(body, dropped)
+    width = vector_width(plan.cpu, scalar.values_in(body), column, product.columns)
+    width = min(width, sums.stride & -sums.stride)
+    across = Loop(column, columns.length, body, LoopKind.VECTOR, width, columns.first)
+    return Loop(
+        row, rows.length, define(unflatten(axes, rows.first + row), (across,)), LoopKind.SERIAL
+    )

@@ -1,0 +1,105 @@
+"""Lays the right operand of a product out as the micro-kernel reads it: in panels of vectors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ....dialects import scalar
+from ....dialects.scalar import Axes, Body, Buffer, Scratch, Store
+from ....shape_infer import dim_expr as dx
+from ....shape_infer.dim_expr import Dim, DimExpr
+from ....shape_infer.prover import Prover
+from ....shape_infer.rules import linearize
+from ...schedule.contraction import Contraction, plain_load
+from ...schedule.steps import Nest, known_stride, shortest
+from ..plan import Plan
+from ..pointwise import schedule_pointwise
+
+PAGE_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Where a right operand lies: `offset` is that of the first column of panel `axis`."""
+
+    buffer: Buffer
+    axis: DimExpr
+    offset: Dim
+
+
+@dataclass(frozen=True)
+class Packing:
+    """`panels`, and the loops that fill their `size` elements if they are a copy."""
+
+    panels: Panels
+    size: Dim = 0
+    body: Body = ()
+
+    def around(self, body: Body) -> Body:
+        return (Scratch(self.panels.buffer, self.size, self.body + body),) if self.body else body
+
+
+def panel_width(plan: Plan, product: Contraction) -> int:
+    return plan.cpu.lanes(product.dot.dtype) * plan.cpu.tile_vectors
+
+
+def has_fixed_strides(offset: Dim, axes: Axes) -> bool:
+    """Whether `offset` is linear in each of `axes`, with strides that no axis changes."""
+    strides = (dx.stride_along(offset, axis) for axis, _ in axes)
+    return not any(stride is None or scalar.axes_in([stride]) for stride in strides)
+
+
+def pack_right(plan: Plan, product: Contraction) -> Packing:
+    panel = plan.axis("panel")
+    found = _panels_in_place(plan, product, panel)
+    return Packing(found) if found else _copy_to_panels(plan, product, panel)
+
+
+def _panels_in_place(plan: Plan, product: Contraction, panel: DimExpr) -> Panels | None:
+    """The operand itself, if it is a packed weight or a dense matrix of whole vectors."""
+    column, width = product.column, panel_width(plan, product)
+    if (b := plain_load(product.b)) is None or not isinstance(product.columns, int):
+        return None
+    offset = dx.substitute(b.offset, {column: panel * width + column})
+    offset = shortest(Prover({column: width}), offset)
+    if not has_fixed_strides(offset, product.depth) or dx.stride_along(offset, column) != 1:
+        return None
+    last_depth, _ = product.depth[-1]
+    row_stride = known_stride(offset, last_depth)
+    others = [c for atoms, c in dx.terms(offset).items() if column not in atoms]
+    is_packed = row_stride == width and all(c % width == 0 for c in others)
+    has_whole_vectors = product.columns % plan.cpu.lanes(product.dot.dtype) == 0
+    # Rows that lie whole pages apart compete for the same cache sets.
+    is_aliased = row_stride * b.dtype.size % PAGE_BYTES == 0
+    if is_packed or (has_whole_vectors and not is_aliased):
+        return Panels(b.buffer, panel, dx.substitute(offset, {column: 0}))
+    return None
+
+
+def _copy_to_panels(plan: Plan, product: Contraction, panel: DimExpr) -> Packing:
+    """A dense copy, whose rows are an odd number of vectors long so that they do not alias."""
+    column, columns, lanes = product.column, product.columns, plan.cpu.lanes(product.dot.dtype)
+    packed = plan.buffer("packed", product.dot.dtype)
+    batch = [(axis, extent) for axis, extent in product.batch if axis.symbols <= product.b.axes]
+    axes = (*batch, *product.depth)
+    row_length = (dx.ceildiv(columns, lanes) // 2 * 2 + 1) * lanes
+    shape = [*dict(axes).values(), row_length]
+    row = linearize([*dict(axes), 0], shape)
+    nests = [Nest((*axes, (column, columns)), (Store(packed, row + column, product.b),))]
+    if columns % lanes != 0:
+        # The lanes past the last column are never used, but denormals there would cost time.
+        last_vector = row + columns // lanes * lanes
+        zero = Store(packed, last_vector + column, scalar.const(0, packed.dtype))
+        nests.insert(0, Nest((*axes, (column, lanes)), (zero,)))
+    body: Body = ()
+    for nest in nests:
+        body += schedule_pointwise(plan, _with_own_axes(plan, nest, product.depth))
+    panels = Panels(packed, panel, row + panel * panel_width(plan, product))
+    return Packing(panels, dx.product(shape) + lanes, body)
+
+
+def _with_own_axes(plan: Plan, nest: Nest, depth: Axes) -> Nest:
+    """`nest` with new axes for those of `depth`, which a reduction inside it may use too."""
+    names = {axis: plan.axis("k") for axis, _ in depth}
+    axes = tuple((names.get(axis, axis), extent) for axis, extent in nest.axes)
+    return Nest(axes, scalar.substitute_body(nest.body, names))

@@ -1,0 +1,113 @@
+"""Loads and stores: consecutive, strided, gathered or broadcast, by the stride along the lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from xdsl.dialects import builtin
+from xdsl.ir import SSAValue
+
+from ...dialects import native
+from ...dialects.loop_types import INDEX, lanes_of
+from ...dialects.scalar import Buffer, Pointer, Scalar
+from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import Dim, DimExpr
+from .scopes import Values
+from .sizes import Sizes
+
+LINE_BYTES = 64
+
+
+def line_elements(dtype: DType) -> int:
+    return LINE_BYTES // dtype.size
+
+
+Action = Callable[[SSAValue, SSAValue], Values]
+"""Writes an access, given a base and one offset for consecutive elements, or a vector of them."""
+
+
+class Address(NamedTuple):
+    buffer: Buffer
+    offset: Dim
+    dynamic: Scalar | None = None
+
+
+class Memory:
+    """`value` lowers the part of an address that comes from data."""
+
+    def __init__(self, sizes: Sizes, value: Callable[[Scalar], SSAValue]) -> None:
+        self.sizes, self.scopes, self.code, self._value = sizes, sizes.scopes, sizes.code, value
+        self.buffers: dict[Buffer, SSAValue] = {}
+
+    def _mask(self, width: int) -> SSAValue | None:
+        lanes = self.scopes.current.lanes
+        return lanes.mask if lanes and width else None
+
+    def load(self, address: Address, width: int) -> SSAValue:
+        code, mask = self.code, self._mask(width)
+        (x,) = self.access(
+            address,
+            width,
+            lambda base, at: [code.load(base, at, width, mask)],
+            broadcast=lambda base, at: [code.splat(code.load(base, at), width)],
+        )
+        return code.compare("ne", x, code.like(0, x)) if address.buffer.dtype is DType.bool else x
+
+    def store(self, address: Address, x: SSAValue, streaming: bool = False) -> None:
+        code, mask = self.code, self._mask(lanes_of(x))
+        if address.buffer.dtype is DType.bool:
+            x = code.convert("zext", x, builtin.i8)
+
+        def write(base: SSAValue, at: SSAValue) -> Values:
+            if streaming and lanes_of(x) and not mask and not lanes_of(at):
+                code.add(native.StreamStore, (x, base, at))
+            else:
+                code.store(x, base, at, mask)
+            return []
+
+        self.access(address, lanes_of(x), write)
+        self.scopes.forget(address.buffer)
+
+    def prefetch(self, buffer: Buffer, offset: Dim, width: int) -> None:
+        """Asks for each cache line of `width` elements."""
+        for n in range(0, max(width, 1), line_elements(buffer.dtype)):
+            self.code.add(native.Prefetch, (self.buffers[buffer], self.sizes.value(offset + n)))
+
+    def pointer(self, pointer: Pointer) -> SSAValue:
+        return self.code.offset(self.buffers[pointer.buffer], self.sizes.value(pointer.offset))
+
+    def access(
+        self, address: Address, width: int, act: Action, broadcast: Action | None = None
+    ) -> Values:
+        """`broadcast` serves a stride that is 0 or 1 by the sizes of the call, where it is 0."""
+        code, sizes, lanes = self.code, self.sizes, self.scopes.current.lanes
+        base, offset, extra = self.buffers[address.buffer], address.offset, None
+        if address.dynamic is not None:
+            extra = code.convert("index", self._value(address.dynamic), INDEX)
+            if not lanes_of(extra):
+                base, extra = code.offset(base, extra), None
+        stride = dx.stride_along(offset, lanes.axis) if lanes and width else 1
+        if extra or stride is None:
+            offsets = code.splat(sizes.value(offset, lanes), width)
+            return act(base, code.op("addi", offsets, extra) if extra else offsets)
+        at = sizes.value(offset)
+        if stride == 1:
+            return act(base, at)
+        low, high = dx.bounds(stride)
+
+        def strided() -> Values:
+            is_zero = isinstance(stride, DimExpr) and low >= 0 and high <= 1
+            if broadcast and is_zero and lanes and not lanes.guarded:
+                return broadcast(base, at)
+            if isinstance(stride, int) and abs(stride) * width < 1 << 31:
+                steps = code.step(width, builtin.i32)
+                return act(code.offset(base, at), code.op("muli", steps, code.like(stride, steps)))
+            steps = code.op("muli", code.step(width), code.splat(sizes.value(stride), width))
+            return act(code.offset(base, at), steps)
+
+        if not low <= 1 <= high or dx.hint(stride) > 1:
+            return strided()
+        is_dense = code.compare("eq", sizes.value(stride), sizes.value(1))
+        return self.scopes.branch(is_dense, lambda: act(base, at), strided)
