@@ -34,6 +34,7 @@ fuzz: $(VENV)/with-test
 bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/pip install -q --no-deps openvino
 	$(BIN)/python benchmarks/cpu.py
+	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/torch_weights.py
 

@@ -106,12 +106,14 @@ def emit(
     passes: Passes | None = None,
     cpu: str = "host",
     entry: str | None = None,
+    precision: str | None = None,
+    weights: str | None = None,
 ) -> str:
     """The generated code as text: `"llvm"`, `"asm"` or `"ptx"`. It need not run on this machine.
 
     The target is by default `"cuda"` for PTX, and else `"cpu"`. The rest is as in `compile`.
     """
-    chosen = target_named(target or ("cuda" if form == "ptx" else "cpu"), cpu)
+    chosen = target_named(target or ("cuda" if form == "ptx" else "cpu"), cpu, precision, weights)
     with compiler.compiling():
         return chosen.emit(compiler.lower(_program(program, entry), chosen, passes), form)
 
@@ -141,12 +143,17 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     passes: Passes | None = None,
     cpu: str = "host",
     entry: str | None = None,
+    precision: str | None = None,
+    weights: str | None = None,
     check: bool | str | os.PathLike[str] | TextIO = False,
 ) -> Executable | CheckedExecutable:
     """Native code for every size of the program's dynamic dims.
 
-    `threads` defaults to as many as the process may use. `cpu` holds the code to `"avx512"`,
-    `"avx2"`, `"sse2"` or `"neon"`. `entry` picks one of several functions.
+    `threads` defaults to as many as the process may use. `cpu` holds the code to an
+    instruction set, such as `"avx2"` or `"neon"`. `entry` picks one of several functions.
+
+    `precision="bf16"` lets products and convolutions round their operands to bf16. `weights` stores
+    their weights in `"bf16"`, `"int8"` or `"int4"`. Inputs and outputs keep their types.
 
     `passes` has names or instances of passes, to run in place of the usual optimisations. They see
     primitives, except for those that stand before a `"to-primitives"` in the list.
@@ -154,7 +161,7 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     With `check`, each call also holds every kernel against the reference, and reports its tensors
     to standard error, or to the file or stream that `check` is.
     """
-    program, chosen = _program(program, entry), target_named(target, cpu)
+    program, chosen = _program(program, entry), target_named(target, cpu, precision, weights)
     if not check:
         return compiler.executable_of(program, chosen, threads, passes)
     if not isinstance(check, bool | str | os.PathLike) and not hasattr(check, "write"):

@@ -1,4 +1,4 @@
-"""Each engine, set up as its documentation advises for low latency in f32.
+"""Each engine, set up as its documentation advises for low latency.
 
 An engine takes a workload and a thread count. It gives a function from input arrays to a call
 without arguments, so that converting inputs to the engine's own tensors is not timed.
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 
 clock = {"start": time.perf_counter()}
@@ -17,7 +18,8 @@ clock = {"start": time.perf_counter()}
 def anyshape(workload, threads):
     import anyshape
 
-    exe = anyshape.compile(anyshape.load(workload.onnx()), threads=threads)
+    program = anyshape.load(workload.onnx())
+    exe = anyshape.compile(program, threads=threads, precision=workload.precision)
     return lambda xs: partial(exe, *xs)
 
 
@@ -49,7 +51,7 @@ def openvino(workload, threads):
     import openvino
 
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": workload.precision,
         "KV_CACHE_PRECISION": "f32",
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
@@ -59,6 +61,13 @@ def openvino(workload, threads):
     return lambda xs: lambda: request.infer(xs, share_inputs=True, share_outputs=True).to_tuple()
 
 
+def _in_bf16(torch, module):
+    def call(*xs):
+        return module(*(x.to(torch.bfloat16) if x.is_floating_point() else x for x in xs)).float()
+
+    return call
+
+
 def _torch(workload, threads, compiled):
     import torch
 
@@ -66,6 +75,8 @@ def _torch(workload, threads, compiled):
     torch.set_grad_enabled(False)
     module = workload.module()
     clock["start"] = time.perf_counter()
+    if workload.precision == "bf16":
+        module = _in_bf16(torch, module.to(torch.bfloat16))
     if compiled:
         module = torch.compile(module, dynamic=True, options={"freezing": True})
     return lambda xs: partial(module, *map(torch.from_numpy, xs))
@@ -97,4 +108,7 @@ ENGINES = {
     "iree": iree,
 }
 """The first that runs gives the results that the others must match."""
+REFERENCES = {
+    "exact": lambda workload, threads: onnxruntime(replace(workload, onnx=workload.exact), threads)
+}
 OWN = ("anyshape", "fixed")

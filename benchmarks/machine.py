@@ -27,28 +27,80 @@ def bandwidth(threads):
     return 2 * source.size / _best(lambda n: np.copyto(target[n], source[n]), threads)
 
 
-def peak_flops(threads):
-    """Of independent f32 multiply-adds on the widest registers."""
+def read_bandwidth(threads):
+    """Bytes per second of a loop that only reads, over 512 MB."""
+    data, kind = np.ones((threads, (512 << 20) // threads), np.uint8), "<32 x i32>"
+    read = _native(
+        "start:\nbr label %loop\nloop:\n%i = phi i64 [0, %start], [%next, %loop]",
+        f"%a = phi {kind} [zeroinitializer, %start], [%b, %loop]",
+        "%at = getelementptr i8, ptr %p, i64 %i",
+        *(f"%ahead{n} = getelementptr i8, ptr %at, i64 {2048 + n}" for n in (0, 64)),
+        *(f"call void @llvm.prefetch.p0(ptr %ahead{n}, i32 0, i32 2, i32 1)" for n in (0, 64)),
+        f"%x = load {kind}, ptr %at, align 1\n%b = add {kind} %a, %x",
+        f"%next = add i64 %i, 128\n%more = icmp ult i64 %next, {data.shape[1] - 127}",
+        f"br i1 %more, label %loop, label %done\ndone:\nstore {kind} %b, ptr %p, align 1",
+    )
+    return data.size / _best(lambda n: read(data[n].ctypes.data), threads)
+
+
+_engines = []
+
+
+def _native(*lines):
+    """A function of one pointer, `%p`. LLVM declares the intrinsics that it calls."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    features = llvm.get_host_cpu_features()
-    lanes = 16 if features.get("avx512f") else 8 if features.get("avx") else 4
-    kind, chains = f"<{lanes} x float>", range(CHAINS)
-    fma = f"{kind} @llvm.fma.v{lanes}f32"
-    lines = [
-        f"declare {fma}({kind}, {kind}, {kind})",
-        "define void @spin(ptr %p) {\nstart:",
+    llvm.initialize_native_asmparser()
+    features = llvm.get_host_cpu_features().flatten()
+    machine = llvm.Target.from_default_triple().create_target_machine(features=features)
+    text = "\n".join(["define void @run(ptr %p) {", *lines, "ret void\n}"])
+    _engines.append(engine := llvm.create_mcjit_compiler(llvm.parse_assembly(text), machine))
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("run"))
+
+
+def has_bf16():
+    return llvm.get_host_cpu_features().get("avx512bf16", False)
+
+
+def _instruction(precision):
+    """The sums' type, the products in one step, and a step from `%a{n}` to `%b{n}`."""
+    has = llvm.get_host_cpu_features().get
+    lanes = 16 if has("avx512f") else 8 if has("avx") else 4
+    floats, words, bits = f"<{lanes} x float>", f"<{lanes} x i32>", 32 * lanes
+
+    def call(name, result, *operands):
+        return f"call {result} @llvm.{name}({', '.join(operands)})"
+
+    if precision == "bf16" and has_bf16():
+        pairs = f"%h{{n}} = bitcast {floats} %first to <32 x bfloat>\n%b{{n}} = "
+        operands = f"{floats} %a{{n}}", *["<32 x bfloat> %h{n}"] * 2
+        return floats, 32, pairs + call("x86.avx512bf16.dpbf16ps.512", floats, *operands)
+    if precision == "int8" and (has("avx512vnni") or has("avxvnni")):
+        operands = f"{words} %a{{n}}", *[f"{words} %first"] * 2
+        return words, 4 * lanes, "%b{n} = " + call(f"x86.avx512.vpdpbusd.{bits}", words, *operands)
+    if precision == "int8" and has("avx2"):
+        # The exact product without VNNI. As assembly, it is not hoisted out of the loop.
+        step = (
+            f'%w{{n}} = call {words} asm sideeffect "vpmaddwd $1, $1, $0", "=v,v"({words} %first)'
+        )
+        return words, 2 * lanes, f"{step}\n%b{{n}} = add {words} %a{{n}}, %w{{n}}"
+    operands = *[f"{floats} %first"] * 2, f"{floats} %a{{n}}"
+    return floats, lanes, "%b{n} = " + call(f"fma.v{lanes}f32", floats, *operands)
+
+
+def peak_flops(threads, precision="f32"):
+    """Of independent multiply-adds on the widest registers, by the best instruction there is."""
+    (kind, products, step), chains = _instruction(precision), range(CHAINS)
+    spin = _native(
+        "start:",
         *(f"%first{n} = load volatile {kind}, ptr %p, align 4" for n in ("", *chains)),
         "br label %loop\nloop:\n%i = phi i64 [0, %start], [%next, %loop]",
         *(f"%a{n} = phi {kind} [%first{n}, %start], [%b{n}, %loop]" for n in chains),
-        *(f"%b{n} = call {fma}({kind} %first, {kind} %first, {kind} %a{n})" for n in chains),
+        *(step.format(n=n) for n in chains),
         f"%next = add i64 %i, 1\n%more = icmp ult i64 %next, {STEPS}",
         "br i1 %more, label %loop, label %done\ndone:",
         *(f"store volatile {kind} %b{n}, ptr %p, align 4" for n in chains),
-        "ret void\n}",
-    ]
-    machine = llvm.Target.from_default_triple().create_target_machine(features=features.flatten())
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly("\n".join(lines)), machine)
-    spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("spin"))
-    zeros = np.zeros(lanes, np.float32)
-    return 2 * lanes * CHAINS * STEPS * threads / _best(lambda _: spin(zeros.ctypes.data), threads)
+    )
+    zeros = np.zeros(16, np.float32)
+    seconds = _best(lambda _: spin(zeros.ctypes.data), threads)
+    return 2 * products * CHAINS * STEPS * threads / seconds

@@ -11,11 +11,13 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from engines import ENGINES, clock
-from workloads import WORKLOADS, bytes_in
+from engines import ENGINES, REFERENCES, clock
+from workloads import bytes_in, workload_named
 
 TOLERANCE = 1e-4
 """Of the largest error, relative to the largest element."""
+NARROW_TOLERANCE = 1.0
+"""Of the error's norm in a lower precision. The errors themselves are reported."""
 BURST_SECONDS = 0.04
 
 
@@ -23,8 +25,8 @@ class _Engine:
     """What runs inside a worker process."""
 
     def start(self, engine, workload, threads):
-        self.workload = WORKLOADS[workload]
-        self.bind = ENGINES[engine](self.workload, threads)
+        self.workload = workload_named(workload)
+        self.bind = (ENGINES | REFERENCES)[engine](self.workload, threads)
         row = list(self.workload.rows)[1]
         self.bind(self.workload.arrays(row))()
         return time.perf_counter() - clock["start"]
@@ -39,7 +41,8 @@ class _Engine:
             np.savez(reference, *outputs)
         with np.load(reference) as file:
             pairs = zip(outputs, file.values(), strict=True)
-            error = max(np.abs(x - y).max() / np.abs(y).max() for x, y in pairs)
+            norm = np.linalg.norm if self.workload.exact else lambda x: np.abs(x).max()
+            error = max(norm(x - y) / norm(y) for x, y in pairs)
         return float(error), bytes_in([*inputs, *outputs])
 
     def burst(self):
@@ -93,7 +96,7 @@ class Worker:
 
 def race(name, engines, threads, rounds, cold=True):
     """Seconds to the first result, what failed, and each row's seconds and peak memory."""
-    workload, workers = WORKLOADS[name], {}
+    workload, workers = workload_named(name), {}
     result = {"group": workload.group, "first": {}, "failed": {}, "rows": {}}
     workload.onnx()
 
@@ -121,7 +124,9 @@ def _race_row(workload, row, workers, ask, folder, rounds):
     reference = Path(folder) / "reference.npz"
     checks = {engine: ask(engine, "choose", row, reference) for engine in list(workers)}
     reference.unlink()
-    right = [engine for engine, found in checks.items() if found and found[0] <= TOLERANCE]
+    tolerance = NARROW_TOLERANCE if workload.exact else TOLERANCE
+    checks.pop("exact", None)
+    right = [engine for engine, found in checks.items() if found and found[0] <= tolerance]
     bursts = {engine: [] for engine in right}
     for _ in range(rounds):
         for engine in right:
@@ -130,6 +135,7 @@ def _race_row(workload, row, workers, ask, folder, rounds):
         "sizes": workload.rows[row],
         "bytes": checks[right[0]][1],
         "flops": workload.flops and workload.flops(*workload.rows[row]),
+        "errors": {k: checks[k][0] for k in right},
         "wrong": {k: found[0] for k, found in checks.items() if found and k not in right},
         "seconds": {k: statistics.median(x[0] for x in found) for k, found in bursts.items()},
         "memory": {k: max(x[1] for x in found) for k, found in bursts.items()},

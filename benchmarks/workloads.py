@@ -7,13 +7,14 @@ imported only when a module is asked for, so that it is in no other engine's pro
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 import exports
+import quantized
 
 CLASSES = ("tiny", "cache", "large", "long")
 """The sizes of a kernel: a few microseconds, within the caches, past them, and few long rows."""
@@ -30,6 +31,10 @@ class Workload:
     onnx: Callable
     flops: Callable | None = None
     """For a workload that arithmetic bounds. The others are held against memory bandwidth."""
+    exact: Callable | None = None
+    """For a model in a lower precision: its file in f32, against which errors are measured."""
+    precision: str = "f32"
+    """What the engines are asked to compute in. A quantised file says so itself."""
 
     def arrays(self, row):
         return self.inputs(np.random.default_rng(0), *self.rows[row])
@@ -220,6 +225,36 @@ model(
     lambda model, pixels: model(pixels).logits,
 )
 model("smollm2", [(1, 32), (1, 512)], _cache, "AutoModelForCausalLM", exports.SMOLLM2, _decode)
+
+
+def narrow(name, base, onnx=None, **changes):
+    """`base` as the quantised file `onnx`, or else in bf16."""
+    found = WORKLOADS[base]
+    changes |= {"onnx": onnx} if onnx else {"precision": "bf16"}
+    NARROW[name] = replace(
+        found, **{"name": name, "group": "narrow", "exact": found.onnx} | changes
+    )
+
+
+def _pictures(rng, batch, side):
+    return [quantized.pictures(rng, batch, side)]
+
+
+NARROW: dict[str, Workload] = {}
+_IMAGES = {"rows": {f"{n} x {side}": (n, side) for n, side in [(1, 96), (1, 224), (4, 224)]}}
+_IMAGES["inputs"] = _pictures
+_STEPS = {f"{n} x {length}": (n, length) for n, length in [(1, 1), (1, 128), (4, 256)]}
+narrow("minilm_int8", "minilm", quantized.minilm_int8)
+narrow("minilm_int8_channels", "minilm", quantized.minilm_int8_channels)
+narrow("resnet50_qdq", "resnet50", quantized.resnet50_qdq, **_IMAGES)
+narrow("mobilenet_qdq", "resnet50", quantized.mobilenet_qdq, exact=exports.mobilenet, **_IMAGES)
+narrow("distilgpt2_int4", "distilgpt2", quantized.distilgpt2_int4, rows=_STEPS)
+narrow("minilm_bf16", "minilm")
+narrow("resnet50_bf16", "resnet50", **_IMAGES)
+
+
+def workload_named(name):
+    return WORKLOADS.get(name) or NARROW[name]
 
 
 def bytes_in(arrays):

@@ -131,7 +131,7 @@ def _elementwise(
 
 
 def _magnitude(x: Range) -> Array:
-    return np.fmax(np.abs(wide(x.low)), np.abs(wide(x.high)))
+    return np.fmax(*(np.abs(end.astype(np.float64)) for end in x))
 
 
 def _product_slack(op: PrimitiveInterface, a: Range, b: Range, size: int, tf32: bool) -> Array:
@@ -144,6 +144,15 @@ def _product_slack(op: PrimitiveInterface, a: Range, b: Range, size: int, tf32: 
     if not a.is_exact:
         slack = slack + np.einsum(spec, wide(a.high) - wide(a.low), right, optimize=True)
     return slack
+
+
+def _block_product_slack(
+    reference: Interpreter, op: PrimitiveInterface, xs: Sequence[Range]
+) -> Array:
+    """Its operands lie in memory, so they are exact. The zeros' part is summed on its own."""
+    a, a_scales, a_sums, words, scales, zeros = (x.low for x in xs)
+    sizes = np.abs(a), np.abs(a_scales), -np.abs(a_sums), words, np.abs(scales), np.abs(zeros)
+    return _summing_error(len(words), op.type.dtype) * wide(reference.primitive(op, sizes))
 
 
 def _least_magnitude(x: Range) -> Array:
@@ -202,6 +211,10 @@ def range_of(
         return found
     if isinstance(op, cinn.Contract):
         return _widened(found, dtype, 1, _product_slack(op, xs[0], xs[1], middle.size, tf32))
+    if isinstance(op, cinn.Decode):
+        return _widened(found, dtype, 2)
+    if isinstance(op, cinn.BlockProduct):
+        return _widened(found, dtype, 1, _block_product_slack(reference, op, xs))
     if isinstance(op, cinn.FiniteOrConvolve):
         return _fallback_range(xs[0], dtype)
     if copies:

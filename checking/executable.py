@@ -90,7 +90,7 @@ class CheckedExecutable:
         passes: Passes | None = None,
     ) -> None:
         self._program, self._target, self._log, self._threads = program, target, log, threads
-        decomposition, self._passes = compiler.Steps.of(target, passes)
+        decomposition, self._passes = compiler.Steps.of(program, target, passes)
         self._primitives = compiler.primitives_of(program, decomposition)
         module = run_passes(self._passes, self._primitives.clone())
         if not graph_functions(module) or any(isinstance(x, host.Launch) for x in module.walk()):
@@ -204,8 +204,13 @@ class CheckedExecutable:
             return None
         for step in self._passes:
             run_passes([step], module)
-            if fault := self._drift(interpreted(), expected):
+            if not (fault := self._drift(changed := interpreted(), expected)):
+                continue
+            if not getattr(step, "may_round", False):
                 return f"the pass {step.name} changes the results: {fault}"
+            # One code that rounds the other way moves all that follows it.
+            write(self._log, printable(f"note: {step.name} rounds as the model allows: {fault}"))
+            expected = changed
         write(self._log, printable(f"note: each step is right, but roundings add up: {drift}"))
         return None
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..runtime.artifact import is_artifact
+from . import options
 from .progress import progress
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def executable_of(args: Namespace, program: Program) -> CheckedExecutable:
         from ..api import compile
 
         log = args.check_log or True
-        return compile(program, args.target, threads=args.threads, cpu=args.cpu, check=log)
+        return compile(program, options.target_of(args), threads=args.threads, check=log)
 
 
 def conclude(args: Namespace, executable: Any) -> int | None:

@@ -26,14 +26,13 @@ def configure(parser: ArgumentParser) -> None:
 def _save(args: Namespace) -> None:
     """Nothing is linked, so the code may be for another machine."""
     from ..driver.compiler import build
-    from ..driver.targets import target_named
     from ..runtime import artifact
     from ..runtime.executable import thread_count
 
     thread_count(args.threads)
     program = options.program_of(args)
     with replacing(args.output) as file, progress("compiling"):
-        found = build(program, target_named(args.target, args.cpu))
+        found = build(program, options.target_of(args))
         artifact.write(file, artifact.Artifact(found.image, found.weights, args.threads))
 
 
@@ -43,7 +42,7 @@ def _emit(args: Namespace) -> None:
     program = options.program_of(args)
     target = "cuda" if args.emit == "ptx" and args.target == "cpu" else args.target
     with progress("compiling"):
-        text = emit(program, args.emit, target, cpu=args.cpu)
+        text = emit(program, args.emit, options.target_of(args, target))
     if args.output:
         with replacing(args.output) as file:
             file.write(text.encode())

@@ -86,7 +86,7 @@ def run(args: Namespace) -> int | None:
         delta = None if exact else DEFAULT_DELTA if delta is None else delta
     suite = Suite(
         source,
-        partial(compile, target=args.target, threads=args.threads, cpu=args.cpu),
+        partial(compile, target=options.target_of(args), threads=args.threads),
         Expectations(delta, args.max_elements_to_check),
         partial(read_weights, args.file) if args.file else None,
     )

@@ -62,14 +62,13 @@ def _page(report: dict[str, Any]) -> str:
 
 
 def run(args: Namespace) -> None:
-    from ..driver.targets import target_named
     from .report.explanation import Explanation
     from .report.shape_facts import constraints
 
     program = options.program_of(args)
     inputs = gather_inputs(args, program.inputs)
     with progress("compiling"):
-        found = Explanation(program, target_named(args.target, args.cpu), args.threads)
+        found = Explanation(program, options.target_of(args), args.threads)
     try:
         with progress("timing"):
             timing = found.measure(inputs)

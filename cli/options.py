@@ -11,6 +11,7 @@ from .progress import progress
 
 if TYPE_CHECKING:
     from ..dialects.graph.program import Program
+    from ..driver.targets import Target
     from ..runtime.executable import Executable
 
 
@@ -55,11 +56,23 @@ def add_target(parser: ArgumentParser) -> None:
         "--cpu",
         default="host",
         metavar="NAME",
-        help="the instruction set: avx512, avx2, sse2 or neon (default: the best one here)",
+        help="the instruction set, such as avx512, avx2 or neon (default: the best one here)",
+    )
+    parser.add_argument(
+        "--precision", choices=["f32", "bf16"], help="what products round their operands to"
+    )
+    parser.add_argument(
+        "--weights", choices=["f32", "bf16", "int8", "int4"], help="how weights are stored"
     )
     parser.add_argument(
         "--threads", type=count, metavar="N", help="(default: as many as the process may use)"
     )
+
+
+def target_of(args: Namespace, name: str | None = None) -> Target:
+    from ..driver.targets import target_named
+
+    return target_named(name or args.target, args.cpu, args.precision, args.weights)
 
 
 def add_json(parser: ArgumentParser) -> None:
@@ -87,9 +100,9 @@ def saved_executable(args: Namespace) -> Executable | None:
     if not is_artifact(args.model):
         return None
     _spare_the_model(args)
-    if args.shape or args.entry:
-        flag = "--shape" if args.shape else "--entry"
-        args.usage_error(f"{flag} applies to a model, not to a saved executable")
+    for name in ("shape", "entry", "precision", "weights"):
+        if getattr(args, name, None):
+            args.usage_error(f"--{name} applies to a model, not to a saved executable")
     from ..driver.artifacts import load_executable
 
     return load_executable(args.model, threads=args.threads)
@@ -99,4 +112,4 @@ def executable_of(args: Namespace, program: Program) -> Executable:
     with progress("compiling"):
         from ..api import compile
 
-        return compile(program, args.target, threads=args.threads, cpu=args.cpu)
+        return compile(program, target_of(args), threads=args.threads)

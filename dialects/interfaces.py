@@ -34,6 +34,7 @@ class Role(enum.Enum):
     MEMORY = "lies in memory before the run"
     SOURCE = "costs nothing, and reads nothing"
     VIEW = "only changes the index"
+    ENCODING = "is decoded inside the kernel that reads it, and never stored"
     GUARDED = "chooses between operands by the index"
     ELEMENTWISE = "does a little work for each element"
     REDUCTION = "reads many elements for each"

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import ClassVar, Literal, TypeAlias
 
+from xdsl.dialects import builtin
 from xdsl.dialects.builtin import IndexType, MemRefType, VectorType
 from xdsl.ir import Dialect, SSAValue
 from xdsl.irdl import (
@@ -10,6 +11,7 @@ from xdsl.irdl import (
     EqAttrConstraint,
     RangeOf,
     VarConstraint,
+    base,
     irdl_op_definition,
     operand_def,
     opt_result_def,
@@ -255,6 +257,37 @@ class Scale(Op):
         expect(is_float(self.value) and bits_of(self.value) == 32, "expected f32")
 
 
+DOT_TYPES = {
+    "u8_i8": (builtin.i8, builtin.i32),
+    "i8_i8": (builtin.i8, builtin.i32),
+    "i16_i16": (builtin.i16, builtin.i32),
+    "bf16": (builtin.bf16, builtin.f32),
+    "pairs": (builtin.i8, builtin.i16),
+}
+"""The elements of the operands and of the sums, for each kind of `Dot`. `pairs` is u8 by i8."""
+
+
+@irdl_op_definition
+class Dot(Op):
+    """Adds to each lane of `total` the products of the narrower lanes that lie in its place."""
+
+    name = "native.dot"
+    T: ClassVar = VarConstraint("T", base(VectorType))
+    U: ClassVar = VarConstraint("U", base(VectorType))
+    lhs = operand_def(U)
+    rhs = operand_def(U)
+    total = operand_def(T)
+    kind = value_def(Literal["u8_i8", "i8_i8", "i16_i16", "bf16", "pairs"])
+    result = result_def(T)
+    traits = traits_def(Pure())
+
+    def check(self) -> None:
+        narrow, wide = wanted = DOT_TYPES[self.attrs["kind"]]
+        is_typed = (element_of(self.lhs), element_of(self.total)) == wanted
+        expect(is_typed, f"expected operands of {narrow} and sums of {wide}")
+        expect(_total_bits(self.lhs) == _total_bits(self.total), "expected vectors of one size")
+
+
 @irdl_op_definition
 class Call(Op):
     """Calls a kernel or the runtime. Unlike in `func.call`, any memref passes as a bare pointer."""
@@ -311,6 +344,6 @@ class FailUnless(Op):
 
 
 def dialect() -> Dialect:
-    values = [Select, Compare, Convert, Step, Scale]
+    values = [Select, Compare, Convert, Step, Scale, Dot]
     memory = [Gather, Scatter, StreamStore, Fence, Prefetch, Offset]
     return Dialect("native", [*values, *memory, Call, Parallel, Checked, FailUnless], [])

@@ -35,9 +35,6 @@ from .literals import literal, symbols_in
 from .loop_types import WORDS
 from .sym import tensor_type
 
-_UPSTREAM_FAILURES = (AssertionError, AttributeError, LookupError, TypeError, ValueError)
-"""What xDSL's verifiers of its own ops raise on some malformed ones."""
-
 
 def verify(module: ModuleOp, *, complete: bool = True) -> None:
     """Raises an `Error` for the first op that is malformed. `complete` is as in `verify_calls`."""
@@ -76,12 +73,15 @@ def verify_alone(op: Operation) -> None:
     try:
         with blaming(label):
             _check(op)
+    except Error:
+        raise
     except LabelledFailure as error:
         raise ModelError(str(error)) from None
     except DiagnosticException as error:
         cause = " ".join(str(error).split())
         raise ModelError(f"{label}: {cause}") from None
-    except () if isinstance(op, Op) else _UPSTREAM_FAILURES as error:  # noqa: B030
+    except () if isinstance(op, Op) else Exception as error:  # noqa: B030
+        # The verifiers of xDSL's own ops raise anything on some malformed ones, `Exception` too.
         raise ModelError(f"{label}: its verifier failed with {error!r}") from error
 
 

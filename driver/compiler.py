@@ -46,21 +46,24 @@ def module_of(program: Program) -> ModuleOp:
 
 
 class Steps(NamedTuple):
-    """The passes that take framework ops to primitives, and those that then optimise them."""
+    """The passes that take framework ops to primitives of the precision that was asked for, and
+    those that then optimise them.
+    """
 
     decomposition: list[ModulePass]
     optimisations: list[ModulePass]
 
     @staticmethod
-    def of(target: Target, passes: Passes | None = None) -> Steps:
+    def of(program: Program, target: Target, passes: Passes | None = None) -> Steps:
         """A user's `passes` see primitives, unless they hold the decomposition themselves."""
+        narrowings = target.narrowings(program.weights)
         if passes is None:
-            return Steps(pipeline.to_primitives(), target.optimisations())
+            return Steps(pipeline.to_primitives() + narrowings, target.optimisations())
         chosen = named_passes(passes)
         for count, step in enumerate(chosen, 1):
             if isinstance(step, DecomposePass):
-                return Steps([BindIOPass(), *chosen[:count]], chosen[count:])
-        return Steps(pipeline.to_primitives(), chosen)
+                return Steps([BindIOPass(), *chosen[:count], *narrowings], chosen[count:])
+        return Steps(pipeline.to_primitives() + narrowings, chosen)
 
 
 def primitives_of(program: Program, decomposition: Sequence[ModulePass] | None = None) -> ModuleOp:
@@ -76,7 +79,7 @@ def _lowered(module: ModuleOp, target: Target) -> ModuleOp:
 
 def lower(program: Program, target: Target, passes: Passes | None = None) -> ModuleOp:
     """A copy of the program's module, taken down to the loop dialects."""
-    steps = Steps.of(target, passes)
+    steps = Steps.of(program, target, passes)
     with compiling():
         module = primitives_of(program, steps.decomposition)
         return _lowered(pipeline.run_passes(steps.optimisations, module), target)
@@ -84,7 +87,7 @@ def lower(program: Program, target: Target, passes: Passes | None = None) -> Mod
 
 def build(program: Program, target: Target, passes: Passes | None = None) -> Build:
     """Code and weights, for any machine. They come from the cache if they can."""
-    steps = Steps.of(target, passes)
+    steps = Steps.of(program, target, passes)
     with compiling():
         module = primitives_of(program, steps.decomposition)
         key = caching.key_for(module, target) if passes is None else None

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -19,6 +20,7 @@ from ..dialects.interfaces import CHECKED
 from ..dialects.verifier import blaming_author, verify
 from ..errors import ShapeError, UnsupportedError
 from ..lowering.cpu.families import cpu_named
+from ..lowering.cpu.gemm.operands import PrepareOperandsPass
 from ..lowering.cpu.gemm.pack_weights import PackWeightsPass
 from ..lowering.cpu.gemm.winograd import WinogradPass
 from ..lowering.cpu.passes import HostToLoopsPass, KernelToLoopsPass
@@ -38,6 +40,10 @@ from ..transforms.fusion.rows import FuseRowsPass
 from ..transforms.host.in_place import UpdateInPlacePass
 from ..transforms.host.memory import PlanMemoryPass
 from ..transforms.host.result_arguments import ResultsToArgumentsPass
+from ..transforms.precision.encoding import EncodeWeightsPass
+from ..transforms.precision.integers import IntegerProductsPass
+from ..transforms.precision.ranges import WeightRangesPass
+from ..transforms.precision.weights import Bf16ProductsPass, NarrowWeightsPass
 from ..transforms.shapes.inlining import inline
 from ..transforms.shapes.passes import BindIOPass, DecomposePass, InferShapesPass, infer_shapes
 from .ir.context import new_context
@@ -53,11 +59,15 @@ def to_primitives() -> list[ModulePass]:
 def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
     """What `compile(passes=...)` replaces. No result depends on these."""
     found = cpu_named(cpu)
+    left, left_of_seven_bits = (cast(Any, found.activation_type(x).name) for x in (False, True))
     return [
+        IntegerProductsPass(left, left_of_seven_bits),
+        EncodeWeightsPass(),
         CanonicalizePass(),
         FoldConstantsPass(),
         WinogradPass(),
-        PackWeightsPass(bytes=found.vector_bytes * found.tile_vectors),
+        PrepareOperandsPass(cpu),
+        PackWeightsPass(found.vector_bytes * found.tile_vectors, cpu),
         OpFusionPass(),
         FuseRowsPass(),
         FusePaddingPass(),
@@ -100,7 +110,8 @@ def cuda_lowering(tf32: bool = False) -> list[ModulePass]:
 
 @cache
 def own_passes() -> dict[str, type[ModulePass]]:
-    passes = [*to_primitives(), InferShapesPass(), *cpu_optimisations()]
+    passes = [*to_primitives(), InferShapesPass(), NarrowWeightsPass(), Bf16ProductsPass()]
+    passes += [*cpu_optimisations()]
     passes += [*cpu_lowering(), ResultsToArgumentsPass()]
     return {x.name: type(x) for x in (*passes, *cuda_optimisations(), *cuda_lowering())}
 
@@ -116,7 +127,7 @@ def deep_recursion() -> Iterator[None]:
 
 
 def is_own(step: ModulePass) -> bool:
-    return type(step) in own_passes().values()
+    return type(step) in (*own_passes().values(), WeightRangesPass)
 
 
 def _check_result(module: ModuleOp) -> None:

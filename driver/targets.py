@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -14,6 +14,7 @@ from xdsl.passes import ModulePass
 
 from ..dialects import device
 from ..dialects.function import is_graph_function
+from ..dialects.scalar import Opcode
 from ..errors import UnsupportedError
 from ..lowering.cpu import objects
 from ..lowering.cpu.emitter import CpuEmitter
@@ -27,7 +28,9 @@ from ..lowering.loops.host import HostCode
 from ..lowering.loops.profiling import ProfiledHostCode
 from ..shape_infer.dim_expr import Dim
 from ..transforms.host.result_arguments import ResultsToArgumentsPass
+from ..transforms.precision.ranges import WeightRangesPass
 from . import pipeline
+from .precision import Precision
 
 Messages: TypeAlias = tuple[tuple[str, str], ...]
 """The kind and the template of each way in which a call can fail."""
@@ -39,6 +42,7 @@ class Target(ABC):
 
     cpu: Cpu = field(default_factory=cpu_named)
     """What the host's side runs on."""
+    precision: Precision = field(default=Precision(), kw_only=True)
 
     @property
     @abstractmethod
@@ -48,6 +52,10 @@ class Target(ABC):
     @property
     def rounds_to_tf32(self) -> bool:
         return False
+
+    @abstractmethod
+    def narrowings(self, weights: Mapping[str, Any]) -> list[ModulePass]:
+        """What follows the decomposition: the passes for `precision`, and any that read weights."""
 
     @abstractmethod
     def optimisations(self) -> list[ModulePass]:
@@ -99,10 +107,17 @@ class CpuTarget(Target):
     tuning: Tuning = field(default_factory=lambda: Tuning.default(cpu_named()))
     results_as_arguments: bool = False
     """Whether the caller allocates the results whose shapes it can know."""
+    is_rebound: bool = False
+    """Whether the code will also run on other weights, and so must not depend on their values."""
 
     @property
     def name(self) -> str:
         return "cpu"
+
+    def narrowings(self, weights: Mapping[str, Any]) -> list[ModulePass]:
+        passes = self.precision.passes(Opcode.DOT_BF16 in self.cpu.features, batched=False)
+        gains = self.cpu.activation_type(seven_bits=True) is not self.cpu.activation_type()
+        return [*passes, WeightRangesPass(weights)] if gains and not self.is_rebound else passes
 
     def optimisations(self) -> list[ModulePass]:
         return pipeline.cpu_optimisations(self.cpu.name)
@@ -144,6 +159,9 @@ class CudaTarget(Target):
     @property
     def rounds_to_tf32(self) -> bool:
         return self.tf32
+
+    def narrowings(self, weights: Mapping[str, Any]) -> list[ModulePass]:
+        return self.precision.passes(has_bf16=True, batched=True)
 
     def optimisations(self) -> list[ModulePass]:
         return pipeline.cuda_optimisations()
@@ -189,10 +207,16 @@ TARGETS: dict[str, Callable[[Cpu], Target]] = {
 }
 
 
-def target_named(name: str | Target = "cpu", cpu: str = "host") -> Target:
+def target_named(
+    name: str | Target = "cpu",
+    cpu: str = "host",
+    precision: str | None = None,
+    weights: str | None = None,
+) -> Target:
     """A target stands for itself."""
-    if isinstance(name, Target):
-        return name
-    if name not in TARGETS:
+    if not isinstance(name, Target) and name not in TARGETS:
         raise UnsupportedError(f"there is no target {name!r}: choose from {', '.join(TARGETS)}")
-    return TARGETS[name](cpu_named(cpu))
+    found = name if isinstance(name, Target) else TARGETS[name](cpu_named(cpu))
+    if precision is None and weights is None:
+        return found
+    return replace(found, precision=Precision(precision, weights))

@@ -22,6 +22,8 @@ from ..frontend.torch.tensors import memory_order
 from ..runtime.executable import thread_count
 from ..runtime.forking import delaying_fork
 from .collector import without_collection
+from .precision import WEIGHTS, Precision
+from .targets import CpuTarget
 from .torch.calls import assemble
 from .torch.floats import fixed_float_attributes
 
@@ -35,11 +37,20 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Compiled:
     """Compiles a graph that Dynamo has captured. `mode` is Inductor's, and changes nothing."""
-    settings = {"strict": False, "threads": torch.get_num_threads(), "pack_weights": False}
+    settings: dict[str, Any] = {
+        "strict": False,
+        "threads": torch.get_num_threads(),
+        "pack_weights": False,
+    }
+    settings |= {"precision": None, "weights": None}
     if unknown := sorted(set(options or ()) - set(settings)):
         raise InputError(f"there is no option {unknown[0]!r}; there are {', '.join(settings)}")
     settings.update(options or {})
     thread_count(settings["threads"])
+    precision = Precision(settings["precision"], settings["weights"])
+    if precision.weights in WEIGHTS:
+        settings["pack_weights"] = True  # Narrow weights are copies, and so are frozen.
+    settings["target"] = CpuTarget(results_as_arguments=True, is_rebound=True, precision=precision)
     with delaying_fork(), without_collection(), fixed_float_attributes(module, inputs) as rest:
         return _compile(module, rest, settings)
 
@@ -54,7 +65,7 @@ def _compile(module: GraphModule, inputs: Sequence[Any], settings: Mapping[str, 
             if settings["strict"]:
                 raise UnsupportedError(message)
             warnings.warn(f"{message}; left to eager PyTorch", stacklevel=1)
-        return assemble(graph, steps, settings["threads"]), refused
+        return assemble(graph, steps, settings["target"], settings["threads"]), refused
 
     def for_training(graph: GraphModule, _: Any) -> Compiled:
         return torch.compiler.disable(make_boxed_func(build(graph, set())[0]))

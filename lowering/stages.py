@@ -71,7 +71,7 @@ class _Stages:
         axes, index = self._visit(shape)
         self.operands[root][index]
         for op in self.ops:
-            if isinstance(op, cinn.Contract) and len(found := self._indices(op)) == 1:
+            if op.role is Role.CONTRACTION and len(found := self._indices(op)) == 1:
                 used = [i for i in found[0] if i != 0]
                 permuted = len(used) == len(axes) and set(used) == set(dict(axes))
                 axes, own = self._visit(op.type.shape)

@@ -23,6 +23,11 @@ def _in_f64(rule: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *xs: rule(*map(_wide, xs))
 
 
+def _exactly_rounded(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """For an op whose result in f32 is the same as in f64 and then rounded, but is quicker."""
+    return lambda *xs: rule(*(x if x.dtype == np.float32 else _wide(x) for x in xs))
+
+
 def _dividing(rule: Callable[..., Any]) -> Callable[..., Any]:
     def divide(a: Array, b: Array) -> Array:
         if is_float(a):
@@ -46,6 +51,8 @@ def _shift(left: bool) -> Callable[..., Any]:
 def cast(x: Array, *, dtype: DType) -> Array:
     if not (is_float(x) and dtype.is_integer):
         return x.astype(dtype.numpy)
+    if x.dtype == np.float32 and dtype.size <= 2:
+        return np.where(x == x, x.clip(dtype.lowest, dtype.highest), 0).astype(dtype.numpy)
     x = np.nan_to_num(x.astype(np.float64), nan=0, posinf=np.inf, neginf=-np.inf)
     high, low = x >= dtype.highest, x <= dtype.lowest
     result = np.where(high | low, 0, x).astype(dtype.numpy)
@@ -61,7 +68,9 @@ def _broadcast(x: Array, *, axes: Any, shape: Any) -> Array:
 
 def _slice(x: Array, *, start: Any, step: Any, shape: Any) -> Array:
     for axis, (first, stride, count) in enumerate(zip(start, step, shape)):
-        if (first, stride, count) != (0, 1, x.shape[axis]):
+        if stride > 0:
+            x = x[*[slice(None)] * axis, first : first + stride * count : stride]
+        else:
             x = np.take(x, first + stride * np.arange(count), axis)
     return x
 
@@ -95,7 +104,8 @@ def _reduce(kind: str) -> Callable[..., Any]:
     def reduce(x: Array, *, axes: Any) -> Array:
         dtype = DType.of(x.dtype)
         first = {"sum": 0, "prod": 1, "max": dtype.lowest, "min": dtype.highest}[kind]
-        return _COMBINE[kind].reduce(_wide(x), axes, _wide(x).dtype, initial=first)
+        x = x if x.dtype == np.float32 and kind in ("max", "min") else _wide(x)
+        return _COMBINE[kind].reduce(x, axes, x.dtype, initial=first)
 
     return reduce
 
@@ -108,16 +118,29 @@ def _iota(*, axis: int, shape: Any, dtype: DType) -> Array:
     return _broadcast(np.arange(shape[axis]).astype(dtype.numpy), axes=[axis], shape=shape)
 
 
-_UFUNCS = (
-    "add subtract multiply divide maximum minimum abs sqrt floor ceil trunc exp expm1 log log1p "
-    "sin cos tan atan tanh pow equal not_equal less less_equal"
+_EXACT_UFUNCS = (
+    "add subtract multiply divide maximum minimum abs sqrt floor ceil trunc equal not_equal less "
+    "less_equal"
 )
+_UFUNCS = "exp expm1 log log1p sin cos tan atan tanh pow"
+
+
+def _contract(
+    a: Array, b: Array, *, spec: str, accumulator: DType | None = None, **hints: Any
+) -> Array:
+    is_narrow = not is_float(a) and max(a.itemsize, b.itemsize) <= 2 and accumulator is not None
+    if is_narrow:  # These sums are exact in f64, which NumPy multiplies far more quickly.
+        wide = np.einsum(spec, a.astype(np.float64), b.astype(np.float64), optimize=True)
+        return np.asarray(wide).astype(np.int64)
+    return np.einsum(spec, _wide(a), _wide(b), optimize=True)
+
 
 RULES: dict[str, Callable[..., Any]] = {
+    **{name: _exactly_rounded(getattr(np, name)) for name in _EXACT_UFUNCS.split()},
     **{name: _in_f64(getattr(np, name)) for name in _UFUNCS.split()},
     **{f"reduce_{kind}": _reduce(kind) for kind in _COMBINE},
     "negate": _in_f64(np.negative),
-    "round": _in_f64(np.rint),
+    "round": _exactly_rounded(np.rint),
     "erf": _in_f64(np.vectorize(math.erf, [np.float64])),
     "floor_divide": _dividing(np.floor_divide),
     "remainder": _dividing(np.remainder),
@@ -150,5 +173,5 @@ RULES: dict[str, Callable[..., Any]] = {
     "gather": lambda x, *indices, follow: x[_places(x, indices, follow)],
     "scatter": _scatter,
     "scan": lambda x, *, kind, axis: _COMBINE[kind].accumulate(_wide(x), axis, _wide(x).dtype),
-    "contract": lambda a, b, *, spec: np.einsum(spec, _wide(a), _wide(b), optimize=True),
+    "contract": _contract,
 }

@@ -10,8 +10,9 @@ from anyshape.cli.main import COMMANDS
 ERRORS = ["Error", "ExecutionError", "InputError", "ModelError", "ShapeError", "UnsupportedError"]
 SIGNATURES = {
     "compile": "(program, target='cpu', *, threads=None, passes=None, cpu='host', "
-    "entry=None, check=False)",
-    "emit": "(program, form, target=None, *, passes=None, cpu='host', entry=None)",
+    "entry=None, precision=None, weights=None, check=False)",
+    "emit": "(program, form, target=None, *, passes=None, cpu='host', entry=None, "
+    "precision=None, weights=None)",
     "interpret": "(program, /, *args, **named)",
     "link": "(module, target='cpu', **options)",
     "load": "(path, shapes=None, *, entry=None)",

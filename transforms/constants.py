@@ -21,6 +21,14 @@ MAX_FOLDED = 1 << 20
 """A folded value may have this many elements, or as many as the weights that it is made from."""
 
 
+def _size(value: SSAValue) -> int:
+    return int(type_of(value).size)  # pyright: ignore[reportArgumentType]
+
+
+def _fits(value: SSAValue, budget: int) -> bool:
+    return _size(value) <= max(2 * budget, MAX_FOLDED)
+
+
 class Constants:
     """Knows which values of a module are constant, and turns them into weights."""
 
@@ -37,26 +45,24 @@ class Constants:
                     self._budget(value)
 
     def _budget(self, value: SSAValue) -> int | None:
-        """How many stored elements `value` is made from, if it is constant."""
+        """How many stored elements `value` is made from, if it is constant and worth computing."""
         if value not in self._budgets:
             op, budget = value.owner, None
             if isinstance(op, PrimitiveInterface) and not symbols_used(op):
                 parts = [self._budget(x) for x in op.operands]
-                size = int(op.type.size)  # pyright: ignore[reportArgumentType]
-                budget = (
-                    size
-                    if op.role is Role.MEMORY
-                    else None
-                    if None in parts
-                    else sum(filter(None, parts))
-                )
-                if budget is not None and size > max(2 * budget, MAX_FOLDED):
-                    budget = None
+                if op.role is Role.MEMORY:
+                    budget = _size(value)
+                elif None not in parts and op.role is not Role.ENCODING:
+                    budget = sum(filter(None, parts))
+                    # A fill or a view costs nothing until an op computes with it.
+                    is_free = op.role is Role.VIEW or isinstance(op, cinn.Fill)
+                    if not is_free and not all(_fits(x, budget) for x in (value, *op.operands)):
+                        budget = None
             self._budgets[value] = budget
         return self._budgets[value]
 
     def __contains__(self, value: SSAValue) -> bool:
-        return self._budget(value) is not None
+        return (budget := self._budget(value)) is not None and _fits(value, budget)
 
     def as_weight(self, value: SSAValue, before: Operation) -> SSAValue:
         """A parameter, placed before `before`, that holds the constant `value`."""

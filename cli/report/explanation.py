@@ -31,7 +31,9 @@ class Explanation:
     """`code` has each function's text after every pass that changed it."""
 
     def __init__(self, program: Program, target: Target, threads: int | None) -> None:
-        module = pipeline.run_passes(target.optimisations(), compiler.primitives_of(program))
+        steps = compiler.Steps.of(program, target)
+        module = compiler.primitives_of(program, steps.decomposition)
+        pipeline.run_passes(steps.optimisations, module)
         if not (functions := checked_functions(module)):
             raise UnsupportedError("this program is lowered already, so it has no graph to explain")
         self.outline, graph = Outline(functions[0]), portable.snapshot(module)

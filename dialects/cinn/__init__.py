@@ -4,6 +4,7 @@ from xdsl.ir import Dialect
 
 from ..interfaces import Role
 from .elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise, Select
+from .encoded import BlockProduct, Decode
 from .fallback import FiniteOrConvolve
 from .indexing import Gather, Scatter
 from .movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, Window
@@ -13,11 +14,11 @@ from .sources import Constant, Fill, GenerateShape, Iota, Parameter
 from .structure import Assert, Bind, Derive, Group, GroupKind, If, Require, Stage, While, Yield
 
 __all__ = [
-    "ELEMENTWISE", "REDUCTIONS", "Assert", "Bind", "Bitcast", "Broadcast", "Cast", "Concat",
-    "Constant", "Contract", "Derive", "Elementwise", "Fill", "FiniteOrConvolve", "Gather",
-    "GenerateShape", "Group", "GroupKind", "If", "Iota", "Pad", "Parameter", "Primitive",
-    "Reduce", "Require", "Reshape", "Role", "Scan", "Scatter", "Select", "Slice", "Stage",
-    "Transpose", "While", "Window", "Yield",
+    "ELEMENTWISE", "REDUCTIONS", "Assert", "Bind", "Bitcast", "BlockProduct", "Broadcast", "Cast",
+    "Concat", "Constant", "Contract", "Decode", "Derive", "Elementwise", "Fill",
+    "FiniteOrConvolve", "Gather", "GenerateShape", "Group", "GroupKind", "If", "Iota", "Pad",
+    "Parameter", "Primitive", "Reduce", "Require", "Reshape", "Role", "Scan", "Scatter", "Select",
+    "Slice", "Stage", "Transpose", "While", "Window", "Yield",
 ]  # fmt: skip
 
 
@@ -40,7 +41,7 @@ def dialect() -> Dialect:
         *(Parameter, Constant, Fill, Iota, GenerateShape),
         *(*ELEMENTWISE.values(), Select, Cast, Bitcast),
         *(Reshape, Transpose, Broadcast, Slice, Window, Concat, Pad, Gather, Scatter),
-        *(*REDUCTIONS.values(), Scan, Contract, FiniteOrConvolve),
+        *(*REDUCTIONS.values(), Scan, Contract, FiniteOrConvolve, Decode, BlockProduct),
         *(Group, Stage, Yield, If, While, Bind, Require, Assert, Derive),
     ]
     return Dialect("cinn_op", ops, [])

@@ -3,7 +3,7 @@
 import functools
 import operator
 import re
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -101,28 +101,63 @@ def parse_spec(spec: str) -> tuple[str, str, str]:
     return a, b, out
 
 
+_ACCUMULATED = {
+    DType.i32: {DType.i8, DType.u8, DType.i16, DType.i32},
+    DType.f32: {DType.i8, DType.u8, DType.i16, DType.f16, DType.bf16, DType.f32},
+}
+"""The types of operands that each accumulator takes."""
+
+
 class Contract(Primitive):
-    """A sum of products, as in `einsum`: matmul is `mk,kn->mn`, and convolution reads a window."""
+    """A sum of products, as in `einsum`: matmul is `mk,kn->mn`, and convolution reads a window.
+
+    With an `accumulator`, the operands may have any types that it holds, and the result has that
+    one. `precision = "int8"` allows `a` to be rounded to 8 bits in blocks, if `b` is encoded so.
+    `b_bits = 7` promises that `b` is i8 from -64 to 64.
+    """
 
     name = "cinn_op.contract"
     role = Role.CONTRACTION
 
     @staticmethod
-    def infer(a: TensorType, b: TensorType, *, spec: str) -> TensorType:
+    def infer(
+        a: TensorType,
+        b: TensorType,
+        *,
+        spec: str,
+        accumulator: DType | None = None,
+        precision: Literal["int8"] | None = None,
+        b_bits: Literal[7] | None = None,
+    ) -> TensorType:
         left, right, out = parse_spec(spec)
-        same_dtype(a, b)
+        if accumulator is None:
+            same_dtype(a, b)
+        elif not {a.dtype, b.dtype} <= _ACCUMULATED.get(accumulator, set()):
+            raise ShapeError(f"{a.dtype} by {b.dtype} cannot be summed in {accumulator}")
         _check_kind("sum", a)
         pairs = list(zip(left + right, a.shape + b.shape, strict=False))
         sizes = dict(pairs)
         if (len(left), len(right)) != (a.rank, b.rank) or any(sizes[k] != n for k, n in pairs):
             raise ShapeError(f"{a.describe()} and {b.describe()} do not fit {spec!r}")
-        return TensorType.of([sizes[label] for label in out], a.dtype)
+        return TensorType.of([sizes[label] for label in out], accumulator or a.dtype)
 
     @staticmethod
-    def compute(index: Shape, a: Operand, b: Operand, *, spec: str) -> Scalar:
+    def compute(
+        index: Shape,
+        a: Operand,
+        b: Operand,
+        *,
+        spec: str,
+        accumulator: DType | None = None,
+        precision: str | None = None,
+        b_bits: int | None = None,
+    ) -> Scalar:
         left, right, out = parse_spec(spec)
         summed = {k: n for k, n in zip(right, b.shape, strict=True) if k not in out and n != 1}
         loops = scalar.reduce_axes(index, list(summed.values()))
         at: dict[str, Dim] = dict(zip([*out, *summed], [*index, *dict(loops)], strict=True))
-        product = a[[at.get(k, 0) for k in left]] * b[[at.get(k, 0) for k in right]]
-        return scalar.reduce(scalar.ReduceKind.DOT, loops, product)
+        x, y = a[[at.get(k, 0) for k in left]], b[[at.get(k, 0) for k in right]]
+        dtype = accumulator or x.dtype
+        if b_bits and y.dtype is DType.i8:
+            y = scalar.apply(scalar.Opcode.SEVEN_BITS, y)
+        return scalar.reduce(scalar.ReduceKind.DOT, loops, x.to(dtype) * y.to(dtype))

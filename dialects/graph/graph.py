@@ -120,7 +120,7 @@ class Graph(Tracer):
     def stack(self, xs: Sequence[Tensor], axis: int) -> Tensor:
         return self.concat([x.unsqueeze(axis) for x in xs], axis)
 
-    def contract(self, spec: str, a: Tensor, b: Tensor) -> Tensor:
+    def contract(self, spec: str, a: Tensor, b: Tensor, **attrs: Any) -> Tensor:
         """A sum of products, such as `"mk,kn->mn"`. Axes with one label must have one size."""
         left, right, _ = parse_spec(spec)
         if (len(left), len(right)) != (a.rank, b.rank):
@@ -132,9 +132,9 @@ class Graph(Tracer):
         a, b = (
             x.conform([sizes[k] for k in labels], reason) for x, labels in ((a, left), (b, right))
         )
-        return self.emit(cinn.Contract, a, b, spec=spec)
+        return self.emit(cinn.Contract, a, b, spec=spec, **attrs)
 
-    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+    def matmul(self, a: Tensor, b: Tensor, **attrs: Any) -> Tensor:
         """NumPy's `a @ b`."""
         if not a.rank or not b.rank:
             raise ShapeError(f"a matrix product needs ranks of at least 1, unlike {a} and {b}")
@@ -155,7 +155,9 @@ class Graph(Tracer):
                 (x, "".join(names[n] for n in kept) + (own if x.rank > len(kept) + 1 else "k"))
             )
         out = names + "m" * (a.rank > 1) + "n" * (b.rank > 1)
-        return self.contract(f"{sides[0][1]},{sides[1][1]}->{out}", sides[0][0], sides[1][0])
+        return self.contract(
+            f"{sides[0][1]},{sides[1][1]}->{out}", sides[0][0], sides[1][0], **attrs
+        )
 
     def position(self, index: Tensor, size: Dim, wrap: bool = True) -> Tensor:
         """`index` as i64, checked to lie on an axis of `size`. Negative values may `wrap`."""

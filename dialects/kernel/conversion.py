@@ -21,6 +21,7 @@ from ..scalar import (
     Interleave,
     Let,
     Load,
+    LoadWord,
     Loop,
     LoopKind,
     MemorySpace,
@@ -61,6 +62,7 @@ def _expression(node: Scalar) -> tuple[type[Op], dict[str, Any]]:
 
 _ACCESSES: dict[type[Access], type[Op]] = {
     Load: ops.LoadOp,
+    LoadWord: ops.LoadWordOp,
     StoreThrough: ops.StoreThroughOp,
     Prefetch: ops.PrefetchOp,
 }
@@ -134,6 +136,8 @@ def _node(op: ops.Expression, args: list[Scalar], buffers: Mapping[str, Buffer])
             return Index(attrs["value"])
         case ops.LoadOp():
             return Load(buffers[attrs["buffer"]], attrs["offset"], *args)
+        case ops.LoadWordOp():
+            return LoadWord(buffers[attrs["buffer"]], attrs["offset"], op.dtype)
         case ops.StoreThroughOp():
             return StoreThrough(args[0], buffers[attrs["buffer"]], attrs["offset"])
         case ops.PrefetchOp():

@@ -24,6 +24,7 @@ from xdsl.printer import Printer
 from xdsl.traits import NoTerminator
 
 from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from .. import scalar
 from ..base import Op, expect
@@ -112,6 +113,16 @@ class LoadOp(Expression):
 
 
 @irdl_op_definition
+class LoadWordOp(Expression):
+    name = "kernel.load_word"
+    buffer = value_def(str)
+    offset = value_def(Dim)
+
+    def check(self) -> None:
+        expect(self.dtype in (DType.u16, DType.u32), "a word is a u16 or a u32")
+
+
+@irdl_op_definition
 class StoreThroughOp(Expression):
     name = "kernel.keep"
     value = operand_def(Expression.T)
@@ -139,8 +150,10 @@ class ReduceOp(Expression):
         attrs = self.attrs
         symbols, lanes = [symbol for symbol, _ in attrs["axes"]], attrs["lanes"]
         expect(symbols and len(set(symbols)) == len(symbols), "expected axes that all differ")
-        for symbol in symbols:
+        for position, (symbol, extent) in enumerate(attrs["axes"]):
             check_axis(symbol)
+            is_ordered = not any(x.symbols <= dx.symbols(extent) for x in symbols[position:])
+            expect(is_ordered, f"the extent of {symbol} may depend only on the axes before it")
         is_width = 1 <= lanes <= MAX_WIDTH and lanes.bit_count() == 1
         expect(is_width, f"lanes must be a power of two up to {MAX_WIDTH}")
         check_types(scalar.COMBINERS[attrs["kind"]], [self.dtype] * 2, self.dtype)
@@ -253,6 +266,7 @@ class CallOp(Op):
 
 
 EXPRESSIONS = (
-    ConstOp, IndexOp, ApplyOp, LoadOp, StoreThroughOp, PrefetchOp, ReduceOp, ChooseOp, InterleaveOp,
+    ConstOp, IndexOp, ApplyOp, LoadOp, LoadWordOp, StoreThroughOp, PrefetchOp, ReduceOp, ChooseOp,
+    InterleaveOp,
 )  # fmt: skip
 STATEMENTS = (StoreOp, LetOp, LoopOp, WhenOp, ScratchOp, BarrierOp, CallOp)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...errors import ModelError
 from ...runtime.dtypes import DType
-from ..scalar import ACROSS, ATOMICS, COMPARISONS, Opcode
+from ..scalar import ACROSS, ATOMICS, COMPARISONS, DOTS, Opcode
 
 _FLOATS = frozenset([DType.f32, DType.f64])
 _INTEGERS = frozenset(x for x in DType if x.is_integer)
@@ -66,6 +66,8 @@ _UNIFORM = {
         2, _ORDERED, Opcode.MAXIMUM, Opcode.MINIMUM, Opcode.LARGER, Opcode.SMALLER, *COMPARISONS
     ),
     **_each(2, frozenset([_F32]), Opcode.SCALE),
+    **_each(2, frozenset([_U32]), Opcode.DOT_PAIRS, Opcode.ADD_PAIRS),
+    **_each(1, frozenset([DType.i8]), Opcode.SEVEN_BITS),
     **_each(3, _FLOATS, Opcode.FMA),
 }
 """How many operands an opcode takes, and of which types. They all have the same one."""
@@ -79,6 +81,8 @@ def _signature(opcode: Opcode, first: DType, result: DType) -> tuple[list[DType]
         return ([first] * arity, gives) if first.working in domain else None
     if opcode in ACROSS:
         return _signature(ACROSS[opcode], first, result) and ([first, DType.i64], first)
+    if opcode in DOTS:
+        return list(DOTS[opcode].words), DOTS[opcode].result
     match opcode:
         case Opcode.SELECT | Opcode.LAZY_SELECT:
             return [DType.bool, result, result], result

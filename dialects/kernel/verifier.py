@@ -88,6 +88,11 @@ class _Verifier:
             expect(dtype.working is dtype, f"arithmetic on {dtype} is done in {dtype.working}")
         if isinstance(op, ops.LoadOp | ops.StoreThroughOp):
             self.buffer(attrs["buffer"], scope, op.dtype)
+        elif isinstance(op, ops.LoadWordOp):
+            self.buffer(attrs["buffer"], scope)
+            held = scope.buffers[attrs["buffer"]]
+            expect(held.size < op.dtype.size, f"a {op.dtype} does not hold several {held}")
+            expect(self.schedule is not Schedule.CUDA, "a GPU's kernel cannot load words")
         elif isinstance(op, ops.PrefetchOp):
             self.buffer(attrs["buffer"], scope)
         elif isinstance(op, ops.InterleaveOp):

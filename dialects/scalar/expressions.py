@@ -18,7 +18,7 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr, Shape
 from .conditions import Condition
-from .opcodes import COMPARISONS, Opcode, ReduceKind
+from .opcodes import COMPARISONS, DOTS, Opcode, ReduceKind
 
 Axes: TypeAlias = tuple[tuple[DimExpr, Dim], ...]
 """Loop axes with their extents, outermost first."""
@@ -260,6 +260,13 @@ class Load(Access):
         return self.args[0] if self.args else None
 
 
+class LoadWord(Access):
+    """The elements from `offset` on, as the bits of one wider unsigned integer."""
+
+    def __new__(cls, buffer: Buffer, offset: Dim, dtype: DType) -> Self:
+        return cls._intern(dtype, (), buffer, offset)
+
+
 class StoreThrough(Access):
     """Its operand, which is also stored."""
 
@@ -374,6 +381,14 @@ def lazy_select(condition: Scalar, slow: Scalar, fast: Scalar) -> Scalar:
 
 def load(buffer: Buffer, offset: Dim, dynamic: Scalar | None = None) -> Load:
     return Load(buffer, offset, dynamic)
+
+
+def load_word(buffer: Buffer, offset: Dim, dtype: DType) -> Load | LoadWord:
+    return Load(buffer, offset) if dtype is buffer.dtype else LoadWord(buffer, offset, dtype)
+
+
+def dot(opcode: Opcode, a: Scalar, b: Scalar) -> Scalar:
+    return Apply(opcode, DOTS[opcode].result, [a, b])
 
 
 def choose(guard: Condition | Dim, inside: Scalar, outside: Scalar) -> Scalar:

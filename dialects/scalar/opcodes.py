@@ -4,6 +4,9 @@ Each is a `StrEnum`, whose value is its spelling in IR.
 """
 
 from enum import StrEnum, auto
+from typing import NamedTuple
+
+from ...runtime.dtypes import DType
 
 
 class Opcode(StrEnum):
@@ -71,6 +74,21 @@ class Opcode(StrEnum):
     LAZY_SELECT = "rare"
     """A select whose second operand is only computed if some lane needs it."""
 
+    # Dot products of the narrow elements that two words hold, lowest first. See `DOTS`.
+    DOT_U8_I8 = auto()
+    DOT_U8_I7 = auto()
+    """For a second operand from -64 to 64, so that two products fit in an i16."""
+    DOT_I8_I8 = auto()
+    DOT_I16_I8 = auto()
+    DOT_I16_I16 = auto()
+    DOT_BF16 = auto()
+    DOT_PAIRS = auto()
+    """Like `DOT_U8_I8`, but each half of the word gives an i16, in which its sum must fit."""
+    SEVEN_BITS = auto()
+    """Its operand, which is known to lie from -64 to 64."""
+    ADD_PAIRS = auto()
+    """Adds the two i16 of one word to those of another."""
+
     # On a GPU: a reduction of a value across a number of threads, each of which gets the total.
     ACROSS_ADD = auto()
     ACROSS_MULTIPLY = auto()
@@ -96,6 +114,28 @@ class Opcode(StrEnum):
     FLUSHED_EXP2 = auto()
 
 
+class Dot(NamedTuple):
+    """A dot product of `group` elements of type `a` with as many of type `b`."""
+
+    a: DType
+    b: DType
+    result: DType
+    group: int
+
+    @property
+    def words(self) -> tuple[DType, DType]:
+        """The unsigned types that hold the elements of each operand."""
+        return DType[f"u{self.a.bits * self.group}"], DType[f"u{self.b.bits * self.group}"]
+
+
+DOTS = {
+    Opcode.DOT_U8_I8: Dot(DType.u8, DType.i8, DType.i32, 4),
+    Opcode.DOT_U8_I7: Dot(DType.u8, DType.i8, DType.i32, 4),
+    Opcode.DOT_I8_I8: Dot(DType.i8, DType.i8, DType.i32, 4),
+    Opcode.DOT_I16_I8: Dot(DType.i16, DType.i8, DType.i32, 2),
+    Opcode.DOT_I16_I16: Dot(DType.i16, DType.i16, DType.i32, 2),
+    Opcode.DOT_BF16: Dot(DType.bf16, DType.bf16, DType.f32, 2),
+}
 COMPARISONS = (Opcode.EQUAL, Opcode.NOT_EQUAL, Opcode.LESS, Opcode.LESS_EQUAL)
 ACROSS = {
     Opcode.ACROSS_ADD: Opcode.ADD,
@@ -115,6 +155,8 @@ class ReduceKind(StrEnum):
     SUM = auto()
     DOT = auto()
     """A sum of products, which a schedule does not split into blocks."""
+    PAIR_SUM = auto()
+    """Two sums of i16, side by side in a word."""
     PROD = auto()
     MAX = auto()
     MIN = auto()
@@ -123,6 +165,7 @@ class ReduceKind(StrEnum):
 COMBINERS: dict[str, Opcode] = {
     ReduceKind.SUM: Opcode.ADD,
     ReduceKind.DOT: Opcode.ADD,
+    ReduceKind.PAIR_SUM: Opcode.ADD_PAIRS,
     ReduceKind.PROD: Opcode.MULTIPLY,
     ReduceKind.MAX: Opcode.MAXIMUM,
     ReduceKind.MIN: Opcode.MINIMUM,

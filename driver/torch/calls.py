@@ -11,6 +11,7 @@ from torch.fx import Graph, GraphModule, Node
 from ...frontend.torch.importer import traced
 from ...frontend.torch.regions import Region, layout
 from ...frontend.torch.scalars import dtype_for
+from ..targets import Target
 from .regions import CompiledRegion
 
 
@@ -49,9 +50,9 @@ class _Assembler:
             x = self.graph.call_method("resolve_neg", (x,))
         return self.graph.call_method("permute", (x, order)) if (order := layout(node)) else x
 
-    def run(self, region: Region, threads: int) -> None:
+    def run(self, region: Region, target: Target, threads: int) -> None:
         name = f"region_{len(self.attributes)}"
-        self.attributes[name] = CompiledRegion(region, threads)
+        self.attributes[name] = CompiledRegion(region, target, threads)
         weights = list(map(self.fetch, region.weights))
         sizes = [self.call(_size_array, self.fetch(node)) for node in region.sizes]
         operands = weights, *sizes, *map(self.operand, region.inputs)
@@ -63,12 +64,12 @@ class _Assembler:
 
 
 def assemble(
-    module: GraphModule, steps: Sequence[Node | Region], threads: int
+    module: GraphModule, steps: Sequence[Node | Region], target: Target, threads: int
 ) -> Callable[..., Any]:
     """A function that does what `module` does, by taking `steps`."""
     code = _Assembler(module)
     for step in [*module.graph.find_nodes(op="placeholder"), *steps, module.graph.output_node()]:
-        code.run(step, threads) if isinstance(step, Region) else code.fetch(step)
+        code.run(step, target, threads) if isinstance(step, Region) else code.fetch(step)
     for node in code.graph.nodes:
         node.meta = {}
     return GraphModule(code.attributes, code.graph).forward

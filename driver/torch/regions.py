@@ -21,7 +21,7 @@ from ...runtime.executable import Executable
 from ...runtime.forking import delaying_fork
 from ...shape_infer import dim_expr as dx
 from .. import compiler
-from ..targets import CpuTarget
+from ..targets import Target
 
 Shape = tuple[int, ...]
 
@@ -69,8 +69,8 @@ class CompiledRegion:
     Dynamo reuses a graph for all modules of one structure, so the weights differ between calls.
     """
 
-    def __init__(self, region: Region, threads: int) -> None:
-        self._program, self._threads = region.program, threads
+    def __init__(self, region: Region, target: Target, threads: int) -> None:
+        self._program, self._target, self._threads = region.program, target, threads
         self._weight_names = [node.name for node in region.weights]
         self._weight_shapes = [
             tuple(traced(node).shape[axis] for axis in layout(node) or range(traced(node).ndim))
@@ -135,9 +135,7 @@ class CompiledRegion:
 
     def _compile(self, weights: dict[str, Array]) -> Executable:
         program = Program(self._program.module, {**self._program.weights, **weights})
-        executable = compiler.build(program, CpuTarget(results_as_arguments=True)).executable(
-            self._threads
-        )
+        executable = compiler.build(program, self._target).executable(self._threads)
         returned = {x.name for x in executable.outputs}
         self._results = [
             _Result(

@@ -165,6 +165,12 @@ class Call:
             return x
         return self.op("reshape", x, self.integers(shape), zeros="keep")
 
+    def narrow(self, x: Value, axis: int, count: Dim, start: Dim = 0) -> Value:
+        if (start, count) == (0, x.shape[axis]):
+            return x
+        ends = (self.integers([n]) for n in (start, start + count))
+        return self.op("slice", x, *ends, axes=(axis % x.rank,))
+
     def along(self, x: Value, axis: int, rank: int) -> Value:
         """`x`, whose first axis is to broadcast against `axis` of a tensor of `rank`."""
         return self.reshape(x, [*x.shape, *[1] * (rank - axis - x.rank)])

@@ -8,7 +8,8 @@ import numpy as np
 from ...runtime.dtypes import DType
 from ..builder import Value
 from .call import Call, choice, known, rule, type_of
-from .files import dtype_of
+from .files import NIBBLES, dtype_of
+from .nibbles import Nibbles, unwrapped
 
 _SAME_NAME = """
 Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor HardSwish IsNaN
@@ -91,9 +92,15 @@ def bit_shift(c: Call, x: Value, y: Value, *, direction: str) -> Value:
 
 
 @rule("Cast")
-def cast(c: Call, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+def cast(
+    c: Call, x: Value | Nibbles, *, to: int, saturate: int = 1, round_mode: str = "up"
+) -> Value | Nibbles:
     """`saturate` and `round_mode` concern 8-bit floats alone."""
-    return c.cast(x, dtype_of(to))
+    if to not in NIBBLES:
+        return c.cast(unwrapped(x), dtype_of(to))
+    half = 8 if NIBBLES[to].is_signed else 0
+    x = c.cast(c.cast(unwrapped(x), DType.i64), NIBBLES[to])
+    return Nibbles(c.apply("subtract", c.apply("bitwise_and", c.apply("add", x, half), 15), half))
 
 
 @rule("CastLike")
@@ -162,22 +169,3 @@ def dropout(
     if not c.wants(1):
         return (x,)
     return x, c.full(x.shape, 1, DType.bool if c.opset >= 10 else type_of(x))
-
-
-@rule("QuantizeLinear")
-def quantize(
-    c: Call, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1,
-    block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1,
-) -> Value:  # fmt: skip
-    dtype = type_of(zero) if zero else dtype_of(output_dtype) if output_dtype else DType.u8
-    scale = c.cast(scale, dtype_of(precision)) if precision else scale
-    return c.op("quantize_linear", x, scale, zero, axis=axis, block_size=block_size, dtype=dtype)
-
-
-@rule("DequantizeLinear")
-def dequantize(
-    c: Call, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1,
-    block_size: int = 0, output_dtype: int = 0,
-) -> Value:  # fmt: skip
-    y = c.op("dequantize_linear", x, c.wide(scale), zero, axis=axis, block_size=block_size)
-    return c.cast(y, dtype_of(output_dtype) if output_dtype else type_of(scale))

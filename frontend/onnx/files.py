@@ -26,6 +26,8 @@ _NAMES = {
     **{f"{u}INT{bits}": f"{u or 'I'}{bits}".lower() for u in ("", "U") for bits in (8, 16, 32, 64)},
 }  # fmt: skip
 _DTYPES = {getattr(onnx.TensorProto, name): DType[ours] for name, ours in _NAMES.items()}
+NIBBLES = {onnx.TensorProto.INT4: DType.i8, onnx.TensorProto.UINT4: DType.u8}
+"""The 4-bit types, and the types that hold them unpacked."""
 CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
@@ -113,6 +115,14 @@ class Tensors:
             return numpy_helper.to_array(tensor).view(dtype.numpy)
         except (ValueError, KeyError):
             raise ModelError(f'the data of "{tensor.name}" does not fit {dtype}{shape}') from None
+
+    def packed(self, tensor: onnx.TensorProto) -> Array | DeferredArray:
+        """The bytes of a tensor of a 4-bit type."""
+        as_bytes = onnx.TensorProto()
+        as_bytes.CopyFrom(tensor)
+        as_bytes.data_type = onnx.TensorProto.UINT8
+        as_bytes.dims[:] = [(math.prod(tensor.dims) + 1) // 2]
+        return self.weight(as_bytes)
 
     def _dense(self, tensor: onnx.SparseTensorProto) -> Array:
         values, places = self.array(tensor.values), self.array(tensor.indices)

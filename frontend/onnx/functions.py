@@ -30,8 +30,13 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(x): x.version for x in imports}
 
 
+def name_of(node: onnx.NodeProto) -> str:
+    """With its domain, unless that is the standard's."""
+    return f"{domain}.{node.op_type}" if (domain := domain_of(node)) else node.op_type
+
+
 def has_rule(node: onnx.NodeProto) -> bool:
-    return node.op_type in RULES and not domain_of(node)
+    return name_of(node) in RULES and "." not in node.op_type
 
 
 def _schema(node: onnx.NodeProto, opsets: Opsets) -> Any:
@@ -93,7 +98,7 @@ class Functions:
                     self._sizes[key] = self._count(function.node, inner, depth + 1)
                 total += self._sizes[key]
             elif not has_rule(node) and _schema(node, opsets) is None:
-                self._unknown.add(f"{domain_of(node)}.{node.op_type}".lstrip("."))
+                self._unknown.add(name_of(node))
             elif _is_outdated(node, opsets):
                 self._unknown.add(f"{node.op_type} before opset {OLDEST_OPSET}")
             for graph in (x.g for x in node.attribute if x.type == x.GRAPH):

@@ -22,15 +22,29 @@ from ...shape_infer.dim_expr import DimExpr
 from ..builder import Builder, Value
 from ..stated_shapes import Bound, Shapes
 from ..weights import DeferredArray
-from . import control_flow, elementwise, indexing, layers, movement, reductions, sequences, windows
+from . import (
+    control_flow,
+    elementwise,
+    indexing,
+    layers,
+    movement,
+    quantized,
+    reductions,
+    sequences,
+    windows,
+)
 from .call import RULES, Call, Subgraph
 from .control_flow import RanksDiffer
-from .files import Array, Stored, Tensors
-from .functions import Functions, Opsets, has_rule, opsets_of
+from .files import NIBBLES, Array, Stored, Tensors
+from .functions import Functions, Opsets, has_rule, name_of, opsets_of
 from .inputs import input_types
+from .nibbles import MOVERS, Nibbles, check_reader, unwrapped
 from .order import feeding_products, in_order
 
-_FAMILIES = control_flow, elementwise, indexing, layers, movement, reductions, sequences, windows
+_FAMILIES = (
+    control_flow, elementwise, indexing, layers, movement, quantized, reductions, sequences,
+    windows,
+)  # fmt: skip
 _MALFORMED = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
 
 
@@ -91,6 +105,8 @@ class Importer:
         """What the open regions hold already. An export repeats its shape arithmetic per layer."""
         self.makers: dict[Value, tuple[str, tuple[Any, ...]]] = {}
         """The op that gives each value, and its operands."""
+        self.stored: dict[Value, Array | DeferredArray] = {}
+        """The array of each constant."""
 
     def program(self, shapes: Shapes, not_empty: frozenset[str]) -> Program:
         graph, opsets = self._model.graph, opsets_of(self._model.opset_import)
@@ -113,7 +129,7 @@ class Importer:
             except _MALFORMED as error:
                 raise ModelError(f"the model is malformed: {error}") from error
             for name in (name for name, x in zip(names, outputs) if not isinstance(x, Value)):
-                raise UnsupportedError(f'the output "{name}" is not a tensor')
+                raise UnsupportedError(f'the output "{name}" is not a tensor of whole bytes')
         return self.b.build(outputs, names=names)
 
     def _check(self, graph: onnx.GraphProto, opsets: Opsets) -> None:
@@ -144,6 +160,7 @@ class Importer:
         key = (array.dtype, array.shape, np.asarray(array).tobytes()) if small else id(array)
         if key not in self._made:
             self._made[key] = self._shared(self.b.constant(array, name=name)), array
+            self.stored[self._made[key][0]] = array
         return self._made[key][0]
 
     @contextmanager
@@ -162,9 +179,15 @@ class Importer:
             raise ModelError(f'"{name}" is used before it is defined')
         if not isinstance(found := scope.values[name], Stored):
             return found
+        is_packed = isinstance(found, onnx.TensorProto) and found.data_type in NIBBLES
         if id(found) not in self._arrays:
-            self._arrays[id(found)] = found, self._tensors.weight(found)
-        return self.constant(self._arrays[id(found)][1], name)
+            array = self._tensors.packed(found) if is_packed else self._tensors.weight(found)
+            self._arrays[id(found)] = found, array
+        array = self._arrays[id(found)][1]
+        if isinstance(found, onnx.TensorProto) and is_packed:
+            call = Call(self, scope.opsets.get("", 1), [name], feeds_product=False)
+            return Nibbles.stored(call, array, name, found.dims, NIBBLES[found.data_type])
+        return self.constant(array, name)
 
     def _walk(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: Scope) -> Any:
         nodes = in_order(nodes)
@@ -186,14 +209,17 @@ class Importer:
         operands, given = [self._value(x, scope) for x in node.input], _resolved(node, scope)
         if (function := self._functions.local(node)) is not None or not has_rule(node):
             return self._expand(node, function, operands, given, replace(scope, place=place))
-        rule = RULES[node.op_type]
+        rule = RULES[name_of(node)]
+        check_reader(name_of(node), operands)
         for name in given.keys() - _keywords(rule):
             raise UnsupportedError(f"the attribute {name} is not supported")
         attrs = {name: self._attribute(x, scope) for name, x in given.items()}
         feeds_product = not scope.feeding_products.isdisjoint(node.output)
-        call = Call(self, scope.opsets[""], list(node.output), feeds_product)
+        call = Call(self, scope.opsets.get("", 1), list(node.output), feeds_product)
+        if node.op_type in MOVERS and isinstance(operands[0], Nibbles):
+            return [Nibbles(rule(call, *map(unwrapped, operands), **attrs))]
         found = rule(call, *operands, **attrs)
-        return found if isinstance(found, tuple) else (found,)
+        return found if type(found) is tuple else (found,)
 
     def _expand(
         self,

@@ -47,37 +47,6 @@ def einsum(c: Call, *xs: Value, equation: str) -> Value:
     return c.op("einsum", list(xs), equation=equation)
 
 
-def centred(c: Call, x: Value, zero: Value | None, axis: int) -> Value:
-    """`x - zero` as i32. A vector of zero points lies along `axis`."""
-    x = c.cast(x, DType.i32)
-    return x if zero is None else c.apply("subtract", x, spread(c, zero, axis, x.rank))
-
-
-def spread(c: Call, x: Value, axis: int, rank: int) -> Value:
-    return c.along(x, axis % rank, rank) if x.rank == 1 else x
-
-
-def requantized(c: Call, total: Value, scales: list[Value], zero: Value) -> Value:
-    """An integer sum in the result's scale, from the scales of both factors and of the result."""
-    a, b, result = (c.cast(x, DType.f32) for x in scales)
-    y = c.op("multiply", c.cast(total, DType.f32), c.op("divide", c.op("multiply", a, b), result))
-    return c.op("quantize_linear", y, c.cast(1, DType.f32), zero, dtype=type_of(zero))
-
-
-@rule("MatMulInteger")
-def matmul_integer(c: Call, x: Value, y: Value, x_zero: Any = None, y_zero: Any = None) -> Value:
-    return c.op("matmul", centred(c, x, x_zero, -2), centred(c, y, y_zero, -1))
-
-
-@rule("QLinearMatMul")
-def quantized_matmul(
-    c: Call, x: Value, x_scale: Value, x_zero: Value, y: Value, y_scale: Value, y_zero: Value,
-    scale: Value, zero: Value,
-) -> Value:  # fmt: skip
-    total = matmul_integer(c, x, y, x_zero, y_zero)
-    return requantized(c, total, [spread(c, x_scale, -2, x.rank), y_scale, scale], zero)
-
-
 def _activations(names: Any, alphas: Any, betas: Any) -> list[tuple[Any, ...]]:
     """Each function with its numbers. Only those that take one use up an alpha or a beta."""
     numbers = iter(alphas), iter(betas)

@@ -10,7 +10,6 @@ from ...shape_infer.dim_expr import Dim
 from ...shape_infer.rules import normalize_axes
 from ..builder import Value
 from .call import Call, Ints, choice, is_given, rule, type_of
-from .layers import centred, requantized, spread
 
 _PADDINGS = {
     "": "EXPLICIT", "NOTSET": "EXPLICIT", "VALID": "VALID", "SAME_UPPER": "SAME",
@@ -37,7 +36,7 @@ def _spans(window: Sequence[Dim], geometry: dict[str, Any]) -> list[Dim]:
     return [gap * (n - 1) + 1 for gap, n in zip(geometry["dilations"], window, strict=True)]
 
 
-def _biased(c: Call, y: Value, bias: Value | None) -> Value:
+def biased(c: Call, y: Value, bias: Value | None) -> Value:
     return y if bias is None else c.op("add", y, c.along(bias, 1, y.rank))
 
 
@@ -47,29 +46,7 @@ def conv(
     dilations: Ints = (), kernel_shape: Ints = (), pads: Ints = (), strides: Ints = (),
 ) -> Value:  # fmt: skip
     geometry = _geometry(x, auto_pad, pads, strides, dilations)
-    return _biased(c, c.op("conv2d", x, w, groups=group, **geometry), bias)
-
-
-@rule("ConvInteger")
-def conv_integer(
-    c: Call, x: Value, w: Value, x_zero: Any = None, w_zero: Any = None, *, auto_pad: str = "",
-    group: int = 1, dilations: Ints = (), kernel_shape: Ints = (), pads: Ints = (),
-    strides: Ints = (),
-) -> Value:  # fmt: skip
-    geometry = _geometry(x, auto_pad, pads, strides, dilations)
-    x, w = centred(c, x, x_zero, 1), centred(c, w, w_zero, 0)
-    return c.op("conv2d", x, w, groups=group, **geometry)
-
-
-@rule("QLinearConv")
-def quantized_conv(
-    c: Call, x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, w_zero: Value,
-    scale: Value, zero: Value, bias: Value | None = None, *, auto_pad: str = "", group: int = 1,
-    dilations: Ints = (), kernel_shape: Ints = (), pads: Ints = (), strides: Ints = (),
-) -> Value:  # fmt: skip
-    attrs = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
-    total = _biased(c, conv_integer(c, x, w, x_zero, w_zero, group=group, **attrs), bias)
-    return requantized(c, total, [x_scale, spread(c, w_scale, 1, x.rank), scale], zero)
+    return biased(c, c.op("conv2d", x, w, groups=group, **geometry), bias)
 
 
 @rule("ConvTranspose")
@@ -92,7 +69,7 @@ def conv_transpose(
             extra[n] += total - surplus if output_shape else 0
         geometry |= {"paddings": paddings, "padding_algorithm": "EXPLICIT"}
     y = c.op("conv2d_transpose", x, w, groups=group, output_padding=extra, **geometry)
-    return _biased(c, y, bias)
+    return biased(c, y, bias)
 
 
 @rule("DeformConv")
@@ -104,7 +81,7 @@ def deform_conv(
     geometry = _geometry(x, "", pads, strides, dilations)
     del geometry["padding_algorithm"]
     groups = {"groups": group, "offset_groups": offset_group}
-    return _biased(c, c.op("deformed_conv", x, w, offsets, mask, **groups, **geometry), bias)
+    return biased(c, c.op("deformed_conv", x, w, offsets, mask, **groups, **geometry), bias)
 
 
 @rule("Col2Im")

@@ -6,14 +6,14 @@ from ...dialects import pd
 from ...dialects.graph.program import Program
 from ...errors import ModelError, UnsupportedError
 from ..stated_shapes import Shapes
-from . import control_flow, handlers
+from . import control_flow, handlers, quantization
 from .files import OtherFormat, find_program, read_program, read_weights
 from .importer import Importer, Restart
 from .writes import check_writes, find_aliases
 
 __all__ = ["OtherFormat", "import_paddle"]
 
-_HANDLERS = handlers.HANDLERS | control_flow.HANDLERS
+_HANDLERS = handlers.HANDLERS | control_flow.HANDLERS | quantization.HANDLERS
 
 
 def import_paddle(path: Path, shapes: Shapes | None = None) -> Program:

@@ -2,10 +2,25 @@
 
 from xdsl.ir import Operation, SSAValue
 
+from ...dialects import native
 from ...dialects.base import label_of
+from ...dialects.loop_types import bits_of, lanes_of
 from ...errors import UnsupportedError
-from ..llvm.emitter import Emitter, handles, split_type
+from ..llvm.emitter import Emitter, handles, retyped, split_type
 from .families import Cpu
+
+_X86_DOTS = {
+    ("u8_i8", 32): "avx512.vpdpbusd.256",
+    ("u8_i8", 64): "avx512.vpdpbusd.512",
+    ("i16_i16", 16): "sse2.pmadd.wd",
+    ("i16_i16", 32): "avx2.pmadd.wd",
+    ("i16_i16", 64): "avx512.pmaddw.d.512",
+    ("pairs", 32): "avx2.pmadd.ub.sw",
+    ("pairs", 64): "avx512.pmaddubs.w.512",
+    ("bf16", 64): "avx512bf16.dpbf16ps.512",
+}
+"""The intrinsic for each kind of `native.dot`, by the bytes of a register."""
+_NEON_DOTS = {"i8_i8": "sdot.v4i32.v16i8", "bf16": "bfdot.v4f32.v8bf16"}
 
 
 class CpuEmitter(Emitter):
@@ -27,11 +42,47 @@ class CpuEmitter(Emitter):
             return self.put(f"extractelement {part} {results[0]}, i64 0")
         if lanes < 16:
             return self.shuffle(f"{part} {results[0]}", f"{part} poison", range(lanes))
-        while len(results) > 1:
-            width = lanes // len(results)
-            pairs = [f"<{width} x float> {x}" for x in results]
-            results = [self.shuffle(*x, range(2 * width)) for x in zip(pairs[::2], pairs[1::2])]
-        return results[0]
+        return self._joined(results, kind)
+
+    def _joined(self, parts: list[str], kind: str) -> str:
+        """One vector of type `kind`, from a power of two of equal parts."""
+        lanes, element = split_type(kind)
+        while len(parts) > 1:
+            width = lanes // len(parts)
+            typed = [f"<{width} x {element}> {x}" for x in parts]
+            parts = [self.shuffle(*x, range(2 * width)) for x in zip(typed[::2], typed[1::2])]
+        return parts[0]
+
+    def _registers(self, x: SSAValue, count: int) -> list[str]:
+        """`x` in `count` parts, each with its type."""
+        lanes, element = split_type(kind := self.kind(x))
+        width = lanes // count
+        return [
+            f"<{width} x {element}> "
+            + self.shuffle(self.typed(x), f"{kind} poison", range(start, start + width))
+            for start in range(0, lanes, width)
+        ]
+
+    @handles("native.dot")
+    def dot(self, op: native.Dot, a: SSAValue, b: SSAValue, total: SSAValue) -> str:
+        kind = op.attrs["kind"]
+        count, rest = divmod(lanes_of(a) * bits_of(a) // 8, self.cpu.vector_bytes)
+        if f"dot_{kind}" not in self.cpu.features or rest or count.bit_count() != 1:
+            raise UnsupportedError(f"{label_of(op)}: {self.cpu.name} has no such dot product")
+        parts = zip(*(self._registers(x, count) for x in (total, a, b)))
+        return self._joined([self._dot(kind, *part) for part in parts], self.kind(total))
+
+    def _dot(self, kind: str, total: str, a: str, b: str) -> str:
+        result, narrow = (x[: x.index(">") + 1] for x in (total, a))
+        if kind in ("u8_i8", "bf16"):
+            wanted = retyped(narrow, "bfloat") if kind == "bf16" else result
+            a, b = (f"{wanted} {self.put(f'bitcast {x} to {wanted}')}" for x in (a, b))
+        if "+neon" in self.cpu.flags:
+            return self.call(result, f"llvm.aarch64.neon.{_NEON_DOTS[kind]}", total, a, b)
+        intrinsic = f"llvm.x86.{_X86_DOTS[kind, self.cpu.vector_bytes]}"
+        if kind in ("i16_i16", "pairs"):  # These do not accumulate.
+            return self.put(f"add {total}, {self.call(result, intrinsic, a, b)}")
+        return self.call(result, intrinsic, total, a, b)
 
     def _sixteen(self, x: str, kind: str, start: int) -> str:
         if (lanes := split_type(kind)[0]) == 0:

@@ -3,9 +3,11 @@
 import os
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from ...dialects.scalar import DOTS, Opcode
 from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
 from ...runtime.linking import lacking
@@ -26,7 +28,7 @@ class Cpu:
     @property
     def has_narrowing_stores(self) -> bool:
         """Whether LLVM may merge a truncation into a masked store."""
-        return self.name == "avx512"
+        return "+avx512f" in self.flags
 
     def lanes(self, dtype: DType = DType.f32) -> int:
         return self.vector_bytes // max(dtype.working.size, 4)
@@ -36,19 +38,57 @@ class Cpu:
         """How many vectors wide a GEMM tile of six rows is."""
         return self.registers // 8
 
+    def dot_for(self, a: DType, b: DType, seven_bits: bool = False) -> Opcode | None:
+        """The instruction that multiplies and sums several pairs of these types in each lane.
+
+        `seven_bits` says that the second operand lies from -64 to 64.
+        """
+        usable = self.features if seven_bits else self.features - {Opcode.DOT_U8_I7}
+        return next((x for x, dot in DOTS.items() if dot[:2] == (a, b) and x in usable), None)
+
+    def activation_type(self, seven_bits: bool = False) -> DType:
+        """The type of the left operand in the fastest product with i8 weights."""
+        found = (x for x in (DType.u8, DType.i8) if self.dot_for(x, DType.i8, seven_bits))
+        return next(found, DType.i16)
+
     @property
     def runs_here(self) -> bool:
         return not lacking(self.triple, self.flags)
 
 
-_AVX2 = "+avx,+avx2,+bmi,+bmi2,+f16c,+fma"
-_AVX512 = f"{_AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl"
+class _Family(NamedTuple):
+    architecture: str
+    flags: str
+    vector_bytes: int
+    registers: int
+    features: tuple[str, ...]
+
+    def extended(self, flag: str, *features: str) -> "_Family":
+        return self._replace(flags=f"{self.flags},{flag}", features=(*self.features, *features))
+
+
+_SSE2 = _Family("x86_64", "+sse2", 16, 16, (Opcode.DOT_I16_I16, Opcode.DOT_I16_I8))
+_AVX2 = _Family("x86_64", "+avx", 32, 16, _SSE2.features).extended(
+    "+avx2,+bmi,+bmi2,+f16c,+fma", "f16", Opcode.DOT_PAIRS, Opcode.DOT_U8_I7
+)
+_AVX512 = _AVX2.extended("+avx512f,+avx512bw,+avx512dq,+avx512vl", "scale")._replace(
+    vector_bytes=64, registers=32
+)
+_AVX512_VNNI = _AVX512.extended("+avx512vnni", Opcode.DOT_U8_I8)
+_NEON = _Family("aarch64", "+neon", 16, 32, ("f16", "saturate"))
+_NEON_DOT = _NEON.extended("+dotprod", Opcode.DOT_I8_I8)
 _FAMILIES = {
-    "avx512": ("x86_64", _AVX512, 64, 32, ("scale", "f16")),
-    "avx2": ("x86_64", _AVX2, 32, 16, ("f16",)),
-    "sse2": ("x86_64", "+sse2", 16, 16, ()),
-    "neon": ("aarch64", "+neon", 16, 32, ("f16",)),
+    "avx512_bf16": _AVX512_VNNI.extended("+avx512bf16", Opcode.DOT_BF16),
+    "avx512_vnni": _AVX512_VNNI,
+    "avx512": _AVX512,
+    "avx2_vnni": _AVX2.extended("+avxvnni", Opcode.DOT_U8_I8),
+    "avx2": _AVX2,
+    "sse2": _SSE2,
+    "neon_bf16": _NEON_DOT.extended("+bf16", Opcode.DOT_BF16),
+    "neon_dot": _NEON_DOT,
+    "neon": _NEON,
 }
+"""The best first."""
 NAMES = ("host", *_FAMILIES)
 
 

@@ -16,6 +16,7 @@ from ...dialects.scalar import Body, Loop, LoopKind, Scratch, Statement, Store, 
 from ..schedule import costs
 from ..schedule.steps import Nest
 from .families import cpu_named
+from .gemm.encoded import schedule_encoded
 from .gemm.schedule import find_product, schedule_product
 from .gemm.swapped import schedule_swapped
 from .plan import Plan
@@ -79,6 +80,8 @@ def _nest(plan: Plan, nest: Nest) -> Body:
     if ones:
         nest = nest.rebuilt(tuple(pair for pair in nest.axes if pair[0] not in ones), dict(ones))
     if nest.body and len(nest.stores) == len(nest.body):
+        if encoded := schedule_encoded(plan, nest):
+            return encoded
         product = find_product(nest)
         if product is None:
             return schedule_pointwise(plan, nest)

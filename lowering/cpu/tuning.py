@@ -33,6 +33,8 @@ class Tuning:
     """How many of a block's first tiles share the prefetch of the next panel."""
     pass_depth: int = 320
     """A deeper product is summed in passes, which bounds its rounding error and its panels."""
+    resident_bytes: int = 1 << 17
+    """A right operand up to this size stays in the cache, so each tile meets all its panels."""
     few_rows: int = 3
     """Up to this many rows, a product costs less than packing its right operand would."""
     stage_tiles: int = 4

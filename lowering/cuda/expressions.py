@@ -38,7 +38,7 @@ from .plan import LANE, MAX_THREADS, WARP, X, Y
 from .tensor_cores import MMA, PACK
 from .vectors import MAX_LANES, VECTOR_BYTES, divisor
 
-FEATURES = frozenset(("f16", "bf16"))
+FEATURES = frozenset(("f16", "bf16", "saturate"))
 _EXTREMES = {
     **dict.fromkeys((Opcode.MAXIMUM, Opcode.LARGER), "maximumf"),
     **dict.fromkeys((Opcode.MINIMUM, Opcode.SMALLER), "minimumf"),
@@ -107,7 +107,7 @@ class ThreadExpressions(Expressions):
     def __init__(self, sizes: Sizes, allow_approximate: bool) -> None:
         super().__init__(sizes, MAX_LANES, FEATURES)
         self.memory = AlignedMemory(sizes, self.value)
-        self.reductions = LaneReductions(sizes, self.value, MAX_LANES)
+        self.reductions = LaneReductions(sizes, self.value, self.accumulate, MAX_LANES)
         self._allow_approximate = allow_approximate
 
     def apply(self, node: Apply, width: int) -> SSAValue:

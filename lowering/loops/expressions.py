@@ -10,12 +10,14 @@ from xdsl.ir import SSAValue
 from ...dialects import scalar
 from ...dialects.loop_types import lanes_of
 from ...dialects.scalar import (
+    DOTS,
     Apply,
     Choose,
     Const,
     Index,
     Interleave,
     Load,
+    LoadWord,
     Opcode,
     Prefetch,
     Reduce,
@@ -25,6 +27,7 @@ from ...dialects.scalar import (
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ..maths import expand
+from .dots import add_dot
 from .memory import Address, Memory
 from .operations import convert, interleave, operate
 from .reductions import Reductions
@@ -45,7 +48,7 @@ class Expressions:
         self.sizes, self.scopes, self.code = sizes, sizes.scopes, sizes.code
         self.native_lanes, self.features = native_lanes, features
         self.memory = Memory(sizes, self.value)
-        self.reductions = Reductions(sizes, self.value, native_lanes)
+        self.reductions = Reductions(sizes, self.value, self.accumulate, native_lanes)
 
     def value(self, node: Scalar, width: int = 0) -> SSAValue:
         """The value of `node`, broadcast to `width` lanes if it is a scalar."""
@@ -71,6 +74,8 @@ class Expressions:
                 return self.apply(node, width)
             case Load():
                 return self.memory.load(Address(node.buffer, node.offset, node.dynamic), width)
+            case LoadWord():
+                return self.memory.load_word(node, width)
             case Index():
                 index = self.sizes.value(node.value, self.scopes.current.lanes)
                 return self.code.convert("index", index, builtin.i64)
@@ -94,6 +99,9 @@ class Expressions:
         opcode, args = node.opcode, node.args
         if opcode is Opcode.LAZY_SELECT:
             return self._lazy_select(*args, width=width)
+        if self._is_native_dot(node, width):
+            a, b = (self.value(x, width) for x in args)
+            return add_dot(self.code, opcode, a, b, self.code.number(0, node.dtype, width))
         if (expanded := expand(node, self.features)) is not node:
             return self.value(expanded, width)
         if opcode in _NAN_PASSING and node.dtype.is_float:
@@ -106,6 +114,24 @@ class Expressions:
         if opcode in _CONVERSIONS:
             return convert(self.code, opcode, xs[0], args[0].dtype, node.dtype)
         return operate(self.code, opcode, args[-1].dtype, *xs)
+
+    def _is_native_dot(self, node: Scalar, width: int) -> bool:
+        is_dot = node.opcode in DOTS or node.opcode is Opcode.DOT_PAIRS
+        return is_dot and node.opcode in self.features and width % self.native_lanes == 0 < width
+
+    def accumulate(self, combiner: Opcode, total: SSAValue, term: Scalar) -> SSAValue:
+        """One step of a reduction. Products and dot products are added by their own instruction."""
+        code, width = self.code, lanes_of(total)
+        if combiner is Opcode.ADD and term.opcode is Opcode.MULTIPLY and term.dtype.is_float:
+            return code.op("fma", *[self.value(x, width) for x in term.args], total)
+        parts = term.args if term.opcode is combiner else (term,)
+        adds = Opcode.ADD_PAIRS if parts[0].opcode is Opcode.DOT_PAIRS else Opcode.ADD
+        if combiner is adds and all(self._is_native_dot(x, width) for x in parts):
+            for x in parts:
+                assert x.opcode is not None
+                total = add_dot(code, x.opcode, *(self.value(y, width) for y in x.args), total)
+            return total
+        return operate(code, combiner, term.dtype, total, self.value(term, width))
 
     def _lazy_select(self, condition: Scalar, slow: Scalar, fast: Scalar, width: int) -> SSAValue:
         needed, usual = self.value(condition, width), self.value(fast, width)
@@ -133,7 +159,7 @@ class Expressions:
 
     def _masked_arm(self, arm: Scalar, width: int, mask: SSAValue) -> SSAValue:
         """No mask stops a load that all lanes share, so that needs a lane that is on."""
-        loads = (x for x in scalar.walk(arm) if isinstance(x, Load))
+        loads = (x for x in scalar.walk(arm) if isinstance(x, Load | LoadWord))
         if not any(x.axes and not self.scopes.width(x.axes) for x in loads):
             return self.value(arm, width)
         unused = self.code.number(0, arm.dtype, width)

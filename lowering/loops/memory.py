@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
 from xdsl.dialects import builtin
 from xdsl.ir import SSAValue
 
-from ...dialects import native
-from ...dialects.loop_types import INDEX, lanes_of
-from ...dialects.scalar import Buffer, Pointer, Scalar
+from ...dialects import native, scalar
+from ...dialects.loop_types import INDEX, element_type, lanes_of, shaped
+from ...dialects.scalar import Buffer, LoadWord, Pointer, Scalar
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
@@ -55,6 +57,21 @@ class Memory:
         )
         return code.compare("ne", x, code.like(0, x)) if address.buffer.dtype is DType.bool else x
 
+    def load_word(self, node: LoadWord, width: int) -> SSAValue:
+        """Words need not be aligned, so they are loaded as the narrow elements that they hold."""
+        code, lanes, base = self.code, self.scopes.current.lanes, self.buffers[node.buffer]
+        group, word = node.dtype.size // node.buffer.dtype.size, element_type(node.dtype)
+        stride = dx.stride_along(node.offset, lanes.axis) if lanes and width else group
+        if stride == group and not self._mask(width):
+            elements = code.load(base, self.sizes.value(node.offset), group * max(width, 1))
+            return code.native(native.Convert, (elements,), shaped(word, width), kind="bitcast")
+        bits = DType[f"u{node.buffer.dtype.bits}"]
+        parts = [
+            scalar.load(node.buffer, node.offset + n).bits_as(bits).to(node.dtype) << n * bits.bits
+            for n in range(group)
+        ]
+        return self._value(functools.reduce(operator.or_, parts))
+
     def store(self, address: Address, x: SSAValue, streaming: bool = False) -> None:
         code, mask = self.code, self._mask(lanes_of(x))
         if address.buffer.dtype is DType.bool:
@@ -71,8 +88,11 @@ class Memory:
         self.scopes.forget(address.buffer)
 
     def prefetch(self, buffer: Buffer, offset: Dim, width: int) -> None:
-        """Asks for each cache line of `width` elements."""
-        for n in range(0, max(width, 1), line_elements(buffer.dtype)):
+        """Asks for each cache line that `width` lanes cover."""
+        lanes = self.scopes.current.lanes
+        stride = dx.stride_along(offset, lanes.axis) if lanes and width else 1
+        group = stride if stride in (2, 4) else 1
+        for n in range(0, max(width, 1) * group, line_elements(buffer.dtype)):
             self.code.add(native.Prefetch, (self.buffers[buffer], self.sizes.value(offset + n)))
 
     def pointer(self, pointer: Pointer) -> SSAValue:

@@ -1,9 +1,10 @@
 """The basic elementwise operations, on scalars or vectors. `maths` makes all others from them."""
 
+from xdsl.dialects import builtin
 from xdsl.ir import SSAValue
 
 from ...dialects import native
-from ...dialects.loop_types import element_type, lanes_of
+from ...dialects.loop_types import element_type, lanes_of, shaped
 from ...dialects.scalar import Opcode
 from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
@@ -61,6 +62,10 @@ def operate(code: Code, kind: Opcode, dtype: DType, *xs: SSAValue) -> SSAValue:
             return code.op("xori", x, code.like(-1, x))
         case Opcode.SELECT:
             return code.select(*xs)
+        case Opcode.ADD_PAIRS:
+            halves = shaped(builtin.i16, 2 * max(lanes_of(x), 1))
+            pairs = [code.native(native.Convert, (y,), halves, kind="bitcast") for y in xs]
+            return code.native(native.Convert, (code.op("addi", *pairs),), x.type, kind="bitcast")
         case Opcode.SCALE:
             return code.add(native.Scale, xs, x.type)
         case _:

@@ -22,13 +22,20 @@ UNROLLED_NODES = 40
 
 
 class Reductions:
-    """`value` lowers an expression, to the given number of lanes if it is a scalar."""
+    """`value` lowers an expression, to the given number of lanes if it is a scalar.
+
+    `accumulate` combines a running total with an expression.
+    """
 
     def __init__(
-        self, sizes: Sizes, value: Callable[[Scalar, int], SSAValue], native_lanes: int
+        self,
+        sizes: Sizes,
+        value: Callable[[Scalar, int], SSAValue],
+        accumulate: Callable[[Opcode, SSAValue, Scalar], SSAValue],
+        native_lanes: int,
     ) -> None:
         self.sizes, self.scopes, self.code = sizes, sizes.scopes, sizes.code
-        self.value, self.native_lanes = value, native_lanes
+        self.value, self.accumulate, self.native_lanes = value, accumulate, native_lanes
 
     def prepare(self, roots: Sequence[Scalar], written: frozenset[Buffer] = frozenset()) -> None:
         """Computes in one loop the reductions of `roots` that run over the same axes."""
@@ -83,11 +90,7 @@ class Reductions:
         code, lanes, results = self.code, self.scopes.current.lanes, []
         mask = lanes.mask if masked and lanes else None
         for node, total in zip(nodes, totals):
-            combiner, term, width = scalar.COMBINERS[node.kind], node.body, lanes_of(total)
-            if combiner is Opcode.ADD and term.opcode is Opcode.MULTIPLY and term.dtype.is_float:
-                new = code.op("fma", *[self.value(x, width) for x in term.args], total)
-            else:
-                new = operate(code, combiner, node.dtype, total, self.value(term, width))
+            new = self.accumulate(scalar.COMBINERS[node.kind], total, node.body)
             results.append(code.select(mask, new, total) if mask else new)
         return results
 

@@ -6,9 +6,11 @@ The expansions use no library, table or loop, so one form serves vectors, scalar
 from collections.abc import Callable
 from functools import lru_cache
 
-from ...dialects.scalar import Apply, Opcode, Scalar
+from ...dialects.scalar import DOTS, Apply, Opcode, Scalar
 from . import exponential, integers, logarithm, remainders, trigonometry
+from .dots import expand_dot
 from .halves import cast
+from .saturation import saturating_cast
 
 _FLOAT: dict[Opcode, Callable[..., Scalar]] = {
     Opcode.EXPM1: exponential.expm1,
@@ -39,18 +41,23 @@ def expand(node: Apply, features: frozenset[str]) -> Scalar:
     """An equal expression over `node.args`, or `node` itself if the target implements it.
 
     The result may hold nodes that need expanding in turn. `features` names what the target has
-    beyond the basics: `scale` (x86's `vscalefps`), `f16` (casts between it and f32) and `bf16`
-    (the cast from f32).
+    beyond the basics: `scale` (x86's `vscalefps`), `f16` (casts between it and f32), `bf16`
+    (the cast from f32) and `saturate` (casts from floats to narrow integers).
     """
     if node.opcode in (Opcode.CAST, Opcode.EXP) or node.opcode in _FLOAT or node.opcode in _INTEGER:
         return _expand(node, features)
+    if node.opcode is Opcode.SEVEN_BITS:
+        return node.args[0]
+    if node.opcode in DOTS or node.opcode is Opcode.DOT_PAIRS:
+        return expand_dot(node)
     return node
 
 
 @lru_cache(maxsize=4096)
 def _expand(node: Apply, features: frozenset[str]) -> Scalar:
     if node.opcode is Opcode.CAST:
-        return cast(node, features)
+        found = node if "saturate" in features else saturating_cast(node)
+        return cast(node, features) if found is node else found
     if node.opcode is Opcode.EXP:
         return exponential.exp(node.args[0], "scale" in features)
     return (_FLOAT if node.dtype.is_float else _INTEGER)[node.opcode](*node.args)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+import operator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ...dialects import scalar
-from ...dialects.scalar import Axes, Choose, Load, Opcode, Reduce, ReduceKind, Scalar
+from ...dialects.scalar import DOTS, Axes, Choose, Dot, Load, Opcode, Reduce, ReduceKind, Scalar
+from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from .costs import surface
@@ -13,8 +17,9 @@ from .steps import Nest
 
 
 def plain_load(x: Scalar) -> Load | None:
-    """The load that `x` is, apart from a cast."""
+    """The load that `x` is, apart from a cast and what is known of its range."""
     x = scalar.without_cast(x)
+    x = x.args[0] if x.opcode is Opcode.SEVEN_BITS else x
     return x if isinstance(x, Load) and x.dynamic is None else None
 
 
@@ -23,6 +28,28 @@ def dense_axis(nest: Nest) -> DimExpr | None:
     axes = [axis for axis, _ in reversed(nest.axes)]
     dense = (x for s in nest.stores[:1] for x in axes if dx.stride_along(s.offset, x) == 1)
     return next(dense, axes[0] if axes else None)
+
+
+class Grouping(NamedTuple):
+    """`depth` runs over groups, and the operands depend on the `member` of one."""
+
+    instruction: Opcode
+    depth: Axes
+    member: DimExpr
+
+    @property
+    def dot(self) -> Dot:
+        return DOTS[self.instruction]
+
+    def is_dense(self, offset: Dim) -> bool:
+        return dx.stride_along(offset, self.member) == 1
+
+    def word(self, x: Load, dtype: DType) -> Scalar:
+        """The members of the group that `x` reads, as the bits of one `dtype`."""
+        bits = DType[f"u{x.dtype.bits}"]
+        members = (scalar.substitute(x, {self.member: n}) for n in range(self.dot.group))
+        parts = (y.bits_as(bits).to(dtype) << n * bits.bits for n, y in enumerate(members))
+        return functools.reduce(operator.or_, parts)
 
 
 @dataclass(frozen=True)
@@ -40,18 +67,40 @@ class Contraction:
     rows: Axes
     column: DimExpr
     columns: Dim
+    grouping: Grouping | None = None
+    """Set if an instruction takes several elements of the depth at once."""
 
     @property
     def depth(self) -> Axes:
-        return self.dot.loops
+        return self.grouping.depth if self.grouping else self.dot.loops
+
+    @property
+    def instruction(self) -> Opcode | None:
+        return self.grouping.instruction if self.grouping else None
+
+    def grouped(self, instruction: Opcode, member: DimExpr) -> Contraction | None:
+        """With a depth that counts groups of elements, if it has whole ones."""
+        *outer, (axis, extent) = self.depth
+        group = DOTS[instruction].group
+        if extent % group != 0:
+            return None
+        depth = (*outer, (axis, extent // group))
+        step = {axis: axis * group + member if extent != group else member}
+        if extent == group and outer:
+            depth = depth[:-1]
+        a, b = (scalar.substitute(x, step) for x in (self.a, self.b))
+        return replace(self, a=a, b=b, grouping=Grouping(instruction, depth, member))
 
     @staticmethod
     def of(nest: Nest) -> Contraction | None:
         found = nest.reductions
-        column = dense_axis(nest)
-        if len(found) != 1 or column is None or found[0].kind is not ReduceKind.DOT:
+        return Contraction.around(nest, found[0], found[0].body) if len(found) == 1 else None
+
+    @staticmethod
+    def around(nest: Nest, dot: Reduce, product: Scalar) -> Contraction | None:
+        """`product` is the body of `dot`, or that of the reduction inside it."""
+        if (column := dense_axis(nest)) is None or dot.kind is not ReduceKind.DOT:
             return None
-        dot, product = found[0], found[0].body
         unguarded = set(surface(scalar.values_in(nest.body), (Choose, Reduce)))
         if (
             product.opcode is not Opcode.MULTIPLY

@@ -9,6 +9,7 @@ from ...dialects.scalar import (
     Call,
     Const,
     Load,
+    LoadWord,
     Loop,
     Opcode,
     Prefetch,
@@ -31,7 +32,7 @@ _COSTS: dict[type[Scalar] | Opcode, int] = {
     **dict.fromkeys((Opcode.POW, Opcode.SIN, Opcode.COS, Opcode.TAN), 64),
     **dict.fromkeys((Opcode.FMOD, Opcode.REMAINDER, Opcode.FLOOR_DIVIDE, Opcode.TRUNC_DIVIDE), 64),
     Opcode.EXP: 14,
-    Load: 3,
+    **dict.fromkeys((Load, LoadWord), 3),
 }
 """By the opcode of an `Apply`, and by the class of any other node."""
 

@@ -108,7 +108,7 @@ def test_prints_and_times_each_pass(opt):
 def test_lists_passes_and_pipelines_with_their_options(opt):
     listed = opt("", "--list-passes")[1]
     assert all(f"\n  {name}" in listed for name in [*own_passes(), "cse", "dce"])
-    assert "cinn-pack-weights{bytes=256}" in listed
+    assert "cinn-pack-weights{bytes=256 cpu=host}" in listed
     assert "cpu-pipeline{cpu=host}" in listed
 
 

@@ -245,3 +245,23 @@ def test_sizes_from_data():
         capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True
     ):
         check(function, (torch.randn(7),), (torch.randn(30),), (-torch.ones(4),))
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [({"precision": "bf16"}, 0.01), ({"weights": "int8"}, 0.02), ({"weights": "int4"}, 0.2)],
+)
+def test_narrow_options(options, error):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(96, 128), torch.nn.GELU(), torch.nn.Linear(128, 70))
+    compiled = torch.compile(
+        model,
+        backend="anyshape",
+        dynamic=True,
+        options=options | {"pack_weights": "precision" in options},
+    )
+    with torch.no_grad():
+        for rows in (2, 9, 40):
+            x = torch.randn(rows, 96)
+            assert 1e-4 < (compiled(x) - model(x)).norm() / model(x).norm() < error
+            model[0].weight.mul_(-1)

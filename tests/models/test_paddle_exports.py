@@ -1,6 +1,7 @@
 """Programs that Paddle exports here and now: its writes in place, and its sizes."""
 
 import anyshape
+import numpy as np
 import pytest
 from harness import check, normal
 
@@ -96,3 +97,33 @@ def test_a_write_that_another_tensor_would_see_is_refused(tmp_path):
 
     with pytest.raises(anyshape.UnsupportedError, match="the same memory"):
         anyshape.load(export(tmp_path, forward, [-1]))
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_a_quantised_export(tmp_path, bits):
+    from paddle.nn.quant.format import LinearDequanter, LinearQuanter
+
+    class Quantised(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            largest, scales = 2 ** (bits - 1) - 1, np.linspace(0.5, 2, 20, dtype="f")
+            codes = np.random.default_rng(0).integers(-largest, largest, (40, 20)).astype("f")
+            self.weight = self.create_parameter([40, 20])
+            self.weight.set_value(codes)
+            self.quantise, self.back = (
+                x([3.0], bit_length=bits) for x in (LinearQuanter, LinearDequanter)
+            )
+            self.weights = LinearDequanter(scales, quant_axis=1, bit_length=bits)
+
+        def forward(self, x):
+            codes = self.quantise(x)
+            return codes, paddle.matmul(self.back(codes), self.weights(self.weight))
+
+    (model := Quantised()).eval()
+    paddle.jit.save(model, str(tmp_path / "m"), [paddle.static.InputSpec([None, 40], "float32")])
+    program = anyshape.load(tmp_path / "m.json")
+    assert "accumulator = i32" in str(anyshape.run_passes(program, "to-primitives,cpu-optimise"))
+    inputs = [2 * normal(rows, 40) for rows in (1, 9, 50)]
+    check(
+        program, [([x], [y.numpy() for y in model(paddle.to_tensor(x))]) for x in inputs], atol=1e-4
+    )

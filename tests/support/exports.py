@@ -11,8 +11,10 @@ from pathlib import Path
 MINILM = "Xenova/all-MiniLM-L6-v2"
 DISTILGPT2 = "distilbert/distilgpt2"
 RESNET50 = "microsoft/resnet-50"
+MOBILENET = "timm/mobilenetv2_100.ra_in1k"
 VIT = "google/vit-base-patch16-224"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_IMAGES = {0: "batch", 2: "height", 3: "width"}
 
 
 def folder():
@@ -95,7 +97,7 @@ def _classifier(short_name, name, axes):
 
 def resnet50():
     """`pixel_values` of [batch, 3, height, width] -> `logits`."""
-    return _classifier("resnet50", RESNET50, {0: "batch", 2: "height", 3: "width"})
+    return _classifier("resnet50", RESNET50, _IMAGES)
 
 
 def vit():
@@ -130,7 +132,57 @@ def smollm2():
     return path
 
 
-EXPORTS = {export.__name__: export for export in (minilm, distilgpt2, resnet50, vit, smollm2)}
+def mobilenet_module():
+    """MobileNetV2 on the published weights, whose names give its structure."""
+    import torch
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+    from torch import nn
+
+    weights = load_file(hf_hub_download(MOBILENET, "model.safetensors"))
+
+    def layer(name, norm, stride=1, clips=True):
+        filters, depth, side, _ = (weight := weights[f"{name}.weight"]).shape
+        groups = filters if depth == 1 else 1
+        conv = nn.Conv2d(depth * groups, filters, side, stride, side // 2, 1, groups, bias=False)
+        conv.load_state_dict({"weight": weight})
+        bn = nn.BatchNorm2d(filters)
+        bn.load_state_dict({key: weights[f"{norm}.{key}"] for key in bn.state_dict()})
+        return nn.Sequential(conv, bn, nn.ReLU6() if clips else nn.Identity())
+
+    class Residual(nn.Sequential):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    layers = [layer("conv_stem", "bn1", 2)]
+    for block in sorted({key[:10] for key in weights if key.startswith("blocks")}):
+        stage, repeat = int(block[7]), int(block[9])
+        stride = 2 if stage in (1, 2, 3, 5) and not repeat else 1
+        names = ["conv_pw", "conv_dw", "conv_pwl"] if stage else ["conv_dw", "conv_pw"]
+        parts = [
+            layer(f"{block}.{x}", f"{block}.bn{n}", stride if "dw" in x else 1, n < len(names))
+            for n, x in enumerate(names, 1)
+        ]
+        layers.append(Residual(*parts) if repeat else nn.Sequential(*parts))
+    head = nn.Linear(*weights["classifier.weight"].shape[::-1])
+    head.load_state_dict({key: weights[f"classifier.{key}"] for key in ("weight", "bias")})
+    layers += [layer("conv_head", "bn2"), nn.AdaptiveAvgPool2d(1), nn.Flatten(), head]
+    return nn.Sequential(*layers).to(torch.float32).eval()
+
+
+def mobilenet():
+    """`pixel_values` of [batch, 3, height, width] -> `logits`."""
+    if not (path := folder() / "mobilenet" / "model.onnx").exists():
+        import torch
+
+        inputs = {"pixel_values": (torch.zeros(2, 3, 224, 224), _IMAGES)}
+        _export(path, mobilenet_module(), lambda model, pixels: model(pixels), inputs, ["logits"])
+    return path
+
+
+EXPORTS = {
+    export.__name__: export for export in (minilm, distilgpt2, resnet50, mobilenet, vit, smollm2)
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or EXPORTS:

@@ -41,7 +41,7 @@ def make_group(
     block = Block([op.clone(copies) for op in ops])
     block.add_op(cinn.Yield.make([copies[x] for x in results]))
     location = next(
-        (x for x in ops if isinstance(x, cinn.Contract | cinn.Reduce)), ops[-1]
+        (x for x in ops if role_of(x) in (Role.CONTRACTION, Role.REDUCTION)), ops[-1]
     ).location
     return cinn.Group.make((), [x.type for x in results], attrs, location, [Region(block)])
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import cinn, scalar
 from ...dialects.cinn import Role
@@ -32,7 +32,8 @@ MAX_OPS = 160
 MAX_SERIAL = 1 << 14
 """A reduction of more elements to a single one gets a kernel of its own, which can use threads."""
 
-_FREE = (Role.MEMORY, Role.SOURCE, Role.VIEW)
+_FREE = (Role.MEMORY, Role.SOURCE, Role.VIEW, Role.ENCODING)
+_AFFINE = (scalar.Opcode.SUBTRACT, scalar.Opcode.MULTIPLY)
 
 
 @dataclass(eq=False)
@@ -148,6 +149,27 @@ def _widens_input(op: PrimitiveInterface) -> bool:
     return type_of(x).dtype.working is op.type.dtype
 
 
+def _is_known_code(op: PrimitiveInterface) -> bool:
+    """Whether `op` is one number that stands for all scales or zeros of an encoded weight."""
+    users = (use.operation for use in op.results[0].uses)
+    is_encoding = all(isinstance(x, cinn.Decode | cinn.BlockProduct) for x in users)
+    return isinstance(op, cinn.Fill) and is_encoding
+
+
+def _dequantizes(op: Operation | Block, steps: int = 2) -> bool:
+    """Whether `op` makes narrow integers into floats, in a cast and up to `steps` ops on numbers.
+
+    Repeating that in each reader costs less than storing the floats would.
+    """
+    if isinstance(op, cinn.Cast):
+        source = type_of(op.operands[0]).dtype
+        return source.is_integer and source.size <= 2 and op.type.dtype is DType.f32
+    if not steps or not isinstance(op, cinn.Elementwise) or op.opcode not in _AFFINE:
+        return False
+    x, number = (y.owner for y in op.operands)
+    return isinstance(number, cinn.Fill) and _dequantizes(x, steps - 1)
+
+
 class Planner:
     """`refusals` says, for each op that starts a kernel, why it did not join its users."""
 
@@ -205,13 +227,13 @@ class Planner:
 
     def _refusal(self, op: PrimitiveInterface, accesses: list[Access]) -> str | None:
         contracted = [access for access in accesses if access.summed is not None]
-        if contracted and op.role is not Role.VIEW:
+        if contracted and op.role not in (Role.VIEW, Role.ENCODING) and not _is_known_code(op):
             return "a matrix product reads its operands from memory"
-        for access in contracted:
+        for access in contracted if op.operands else ():
             index = _reads(op, access)[0][1].index
             if any(dx.stride_along(i, k) is None for i in index for k in access.summed or ()):  # pyright: ignore[reportArgumentType]
                 return "a matrix product needs constant strides"
-        if op.role in _FREE or isinstance(op, cinn.Pad) or _widens_input(op):
+        if op.role in _FREE or isinstance(op, cinn.Pad) or _widens_input(op) or _dequantizes(op):
             most = max(
                 sum(a.cluster is b.cluster for b in accesses) for a in accesses[:MAX_VIEW_ACCESSES]
             )

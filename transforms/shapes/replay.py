@@ -50,7 +50,9 @@ def expand(graph: Graph, kind: type[DerivedOp], arguments: list[Any], attrs: dic
         elif kind is cinn.Concat:
             return graph.concat(arguments, **attrs)
         elif kind is cinn.Contract:
-            return graph.contract(attrs["spec"], *arguments)
+            return graph.contract(
+                attrs["spec"], *arguments, **{k: x for k, x in attrs.items() if k != "spec"}
+            )
         if "shape" in attrs:
             graph.sizes([dim for dim in attrs["shape"] if dim not in graph.env.holes])
         return graph.emit(kind, *arguments, **attrs)

@@ -13,12 +13,14 @@ from typing import NamedTuple
 from ....dialects import scalar
 from ....dialects.kernel import Kernel, Schedule
 from ....dialects.scalar import (
+    DOTS,
     Body,
     Buffer,
     Call,
     Let,
     Loop,
     LoopKind,
+    Opcode,
     Pointer,
     Prefetch,
     ReduceKind,
@@ -31,6 +33,7 @@ from ....dialects.scalar import (
 from ....runtime.dtypes import DType
 from ....shape_infer.dim_expr import Dim, DimExpr, Shape
 from ...loops.memory import line_elements
+from ..families import Cpu
 from ..plan import Plan
 
 TILE_ROWS = 6
@@ -41,12 +44,33 @@ STEPS_AHEAD = 16
 
 
 class MicroKernel(NamedTuple):
-    """The types of A, B and the sums, and the tile's number of columns."""
+    """The types of A, B and the sums, the tile's columns, its instruction and its rows.
+
+    With a `dot`, each step of the depth takes a group of elements from a row of A. In B, the
+    elements of one column's group lie side by side, or are one word already.
+    """
 
     a: DType
     b: DType
     result: DType
     width: int
+    dot: Opcode | None = None
+    rows: int = TILE_ROWS
+
+    @property
+    def column_stride(self) -> int:
+        return DOTS[self.dot].words[1].size // self.b.size if self.dot else 1
+
+    @property
+    def name(self) -> str:
+        return f"tile_{self.a}_{self.b}_{self.result}_{self.width}" + (
+            f"_{self.dot}" if self.dot else ""
+        )
+
+
+def tile_rows(cpu: Cpu, dot: Opcode | None) -> int:
+    """`DOT_U8_I7` takes two steps and a constant, for which 16 registers lack room."""
+    return TILE_ROWS - 1 if dot is Opcode.DOT_U8_I7 and cpu.registers == 16 else TILE_ROWS
 
 
 class DepthLoop(NamedTuple):
@@ -98,7 +122,7 @@ def _parameters(micro: MicroKernel) -> TileArguments:
         c_stride=size("stride"),
         accumulate=size("more"),
         rows=size("rows"),
-        a_rows=[Pointer(Buffer(f"a{i}", micro.a), 0) for i in range(TILE_ROWS)],
+        a_rows=[Pointer(Buffer(f"a{i}", micro.a), 0) for i in range(micro.rows)],
         b=Pointer(Buffer("b", micro.b), 0),
         outer=DepthLoop(size("k1"), size("a1"), size("b1")),
         inner=DepthLoop(size("k2"), size("a2"), size("b2")),
@@ -112,19 +136,26 @@ def _tile_body(micro: MicroKernel, rows: int, lines: int) -> Body:
     j, outer, inner = map(scalar.axis, ("j", "r0", "r1"))
     depth = (outer, p.outer.steps), (inner, p.inner.steps)
     a_offset = outer * p.outer.a_stride + inner * p.inner.a_stride
-    b_offset = outer * p.outer.b_stride + inner * p.inner.b_stride + j
+    b_offset = outer * p.outer.b_stride + inner * p.inner.b_stride
     ahead = (outer * p.inner.steps + inner) * p.prefetched.per_step
     # LLVM makes poor code of vectors that are no power of two.
     lanes = micro.width & -micro.width
 
     def dot(row: int, column: int) -> Scalar:
-        a = scalar.load(p.a_rows[row].buffer, a_offset).to(micro.result)
-        b = scalar.load(p.b.buffer, b_offset + column).to(micro.result)
+        place = b_offset + (column + j) * micro.column_stride
+        if micro.dot:
+            a_word, b_word = DOTS[micro.dot].words
+            a = scalar.load_word(p.a_rows[row].buffer, a_offset, a_word)
+            b = scalar.load_word(p.b.buffer, place, b_word)
+        else:
+            a = scalar.load(p.a_rows[row].buffer, a_offset).to(micro.result)
+            b = scalar.load(p.b.buffer, place).to(micro.result)
         if rows <= MEMORY_BOUND_ROWS:
-            b = Prefetch(b, p.b.buffer, b_offset + column + STEPS_AHEAD * p.inner.b_stride)
+            b = Prefetch(b, p.b.buffer, place + STEPS_AHEAD * p.inner.b_stride)
         for line in range(lines if row == 0 else 0):
             a = Prefetch(a, p.prefetched.start.buffer, ahead + line * line_elements(micro.b))
-        return scalar.reduce(ReduceKind.DOT, depth, a * b)
+        term = scalar.dot(micro.dot, a, b) if micro.dot else a * b
+        return scalar.reduce(ReduceKind.DOT, depth, term)
 
     c, places = p.c.buffer, itertools.product(range(rows), range(0, micro.width, lanes))
     sums = {row * p.c_stride + column + j: dot(row, column) for row, column in places}
@@ -139,25 +170,27 @@ def tile_routine(micro: MicroKernel) -> Kernel:
     """It branches to a body for its number of rows. `TileArguments` says what it computes."""
     p = _parameters(micro)
     body = _tile_body(micro, rows=1, lines=1)
-    for rows in range(2, TILE_ROWS):
+    for rows in range(2, micro.rows):
         body = (When(at_least(p.rows, rows), _tile_body(micro, rows, lines=2), body),)
     needs_two_lines = above(p.prefetched.per_step, line_elements(micro.b))
-    two_lines, one_line = (_tile_body(micro, TILE_ROWS, lines) for lines in (2, 1))
+    two_lines, one_line = (_tile_body(micro, micro.rows, lines) for lines in (2, 1))
     full = (When(needs_two_lines, two_lines, one_line),)
-    body = (When(at_least(p.rows, TILE_ROWS), full, body),)
-    name = f"tile_{micro.a}_{micro.b}_{micro.result}_{micro.width}"
+    body = (When(at_least(p.rows, micro.rows), full, body),)
     buffers = tuple(x.buffer for x in p.pointers())
     sizes = tuple(x for x in p.sizes() if isinstance(x, DimExpr))
-    return Kernel(name, buffers, sizes, body, Schedule.ROUTINE)
+    return Kernel(micro.name, buffers, sizes, body, Schedule.ROUTINE)
 
 
-def call_tile(plan: Plan, arguments: TileArguments, columns: Dim, widths: Iterable[int]) -> Body:
+def call_tile(
+    plan: Plan, arguments: TileArguments, columns: Dim, widths: Iterable[int], dot: Opcode | None
+) -> Body:
     """Calls the narrowest micro-kernel that covers `columns`, among the rising `widths`."""
     output, *inputs = arguments.pointers()
     a, b, result = (x.buffer.dtype for x in (arguments.a_rows[0], arguments.b, output))
     body: Body = ()
     for width in widths:
-        routine = plan.routine(tile_routine(MicroKernel(a, b, result, width)))
+        micro = MicroKernel(a, b, result, width, dot, len(arguments.a_rows))
+        routine = plan.routine(tile_routine(micro))
         call = Call(routine, output, tuple(inputs), arguments.sizes())
         needs_width = above(columns, width - plan.cpu.lanes(result))
         body = (When(needs_width, (call,), body),) if body else (call,)

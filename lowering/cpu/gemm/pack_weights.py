@@ -4,54 +4,138 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ....dialects import cinn
-from ....dialects.cinn.reduction import parse_spec
-from ....dialects.graph import Graph
+from ....dialects.graph import Graph, Tensor
+from ....dialects.scalar import DOTS
+from ....dialects.sym import type_of
+from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
 from ....transforms.constants import Constants
-from ....transforms.rewriting import blocks_of, checked_functions, remove_dead
+from ....transforms.precision.products import Product, remove_unused
+from ....transforms.precision.views import Views, arranged
+from ....transforms.rewriting import blocks_of, replace
+from ..families import Cpu, cpu_named
+
+
+class _Packer:
+    def __init__(self, module: ModuleOp, cpu: Cpu, row_bytes: int) -> None:
+        self.constants, self.cpu, self.row_bytes = Constants(module), cpu, row_bytes
+        self.lookups: dict[str, list[cinn.Gather]] = {}
+        """The gathers from each weight."""
+        for op in (x for block in blocks_of(module) for x in block.ops):
+            if isinstance(op, cinn.Gather) and isinstance(
+                table := op.operands[0].owner, cinn.Parameter
+            ):
+                self.lookups.setdefault(table.attrs["name"], []).append(op)
+
+    def _in_panels(self, x: Tensor, at: Operation, lead: int, width: int, group: int = 0) -> Tensor:
+        """`x` as a view of `[*lead, panels, *depth, width]`, with the columns last.
+
+        With a `group`, the last axis of the depth has that size, and lies inside a column.
+        """
+        graph, plain = x.graph, x
+        *outer, columns = x.shape
+        panels = dx.ceildiv(columns, width)
+        x = x.pad_axis(-1, 0, panels * width - columns)
+        x = x.reshape([*outer, panels, width]).move_axis(-2, lead)
+        x = x.move_axis(-2, -1) if group else x
+        packed = graph.wrap(self.constants.as_weight(graph.value(x), at))
+        if not group and not lead:
+            self._share(graph.value(plain), packed)
+        x = packed.move_axis(-1, -2) if group else packed
+        return x.move_axis(lead, -2).reshape([*outer, panels * width]).narrow(-1, 0, columns)
+
+    def _share(self, plain: SSAValue, packed: Tensor) -> None:
+        """Lets lookups of whole columns read the panels, so that a tied table is stored once."""
+        views, order = Views.behind(plain), list(range(type_of(plain).rank))
+        table = views.source.owner
+        is_whole = all(isinstance(op, cinn.Transpose) for op in views.ops)
+        if not isinstance(table, cinn.Parameter) or not is_whole:
+            return
+        for op in views.ops:
+            order = [order[axis] for axis in op.attrs["perm"]]
+        for op in self.lookups.pop(table.attrs["name"], ()):
+            graph, indices = Graph.before_op(op), iter(op.operands[1:])
+            picks = [graph.wrap(next(indices)) if n is None else n for n in op.attrs["follow"]]
+            *depth, column = (picks[axis] for axis in order)
+            if isinstance(column, Tensor):
+                weight = graph.value(packed).owner
+                assert isinstance(weight, cinn.Parameter)
+                width, column = packed.shape[-1], column.clip(0, type_of(plain).shape[-1] - 1)
+                source = graph.emit(cinn.Parameter, **weight.attrs)
+                found = graph.gather(source, [column // width, *depth, column % width], proved=True)
+                replace(op, [graph.value(found)])
+
+    def product(self, product: Product) -> None:
+        op, graph = product.op, Graph.before_op(product.op)
+        a, weight = map(graph.wrap, op.operands)
+        is_tiled = op.type.dtype.is_float or op.type.dtype is DType.i32
+        if not product.column or not is_tiled:
+            # No GEMM will read it, but its views are better applied once than in every run.
+            if not isinstance(op.operands[1].owner, cinn.Parameter):
+                op.operands[1] = self.constants.as_weight(op.operands[1], op)
+            return
+        right, order = product.right, product.weight_order
+        width = self.row_bytes // op.type.dtype.working.size
+        lead = len(order) - 1 - len(product.summed)
+        depth = product.depth
+        instruction = self.cpu.dot_for(a.dtype, weight.dtype, product.has_seven_bits)
+        if not instruction or not depth or product.extent(depth) % DOTS[instruction].group != 0:
+            packed = self._in_panels(arranged(weight, right, order), op, lead, width)
+            op.operands[1] = graph.value(arranged(packed, order, right))
+            return
+        # The depth gets an axis over its groups and one inside them, so that offsets stay linear.
+        group, member = DOTS[instruction].group, product.new_labels(1)
+        a, weight = (
+            _split(x, labels.index(depth), group)
+            for x, labels in ((a, product.left), (weight, right))
+        )
+        left, right = (x.replace(depth, depth + member) for x in (product.left, right))
+        order = order[:-1] + member + order[-1]
+        packed = self._in_panels(arranged(weight, right, order), op, lead, width, group)
+        attrs = op.attrs | {"spec": f"{left},{order}->{product.out}"}
+        replace(op, [graph.value(graph.emit(cinn.Contract, a, packed, **attrs))])
+
+    def encoded(self, op: Operation, first: int, lead: int = 0) -> None:
+        """Packs the words, scales and zeros, which are the operands of `op` from `first` on."""
+        graph = Graph.before_op(op)
+        for n, value in list(enumerate(op.operands))[first:]:
+            if value in self.constants and not isinstance(value.owner, cinn.Fill):
+                packed = self._in_panels(graph.wrap(value), op, lead, self.row_bytes // 4)
+                op.operands[n] = graph.value(packed)
+
+
+def _split(x: Tensor, axis: int, group: int) -> Tensor:
+    shape = [*x.shape[:axis], x.shape[axis] // group, group, *x.shape[axis + 1 :]]
+    return x.graph.emit(cinn.Reshape, x, shape=shape, proved=True)
 
 
 @dataclass(frozen=True)
 class PackWeightsPass(ModulePass):
     """Makes a constant right operand a view of panels: [columns / width, depth, width].
 
-    `bytes` is the width of a panel's row, for f32 arithmetic the width of the GEMM's tile.
+    `bytes` is the width of a row of the GEMM's tile. If `cpu` has a dot product for the operands,
+    the elements that it takes at once lie side by side in each column.
     """
 
     name = "cinn-pack-weights"
 
     bytes: int = 256
+    cpu: str = "host"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        constants = Constants(op)
-        for block in blocks_of(op):
-            for x in list(block.ops):
-                if isinstance(x, cinn.Contract) and x.operands[1] in constants:
-                    self._pack(x, constants)
-        for function in checked_functions(op):
-            remove_dead(function.body.block)
-
-    def _pack(self, op: cinn.Contract, constants: Constants) -> None:
-        left, right, out = parse_spec(op.attrs["spec"])
-        graph = Graph.before_op(op)
-        weight = graph.wrap(op.operands[1])
-        summed = [label for label in right if label not in out]
-        column = next((k for k in reversed(out) if k in right and k not in left), None)
-        if column is None or weight.shape[right.index(column)] == 1 or not weight.dtype.is_float:
-            # No GEMM will read it, but its views are better applied once than in every run.
-            if not isinstance(op.operands[1].owner, cinn.Parameter):
-                op.operands[1] = constants.as_weight(op.operands[1], op)
-            return
-        order = [k for k in right if k not in (*summed, column)] + summed + [column]
-        x = weight.transpose([right.index(label) for label in order])
-        *outer, columns = x.shape
-        lead, width = x.rank - 1 - len(summed), self.bytes // x.dtype.working.size
-        panels = dx.ceildiv(columns, width)
-        x = x.pad([0] * x.rank, [0] * len(outer) + [panels * width - columns])
-        x = x.reshape([*outer, panels, width]).move_axis(-2, lead)
-        packed = graph.wrap(constants.as_weight(graph.value(x), op))
-        x = packed.move_axis(lead, -2).reshape([*outer, panels * width]).narrow(-1, 0, columns)
-        op.operands[1] = graph.value(x.transpose([order.index(label) for label in right]))
+        packer = _Packer(op, cpu_named(self.cpu), self.bytes)
+        for x in [x for block in blocks_of(op) for x in block.ops]:
+            if isinstance(x, cinn.BlockProduct):
+                packer.encoded(x, first=3)
+            elif isinstance(x, cinn.Contract) and x.operands[1] in packer.constants:
+                packer.product(Product.of(x))
+            elif isinstance(x, cinn.Contract) and isinstance(
+                decode := x.operands[1].owner, cinn.Decode
+            ):
+                product = Product.of(x)
+                packer.encoded(decode, 0, lead=len(product.right) - 1 - len(product.summed))
+        remove_unused(op)

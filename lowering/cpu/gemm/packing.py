@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ....dialects import scalar
-from ....dialects.scalar import Axes, Body, Buffer, Scratch, Store
+from ....dialects.scalar import DOTS, Axes, Body, Buffer, Opcode, Scratch, Store
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim, DimExpr
 from ....shape_infer.prover import Prover
@@ -25,6 +25,9 @@ class Panels:
     buffer: Buffer
     axis: DimExpr
     offset: Dim
+    column_stride: int = 1
+    fill: Body = ()
+    """If it is set, `buffer` is a task's own, and holds the one panel that this fills."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,24 @@ def has_fixed_strides(offset: Dim, axes: Axes) -> bool:
     return not any(stride is None or scalar.axes_in([stride]) for stride in strides)
 
 
+def with_instruction(plan: Plan, product: Contraction, swapped: bool = False) -> Contraction:
+    """`product` in groups of the depth, if the CPU has a dot product for its operands.
+
+    The left operand, or if they are `swapped` the right one, must lie densely along the depth.
+    """
+    left, right = (product.b, product.a) if swapped else (product.a, product.b)
+    a, b = plain_load(left), plain_load(right)
+    if a is None or b is None:
+        return product
+    seven_bits = scalar.without_cast(right).opcode is Opcode.SEVEN_BITS
+    if not (instruction := plan.cpu.dot_for(a.dtype, b.dtype, seven_bits)):
+        return product
+    last, _ = product.depth[-1]
+    if DOTS[instruction].result is not product.dot.dtype or dx.stride_along(a.offset, last) != 1:
+        return product
+    return product.grouped(instruction, plan.axis("member")) or product
+
+
 def pack_right(plan: Plan, product: Contraction) -> Packing:
     panel = plan.axis("panel")
     found = _panels_in_place(plan, product, panel)
@@ -62,30 +83,38 @@ def _panels_in_place(plan: Plan, product: Contraction, panel: DimExpr) -> Panels
         return None
     offset = dx.substitute(b.offset, {column: panel * width + column})
     offset = shortest(Prover({column: width}), offset)
-    if not has_fixed_strides(offset, product.depth) or dx.stride_along(offset, column) != 1:
+    group = 1
+    if grouping := product.grouping:
+        if not grouping.is_dense(offset):
+            return None
+        offset, group = dx.substitute(offset, {grouping.member: 0}), grouping.dot.group
+    if not has_fixed_strides(offset, product.depth) or dx.stride_along(offset, column) != group:
         return None
     last_depth, _ = product.depth[-1]
     row_stride = known_stride(offset, last_depth)
     others = [c for atoms, c in dx.terms(offset).items() if column not in atoms]
-    is_packed = row_stride == width and all(c % width == 0 for c in others)
+    is_packed = row_stride == width * group and all(c % width == 0 for c in others)
     has_whole_vectors = product.columns % plan.cpu.lanes(product.dot.dtype) == 0
     # Rows that lie whole pages apart compete for the same cache sets.
     is_aliased = row_stride * b.dtype.size % PAGE_BYTES == 0
     if is_packed or (has_whole_vectors and not is_aliased):
-        return Panels(b.buffer, panel, dx.substitute(offset, {column: 0}))
+        return Panels(b.buffer, panel, dx.substitute(offset, {column: 0}), group)
     return None
 
 
 def _copy_to_panels(plan: Plan, product: Contraction, panel: DimExpr) -> Packing:
     """A dense copy, whose rows are an odd number of vectors long so that they do not alias."""
     column, columns, lanes = product.column, product.columns, plan.cpu.lanes(product.dot.dtype)
-    packed = plan.buffer("packed", product.dot.dtype)
+    value = product.b
+    if (grouping := product.grouping) and (b := plain_load(value)) is not None:
+        value = grouping.word(b, grouping.dot.words[1])
+    packed = plan.buffer("packed", value.dtype)
     batch = [(axis, extent) for axis, extent in product.batch if axis.symbols <= product.b.axes]
     axes = (*batch, *product.depth)
     row_length = (dx.ceildiv(columns, lanes) // 2 * 2 + 1) * lanes
     shape = [*dict(axes).values(), row_length]
     row = linearize([*dict(axes), 0], shape)
-    nests = [Nest((*axes, (column, columns)), (Store(packed, row + column, product.b),))]
+    nests = [Nest((*axes, (column, columns)), (Store(packed, row + column, value),))]
     if columns % lanes != 0:
         # The lanes past the last column are never used, but denormals there would cost time.
         last_vector = row + columns // lanes * lanes

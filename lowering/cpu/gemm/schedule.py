@@ -8,7 +8,8 @@
                 in the last pass: apply the epilogue to sums[tile]
 
 A panel stays in the cache while the tiles of a block meet it. A is read where it lies, through one
-pointer for each row, so a convolution needs no `im2col`.
+pointer for each row, so a convolution needs no `im2col`. If all of B fits in the cache, a tile
+meets every panel in turn, and the epilogue runs along whole rows.
 """
 
 from __future__ import annotations
@@ -41,13 +42,13 @@ from .epilogue import Span, Sums, epilogue
 from .microkernels import (
     ONE_STEP,
     STEPS_AHEAD,
-    TILE_ROWS,
     DepthLoop,
     Prefetched,
     TileArguments,
     call_tile,
+    tile_rows,
 )
-from .packing import Panels, has_fixed_strides, pack_right, panel_width
+from .packing import Panels, has_fixed_strides, pack_right, panel_width, with_instruction
 
 TASKS_PER_THREAD = 8
 """Blocks are cut into parts until there are this many tasks, which evens out the threads."""
@@ -67,8 +68,10 @@ def find_product(nest: Nest) -> Contraction | None:
 
 
 def schedule_product(plan: Plan, product: Contraction) -> Body:
+    product = with_instruction(plan, product)
     packing = pack_right(plan, product)
-    body = packing.around(TiledProduct(plan, product, packing.panels).in_tasks())
+    tiled = TiledProduct(plan, product, packing.panels)
+    body = packing.around(tiled.in_whole_rows() or tiled.in_tasks())
     return unless_few_rows(plan, product, body) if packing.body else body
 
 
@@ -96,14 +99,16 @@ class TiledProduct:
     def __init__(self, plan: Plan, product: Contraction, panels: Panels) -> None:
         a = plain_load(product.a)
         assert a is not None
-        self.plan, self.product = plan, product
+        self.plan, self.product, self.panels = plan, product, panels
+        first = {product.grouping.member: 0} if product.grouping else {}
         self.depth, dropped = merge_axes(product.depth, [a.offset, panels.offset])
-        self.a = Pointer(a.buffer, dx.substitute(a.offset, dropped))
+        self.a = Pointer(a.buffer, dx.substitute(a.offset, dropped | first))
         self.b = Pointer(panels.buffer, dx.substitute(panels.offset, dropped))
         self.lanes = plan.cpu.lanes(product.dot.dtype)
         self.width = panel_width(plan, product)
+        self.height = tile_rows(plan.cpu, product.instruction)
         self.rows = dx.product(dict(product.rows).values())
-        self.tile_count = dx.ceildiv(self.rows, TILE_ROWS)
+        self.tile_count = dx.ceildiv(self.rows, self.height)
         self.panel_count = dx.ceildiv(product.columns, self.width)
         self.panel = panels.axis
         self.tile = plan.axis("tile")
@@ -125,6 +130,32 @@ class TiledProduct:
         }
         axes = (*self.product.batch, (self.panel, self.panel_count))
         return define(values, scalar.nest(axes, *self._task(), kind=LoopKind.SERIAL))
+
+    def in_whole_rows(self) -> Body:
+        """Gives nothing unless B is small, which makes the epilogue a large part of the work."""
+        plan, product, passes = self.plan, self.product, self._passes()
+        depth, stride = dx.product(dict(self.depth).values()), self.panel_count * self.width
+        size = depth * stride * self.panels.column_stride * self.b.buffer.dtype.size
+        if not isinstance(size, int) or not 0 < size <= plan.tuning.resident_bytes or passes.outer:
+            return ()
+        has_many_rows = dx.hint(self.rows) >= plan.tuning.block_tiles * self.height // 2
+        if self.panel_count == 1 or not has_many_rows or self.panels.fill or self._output_as_sums():
+            return ()
+        target = Sums(Pointer(self.sums, self.panel * self.width), stride)
+        tiles = self._multiply_tile(target, passes, accumulate=0, is_resident=True)
+        rows, sums = (
+            Span(self.tile * self.height, self.tile_rows),
+            Sums(Pointer(self.sums, 0), stride),
+        )
+        body = (
+            Loop(self.panel, self.panel_count, tiles, LoopKind.SERIAL),
+            epilogue(plan, product, sums, rows, Span(0, product.columns)),
+        )
+        height = dx.minimum(self.rows - self.tile * self.height, self.height)
+        body = (Scratch(self.sums, self.height * stride, define({self.tile_rows: height}, body)),)
+        axes = (*product.batch, (self.tile, self.tile_count))
+        work = dx.product(dict(axes).values()) * self.height * stride * (depth + EPILOGUE_WORK)
+        return plan.tasks(axes, body, work)
 
     def in_tasks(self) -> Body:
         plan, tiles = self.plan, self.tile_count
@@ -166,7 +197,7 @@ class TiledProduct:
 
     def _task(self) -> Body:
         """Multiplies the tiles of one part by one panel."""
-        passes, tile_size = self._passes(), TILE_ROWS * self.width
+        passes, tile_size = self._passes(), self.height * self.width
         sums, finish = self._output_as_sums(), ()
         if sums is None:
             # With several passes, each tile of the part needs its own place between them.
@@ -179,7 +210,11 @@ class TiledProduct:
         else:
             loop = self._each_tile(*self._multiply_tile(sums, passes, accumulate=0), *finish)
             size = tile_size
-        return (Scratch(self.sums, size, (loop,)),) if finish else (loop,)
+        body = (Scratch(self.sums, size, (loop,)),) if finish else (loop,)
+        if not self.panels.fill:
+            return body
+        panel_size = dx.product(dict(self.depth).values()) * self.width
+        return (Scratch(self.panels.buffer, panel_size, self.panels.fill + body),)
 
     def _each_pass(self, passes: _Passes, sums: Sums, finish: Body) -> Loop:
         number, count = self.plan.axis("pass"), dx.product(dict(passes.outer).values())
@@ -193,7 +228,7 @@ class TiledProduct:
         return Loop(number, dx.maximum(count, 1), body, LoopKind.SERIAL)
 
     def _each_tile(self, *body: Statement) -> Loop:
-        rows = dx.minimum(self.rows - self.tile * TILE_ROWS, TILE_ROWS)
+        rows = dx.minimum(self.rows - self.tile * self.height, self.height)
         count, inner = self.part_stop - self.part_start, define({self.tile_rows: rows}, body)
         return Loop(self.tile, count, inner, LoopKind.SERIAL, start=self.part_start)
 
@@ -208,16 +243,21 @@ class TiledProduct:
         stride = dx.stride_along(offset, rows[0][0]) if rows else 0
         if len(rows) > 1 or stride is None or dx.stride_along(offset, product.column) != 1:
             return None
-        corner = unflatten(rows, self.tile * TILE_ROWS) | {product.column: self.panel * self.width}
+        corner = unflatten(rows, self.tile * self.height) | {
+            product.column: self.panel * self.width
+        }
         return Sums(Pointer(store.buffer, dx.substitute(offset, corner)), stride)
 
-    def _multiply_tile(self, sums: Sums, passes: _Passes, accumulate: Dim) -> Body:
+    def _multiply_tile(
+        self, sums: Sums, passes: _Passes, accumulate: Dim, is_resident: bool = False
+    ) -> Body:
         loops = [
             DepthLoop(count, known_stride(self.a.offset, axis), known_stride(self.b.offset, axis))
             for axis, count in passes.inner
         ]
         outer, inner = loops if len(loops) == 2 else (ONE_STEP, *loops)
         b = Pointer(self.b.buffer, dx.substitute(self.b.offset, passes.starts))
+        steps = outer.steps * inner.steps
         arguments = TileArguments(
             c=sums.start,
             c_stride=sums.stride,
@@ -227,15 +267,19 @@ class TiledProduct:
             b=b,
             outer=outer,
             inner=inner,
-            prefetched=self._prefetched(b, outer.steps * inner.steps, inner.b_stride),
+            prefetched=Prefetched(b, 0)
+            if is_resident
+            else self._prefetched(b, steps, inner.b_stride),
         )
         columns_left = self.product.columns - self.panel * self.width
-        return call_tile(self.plan, arguments, columns_left, self._panel_widths())
+        return call_tile(
+            self.plan, arguments, columns_left, self._panel_widths(), self.product.instruction
+        )
 
     def _row_pointers(self, offset: Dim) -> list[Pointer]:
         rows, dropped = merge_axes(self.product.rows, [offset])
-        offset, top = dx.substitute(offset, dropped), self.tile * TILE_ROWS
-        places = (unflatten(rows, top + n) for n in range(TILE_ROWS))
+        offset, top = dx.substitute(offset, dropped), self.tile * self.height
+        places = (unflatten(rows, top + n) for n in range(self.height))
         return [Pointer(self.a.buffer, dx.substitute(offset, place)) for place in places]
 
     def _prefetched(self, b: Pointer, steps: Dim, row_stride: Dim) -> Prefetched:
@@ -245,11 +289,12 @@ class TiledProduct:
         """
         sharers = dx.maximum(dx.minimum(self.block_tiles, self.plan.tuning.prefetching_tiles), 1)
         turn = dx.minimum(self.tile - self.block_start, sharers - 1)
-        share = dx.ceildiv(self.width, sharers)
-        if row_stride == self.width:  # Packed panels follow each other, and a share is one run.
-            next_panel, per_step = steps * (self.width + turn * share), share
+        row = self.width * self.panels.column_stride
+        share = dx.ceildiv(row, sharers)
+        if row_stride == row:  # Packed panels follow each other, and a share is one run.
+            next_panel, per_step = steps * (row + turn * share), share
         else:  # The next panel lies beside this one, and a share is some of its columns.
-            next_panel, per_step = self.width + turn * share, row_stride
+            next_panel, per_step = row + turn * share, row_stride
         distance = _select(dx.minimum(sharers - 1, 1), next_panel, STEPS_AHEAD * row_stride)
         return Prefetched(Pointer(b.buffer, b.offset + distance), per_step)
 
@@ -268,7 +313,7 @@ class TiledProduct:
             count = self.width
         else:
             count = dx.minimum(columns - start, self.width)
-        rows = Span(self.tile * TILE_ROWS, self.tile_rows)
+        rows = Span(self.tile * self.height, self.tile_rows)
         return epilogue(self.plan, self.product, sums, rows, Span(start, count))
 
 

@@ -24,6 +24,7 @@ from ....dialects.scalar import (
     Store,
     above,
 )
+from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim
 from ...schedule.contraction import Contraction, plain_load
@@ -33,7 +34,7 @@ from ..pointwise import schedule_pointwise
 from ..routines import transpose_tile
 from .epilogue import Span, Sums, epilogue
 from .microkernels import ONE_STEP, TILE_ROWS, DepthLoop, Prefetched, TileArguments, call_tile
-from .packing import panel_width
+from .packing import panel_width, with_instruction
 from .schedule import unless_few_rows
 
 BLOCK_COLUMNS = 8 * TILE_ROWS
@@ -42,6 +43,7 @@ BLOCK_COLUMNS = 8 * TILE_ROWS
 
 def schedule_swapped(plan: Plan, product: Contraction) -> Body:
     """Gives nothing unless the right operand is a large fixed matrix with the depth last."""
+    product = with_instruction(plan, product, swapped=True)
     a, b = plain_load(product.a), plain_load(product.b)
     if a is None or b is None or product.batch or not product.rows:
         return ()
@@ -52,11 +54,14 @@ def schedule_swapped(plan: Plan, product: Contraction) -> Body:
         return ()
     if not isinstance(columns, int) or columns < BLOCK_COLUMNS or dx.bounds(count)[0] >= columns:
         return ()
-    weight = dx.substitute(b.offset, dropped)
-    if dx.stride_along(weight, k) != 1 or dx.stride_along(weight, product.column) is None:
+    weight, x, group = dx.substitute(b.offset, dropped), product.a, 1
+    if grouping := product.grouping:
+        weight, group = dx.substitute(weight, {grouping.member: 0}), grouping.dot.group
+        x = grouping.word(a, grouping.dot.words[1])
+    if dx.stride_along(weight, k) != group or dx.stride_along(weight, product.column) is None:
         return ()
-    x = scalar.substitute(product.a, dropped | merged)
-    tiles = _SwappedTiles(plan, product, count, length)
+    x = scalar.substitute(x, dropped | merged)
+    tiles = _SwappedTiles(plan, product, count, length, x.dtype)
     packing = tiles.pack(x, row, k)
     multiplication = tiles.multiply(b.buffer, dx.substitute(weight, {k: 0}))
     body = (Scratch(tiles.packed, tiles.panels * length * tiles.pitch, packing + multiplication),)
@@ -64,14 +69,17 @@ def schedule_swapped(plan: Plan, product: Contraction) -> Body:
 
 
 class _SwappedTiles:
-    def __init__(self, plan: Plan, product: Contraction, rows: Dim, depth: int) -> None:
+    def __init__(
+        self, plan: Plan, product: Contraction, rows: Dim, depth: int, packed: DType
+    ) -> None:
         self.plan, self.product, self.rows, self.depth = plan, product, rows, depth
         self.dtype = product.dot.dtype
         self.lanes, self.width = plan.cpu.lanes(self.dtype), panel_width(plan, product)
         self.panels = dx.ceildiv(rows, self.width)
         self.pitch = dx.minimum(dx.ceildiv(rows, self.lanes) * self.lanes, self.width)
         """The length of a panel's line, which is shorter if there is only one panel."""
-        self.packed = plan.buffer("packed", self.dtype)
+        self.packed = plan.buffer("packed", packed)
+        self.group = product.grouping.dot.group if product.grouping else 1
         self.panel, self.height = plan.axis("panel"), plan.axis("height")
 
     def _in_panel(self, body: Body) -> Body:
@@ -86,7 +94,7 @@ class _SwappedTiles:
         value = scalar.substitute(x, {row: self.panel * self.width + local, k: part.start + step})
         # The lanes past the last row are never used, but stray denormals there would cost time.
         last = line + (self.height - 1) // self.lanes * self.lanes
-        zero = Store(self.packed, last + local, scalar.const(0, self.dtype))
+        zero = Store(self.packed, last + local, scalar.const(0, self.packed.dtype))
         nests = (
             Nest(((step, part.length), (local, self.lanes)), (zero,)),
             Nest(
@@ -131,21 +139,24 @@ class _SwappedTiles:
         stride = known_stride(offset, self.product.column)
         start = dx.substitute(offset, {self.product.column: columns.first})
         panel = Pointer(self.packed, (self.panel * self.depth + cut.start) * self.pitch)
-        next_tile = Pointer(weight, start + TILE_ROWS * (stride + cut.start))
+        skipped = cut.start * self.group
+        next_tile = Pointer(weight, start + TILE_ROWS * (stride + skipped))
         arguments = TileArguments(
             c=target,
             c_stride=self.width,
             accumulate=cut.start,
             rows=columns.length,
-            a_rows=[Pointer(weight, start + n * stride + cut.start) for n in range(TILE_ROWS)],
+            a_rows=[Pointer(weight, start + n * stride + skipped) for n in range(TILE_ROWS)],
             b=panel,
             outer=ONE_STEP,
-            inner=DepthLoop(cut.length, 1, self.pitch),
-            prefetched=Prefetched(next_tile if weight.dtype is self.dtype else panel, TILE_ROWS),
+            inner=DepthLoop(cut.length, self.group, self.pitch),
+            prefetched=Prefetched(
+                next_tile if weight.dtype is self.packed.dtype else panel, TILE_ROWS
+            ),
         )
         widths = range(self.lanes, self.width + 1, self.lanes)
         needed = [x for x in widths if not above(self.rows, x - self.lanes).never_holds]
-        body = call_tile(self.plan, arguments, self.height, needed)
+        body = call_tile(self.plan, arguments, self.height, needed, self.product.instruction)
         return scalar.nest(cut.axes, *body, kind=LoopKind.SERIAL)
 
     def _transposed(self, sums: Buffer, turned: Buffer, length: Dim) -> Body:

@@ -20,6 +20,7 @@ from ....dialects.cinn.reduction import parse_spec
 from ....dialects.cinn.structure import GroupKind
 from ....dialects.graph import Graph, Tensor
 from ....dialects.interfaces import PrimitiveInterface
+from ....dialects.sym import type_of
 from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
 from ....transforms.constants import Constants
@@ -41,6 +42,10 @@ def _is_convolution(op: cinn.Contract) -> bool:
     if not isinstance(window, cinn.Window) or window.attrs != _WINDOW or len(left) != 6:
         return False
     return right[:-1] == left[4:] + left[3] and out == left[:3] + right[-1]
+
+
+def _is_f32(op: cinn.Contract) -> bool:
+    return all(type_of(x).dtype is DType.f32 for x in op.operands)
 
 
 def _pads_image_with_zeros(pad: cinn.Pad) -> bool:
@@ -106,7 +111,7 @@ class WinogradPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         found = [x for block in blocks_of(op) for x in block.ops if isinstance(x, cinn.Contract)]
-        found = [x for x in found if x.type.dtype is DType.f32 and _is_convolution(x)]
+        found = [x for x in found if _is_f32(x) and _is_convolution(x)]
         if not found:
             return
         constants = Constants(op)

@@ -1,0 +1,28 @@
+"""Casts from f32 to integers of 8 and 16 bits, which x86 would convert lane by lane."""
+
+from ...dialects.scalar import Apply, Opcode, Scalar, apply, select
+from ...runtime.dtypes import DType
+
+
+def _saturates(x: Scalar) -> bool:
+    is_narrow = x.dtype.is_integer and x.dtype.size <= 2
+    return x.opcode is Opcode.CAST and is_narrow and x.args[0].dtype is DType.f32
+
+
+def _clamped(cast: Scalar) -> Scalar:
+    """The value of `cast` as an i32."""
+    (x,), dtype = cast.args, cast.dtype
+    if dtype.is_signed:
+        x = select(x.eq(x), x, 0)
+    # Against a bound of 0, LLVM would compare and mask, in place of one maximum.
+    x = apply(Opcode.SMALLER, apply(Opcode.LARGER, x, dtype.lowest - 0.5), dtype.highest)
+    return Apply(Opcode.TRUNCATE, DType.i32, [x])
+
+
+def saturating_cast(node: Scalar) -> Scalar:
+    """A value that is narrowed and converted again stays in its lane of 32 bits."""
+    if _saturates(node):
+        # Clamping again changes nothing, but lets LLVM narrow with its saturating packs.
+        x = apply(Opcode.MAXIMUM, _clamped(node), node.dtype.lowest)
+        return apply(Opcode.MINIMUM, x, node.dtype.highest).to(node.dtype)
+    return _clamped(node.args[0]).to(node.dtype) if _saturates(node.args[0]) else node
