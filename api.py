@@ -108,12 +108,15 @@ def emit(
     entry: str | None = None,
     precision: str | None = None,
     weights: str | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> str:
     """The generated code as text: `"llvm"`, `"asm"` or `"ptx"`. It need not run on this machine.
 
     The target is by default `"cuda"` for PTX, and else `"cpu"`. The rest is as in `compile`.
     """
-    chosen = target_named(target or ("cuda" if form == "ptx" else "cpu"), cpu, precision, weights)
+    chosen = target_named(
+        target or ("cuda" if form == "ptx" else "cpu"), cpu, precision, weights, state
+    )
     with compiler.compiling():
         return chosen.emit(compiler.lower(_program(program, entry), chosen, passes), form)
 
@@ -145,6 +148,7 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     entry: str | None = None,
     precision: str | None = None,
     weights: str | None = None,
+    state: Mapping[str, str] | None = None,
     check: bool | str | os.PathLike[str] | TextIO = False,
 ) -> Executable | CheckedExecutable:
     """Native code for every size of the program's dynamic dims.
@@ -155,13 +159,15 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     `precision="bf16"` lets products and convolutions round their operands to bf16. `weights` stores
     their weights in `"bf16"`, `"int8"` or `"int4"`. Inputs and outputs keep their types.
 
+    `state` maps inputs to the outputs that become them in the next call of a `session`.
+
     `passes` has names or instances of passes, to run in place of the usual optimisations. They see
     primitives, except for those that stand before a `"to-primitives"` in the list.
 
     With `check`, each call also holds every kernel against the reference, and reports its tensors
     to standard error, or to the file or stream that `check` is.
     """
-    program, chosen = _program(program, entry), target_named(target, cpu, precision, weights)
+    program, chosen = _program(program, entry), target_named(target, cpu, precision, weights, state)
     if not check:
         return compiler.executable_of(program, chosen, threads, passes)
     if not isinstance(check, bool | str | os.PathLike) and not hasattr(check, "write"):

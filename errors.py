@@ -4,6 +4,9 @@
 class Error(Exception):
     """Base of every error that bad input can cause."""
 
+    sizes: tuple[int, int] = (0, 0)
+    """For a check that failed in compiled code, the values of its two sides."""
+
 
 class ModelError(Error):
     """A model, IR file or artifact is missing, damaged or malformed."""

@@ -28,19 +28,28 @@ def bandwidth(threads):
 
 
 def read_bandwidth(threads):
-    """Bytes per second of a loop that only reads, over 512 MB."""
-    data, kind = np.ones((threads, (512 << 20) // threads), np.uint8), "<32 x i32>"
-    read = _native(
+    """Bytes per second of a loop that only reads, over 512 MB. It is the best of 1 to 4 streams."""
+    data = np.ones((threads, (512 << 20) // threads), np.uint8)
+    loops = [_reader(data.shape[1] // streams, streams) for streams in (1, 2, 4)]
+    return data.size / min(_best(lambda n, x=x: x(data[n].ctypes.data), threads) for x in loops)
+
+
+def _reader(length, streams):
+    kind, steps = "<16 x i32>", []
+    for n in range(streams):
+        steps += [
+            f"%i{n} = add i64 %i, {n * length}\n%at{n} = getelementptr i8, ptr %p, i64 %i{n}",
+            f"%ahead{n} = getelementptr i8, ptr %at{n}, i64 2048",
+            f"call void @llvm.prefetch.p0(ptr %ahead{n}, i32 0, i32 2, i32 1)",
+            f"%x{n} = load {kind}, ptr %at{n}, align 1\n%a{n + 1} = add {kind} %a{n}, %x{n}",
+        ]
+    return _native(
         "start:\nbr label %loop\nloop:\n%i = phi i64 [0, %start], [%next, %loop]",
-        f"%a = phi {kind} [zeroinitializer, %start], [%b, %loop]",
-        "%at = getelementptr i8, ptr %p, i64 %i",
-        *(f"%ahead{n} = getelementptr i8, ptr %at, i64 {2048 + n}" for n in (0, 64)),
-        *(f"call void @llvm.prefetch.p0(ptr %ahead{n}, i32 0, i32 2, i32 1)" for n in (0, 64)),
-        f"%x = load {kind}, ptr %at, align 1\n%b = add {kind} %a, %x",
-        f"%next = add i64 %i, 128\n%more = icmp ult i64 %next, {data.shape[1] - 127}",
-        f"br i1 %more, label %loop, label %done\ndone:\nstore {kind} %b, ptr %p, align 1",
+        f"%a0 = phi {kind} [zeroinitializer, %start], [%a{streams}, %loop]",
+        *steps,
+        f"%next = add i64 %i, 64\n%more = icmp ult i64 %next, {length - 63}",
+        f"br i1 %more, label %loop, label %done\ndone:\nstore {kind} %a{streams}, ptr %p, align 1",
     )
-    return data.size / _best(lambda n: read(data[n].ctypes.data), threads)
 
 
 _engines = []

@@ -62,11 +62,11 @@ class _Engine:
         return (time.perf_counter() - start) / count
 
 
-def _serve(pipe, caches):
+def _serve(pipe, caches, kind):
     warnings.simplefilter("ignore")
     if caches:
         os.environ.update(ANYSHAPE_CACHE_DIR=caches, TORCHINDUCTOR_CACHE_DIR=caches)
-    engine = _Engine()
+    engine = kind()
     while True:
         name, args = pipe.recv()
         try:
@@ -76,10 +76,10 @@ def _serve(pipe, caches):
 
 
 class Worker:
-    def __init__(self, caches):
+    def __init__(self, caches, kind=_Engine):
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs, caches))
+        self.process = context.Process(target=_serve, args=(theirs, caches, kind))
         self.process.start()
         theirs.close()
 

@@ -199,6 +199,8 @@ def range_of(
     copies = own and (op.role in _COPYING or kind in ("set", "max", "min"))
     if not middle.size or not xs:
         return Range(middle, middle)
+    if isinstance(op, cinn.KeyRange):
+        return xs[0]
     if isinstance(op, cinn.Elementwise) and own:
         if exact and not dtype.is_float:
             return Range(middle, middle)

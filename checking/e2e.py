@@ -22,10 +22,11 @@ from ..dialects.sym import type_of
 from ..dialects.verifier import verify
 from ..driver.ir.text import Source
 from ..errors import Error, ModelError, ShapeError
+from ..runtime.signature import on_host
 from ..transforms.rewriting import outer_operands
 from .expectations import Expectations, small_numbers
 from .instructions import Compile
-from .scopes import Array, on_host
+from .scopes import Array
 
 
 def _text(op: Operation, name: str) -> str:

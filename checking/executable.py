@@ -6,7 +6,8 @@ import itertools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NoReturn
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -23,19 +24,21 @@ from ..driver.builds import portable
 from ..driver.builds.weights import Recipe
 from ..driver.pass_names import Passes
 from ..driver.pipeline import deep_recursion, run_passes
+from ..driver.precision import Precision
 from ..driver.targets import Target
 from ..errors import Error, UnsupportedError
 from ..lowering.groups import LowerGroupsPass, group_everything
 from ..reference.interpreter import Interpreter, input_sizes, run_function
 from ..runtime.dtypes import DType
-from ..runtime.signature import TensorSpec, as_input, order_arguments
+from ..runtime.signature import TensorSpec, as_input, on_host, order_arguments
 from ..transforms.host.memory import home_of
 from ..transforms.rewriting import outer_operands
+from ..transforms.state import BindStatePass
 from .bounds import wide
 from .comparison import Comparison, difference, has_nan
 from .findings import Excerpt, Finding
 from .instructions import Instruction, Kernel
-from .scopes import Array, Log, Scope, on_host, printable, write
+from .scopes import Array, Log, Scope, printable, write
 
 DRIFT = {2: 5e-2, 4: 1e-3, 8: 1e-9}
 """By the bytes of a float: how far passes may move an output, relative to its largest element."""
@@ -89,8 +92,11 @@ class CheckedExecutable:
         threads: int | None = None,
         passes: Passes | None = None,
     ) -> None:
-        self._program, self._target, self._log, self._threads = program, target, log, threads
-        decomposition, self._passes = compiler.Steps.of(program, target, passes)
+        self._program, self._log, self._threads = program, log, threads
+        # Each call is checked on its own, so state is handed in and out like any other tensor.
+        decomposition, self._passes = compiler.Steps.of(program, replace(target, state=()), passes)
+        decomposition = [x for x in decomposition if not isinstance(x, BindStatePass)]
+        self._target = replace(target, state=(), precision=Precision())
         self._primitives = compiler.primitives_of(program, decomposition)
         module = run_passes(self._passes, self._primitives.clone())
         if not graph_functions(module) or any(isinstance(x, host.Launch) for x in module.walk()):
@@ -142,6 +148,9 @@ class CheckedExecutable:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the executable without its checks."""
         self._whole.save(path)
+
+    def session(self, state: Any = None) -> NoReturn:
+        raise UnsupportedError("a checked executable has no sessions; call it with its state")
 
     def _arrays(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         given = zip(self.inputs, order_arguments(self.inputs, args, named))

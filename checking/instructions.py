@@ -19,10 +19,11 @@ from ..dialects.literals import Literal
 from ..dialects.sym import TensorType, type_of
 from ..errors import InputError
 from ..runtime.dtypes import DType
+from ..runtime.signature import on_host
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr
 from ..transforms.fusion.groups import body_of
-from .scopes import SHOWN, Array, Log, Scope, on_host, printable, summarize, write
+from .scopes import SHOWN, Array, Log, Scope, printable, summarize, write
 
 Compile = Callable[[Program], Callable[..., Sequence[Any]]]
 
@@ -62,13 +63,18 @@ class Kernel:
         block = Block(arg_types=[*inputs, *map(size_type, [*sizes, *(x.size for x in outputs)])])
         attrs = self._launch.attrs | {"sizes": sizes}
         block.add_op(launch := host.Launch.make(block.args[: len(inputs)], outputs, attrs))
-        return program_of(block, launch.results, self._function.clone())
+        results = launch.results or launch.operands[-1:]
+        return program_of(block, results, self._function.clone())
 
     def __call__(
         self, arrays: Sequence[Array], sizes: Sequence[int], shapes: Sequence[Sequence[int]]
     ) -> list[Array]:
         self._executable = self._executable or self._compile(self._alone())
-        carriers = map(size_array, [*sizes, *map(math.prod, shapes)])
+        *operands, last = self._launch.operands or (None,)
+        if not self._launch.results:  # It works in place, so it is given a copy.
+            arrays = [*arrays, np.array(arrays[operands.index(last)])]
+        counts = map(math.prod, shapes[: len(self._launch.results)])
+        carriers = map(size_array, [*sizes, *counts])
         found = self._executable(*(np.ravel(x) for x in arrays), *carriers)
         return [on_host(x).reshape(shape) for x, shape in zip(found, shapes, strict=True)]
 
@@ -94,10 +100,10 @@ class Instruction:
     ) -> None:
         self.number, self.kernel = number, str(launch.attrs["kernel"])
         self.sources = tuple(dict.fromkeys(map(label_of, body_of(group))))
-        self.inputs = tuple(names[: len(launch.operands)])
-        self.outputs = tuple(names[len(launch.operands) :])
+        self.inputs = tuple(names[: -len(group.results)])
+        self.outputs = tuple(names[-len(group.results) :])
         self._reads = list(map(_Port, self.inputs, map(type_of, launch.operands)))
-        self._writes = list(map(_Port, self.outputs, map(type_of, launch.results)))
+        self._writes = list(map(_Port, self.outputs, map(type_of, group.results)))
         self._kernel, self._sizes = kernel, launch.attrs["sizes"]
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..runtime.dtypes import DType
+from ..runtime.signature import on_host
 
 Array = np.ndarray[Any, Any]
 Log = str | os.PathLike[str] | TextIO | bool
@@ -29,20 +30,6 @@ def write(log: Log, text: str) -> None:
             raise InputError(f"{os.fspath(log)}: {error.strerror}") from None
     elif log is not False:
         print(text, file=sys.stderr if log is True else log)
-
-
-def on_host(value: Any) -> Array:
-    """`value` as an array, copied from its device if it lies on one."""
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        value = value.detach().cpu()
-        is_bf16 = value.dtype is torch.bfloat16
-        return value.view(torch.int16).numpy().view(DType.bf16.numpy) if is_bf16 else value.numpy()
-    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-        try:
-            return np.from_dlpack(value, device="cpu")
-        except (BufferError, RuntimeError, TypeError) as error:
-            raise InputError(f"a {type(value).__name__} cannot be read: {error}") from None
-    return np.asarray(value)
 
 
 def printable(text: str) -> str:

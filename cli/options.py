@@ -65,6 +65,14 @@ def add_target(parser: ArgumentParser) -> None:
         "--weights", choices=["f32", "bf16", "int8", "int4"], help="how weights are stored"
     )
     parser.add_argument(
+        "--state",
+        type=assignment,
+        action="append",
+        default=[],
+        metavar="INPUT=OUTPUT",
+        help="an output that becomes an input in a session's next call",
+    )
+    parser.add_argument(
         "--threads", type=count, metavar="N", help="(default: as many as the process may use)"
     )
 
@@ -72,7 +80,9 @@ def add_target(parser: ArgumentParser) -> None:
 def target_of(args: Namespace, name: str | None = None) -> Target:
     from ..driver.targets import target_named
 
-    return target_named(name or args.target, args.cpu, args.precision, args.weights)
+    return target_named(
+        name or args.target, args.cpu, args.precision, args.weights, dict(args.state)
+    )
 
 
 def add_json(parser: ArgumentParser) -> None:
@@ -100,7 +110,7 @@ def saved_executable(args: Namespace) -> Executable | None:
     if not is_artifact(args.model):
         return None
     _spare_the_model(args)
-    for name in ("shape", "entry", "precision", "weights"):
+    for name in ("shape", "entry", "precision", "weights", "state"):
         if getattr(args, name, None):
             args.usage_error(f"--{name} applies to a model, not to a saved executable")
     from ..driver.artifacts import load_executable

@@ -34,6 +34,7 @@ class Signature(NamedTuple):
 RUNTIME = {
     "anyshape_alloc": Signature("pi", "p"),
     "anyshape_free": Signature("pp"),
+    "anyshape_grow": Signature("ppii", "p"),
     "anyshape_poll": Signature("p"),
     "anyshape_nanoseconds": Signature("", "i"),
     "memcpy": Signature("ppi"),

@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..errors import ModelError
 from ..runtime.signature import TensorSpec
+from ..runtime.state import Mode, StateLayout
 from . import host
 from .constraints import fits
 from .host.ops import Tensors
@@ -22,6 +23,12 @@ TIES = "sym.ties"
 """For each input axis whose size inference has fixed: the input's position, the axis, and why."""
 DECLARED = "sym.declared"
 """Marks a function whose inputs have the shapes that a file declares, which `shapes=` overrides."""
+BUFFERS = "sym.buffers"
+"""The [input, output] of each buffer that the model changes, which is state without being asked."""
+STATE = "sym.state"
+"""On a function that is bound to its state: the `StateLayout`, as lists."""
+IN_PLACE = "sym.in_place"
+"""The outputs that are written into inputs, which a call does not return."""
 LOWERED_INPUTS, LOWERED_OUTPUTS, LOWERED_WEIGHTS = "host.inputs", "host.outputs", "host.weights"
 """On the function of loops that a call runs: a [name, dtype, shape] for each tensor."""
 
@@ -104,6 +111,16 @@ def tie_reasons(function: FuncOp) -> dict[tuple[int, int], str]:
     if not fits(ties, tuple[tuple[int, int, str], ...]):
         raise ModelError(f"{TIES} must list [input, axis, reason] triples")
     return {(position, axis): reason for position, axis, reason in ties}
+
+
+def state_layout(function: FuncOp) -> StateLayout | None:
+    if (listed := literal(function.attributes, STATE)) is None:
+        return None
+    tensors = tuple[tuple[str, str, tuple[int | str, ...]], ...]
+    states = tuple[tuple[str, str, Mode, int | None, str | None], ...]
+    if not fits(listed, tuple[states, tensors, tensors]):
+        raise ModelError(f"{STATE} must list the states, the inputs and the outputs")
+    return StateLayout.of(listed)
 
 
 def lowered_entry(module: ModuleOp) -> FuncOp | None:

@@ -46,8 +46,8 @@ def module_of(program: Program) -> ModuleOp:
 
 
 class Steps(NamedTuple):
-    """The passes that take framework ops to primitives of the precision that was asked for, and
-    those that then optimise them.
+    """The passes that take framework ops to primitives with the state and the precision that were
+    asked for, and those that then optimise them.
     """
 
     decomposition: list[ModulePass]
@@ -56,14 +56,14 @@ class Steps(NamedTuple):
     @staticmethod
     def of(program: Program, target: Target, passes: Passes | None = None) -> Steps:
         """A user's `passes` see primitives, unless they hold the decomposition themselves."""
-        narrowings = target.narrowings(program.weights)
+        preparations = target.preparations(program.weights)
         if passes is None:
-            return Steps(pipeline.to_primitives() + narrowings, target.optimisations())
+            return Steps(pipeline.to_primitives() + preparations, target.optimisations())
         chosen = named_passes(passes)
         for count, step in enumerate(chosen, 1):
             if isinstance(step, DecomposePass):
-                return Steps([BindIOPass(), *chosen[:count], *narrowings], chosen[count:])
-        return Steps(pipeline.to_primitives() + narrowings, chosen)
+                return Steps([BindIOPass(), *chosen[:count], *preparations], chosen[count:])
+        return Steps(pipeline.to_primitives() + preparations, chosen)
 
 
 def primitives_of(program: Program, decomposition: Sequence[ModulePass] | None = None) -> ModuleOp:

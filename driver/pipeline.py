@@ -32,11 +32,14 @@ from ..lowering.cuda.products import CudaFusionPass
 from ..lowering.cuda.schedule import ScheduleCudaPass
 from ..lowering.groups import LowerGroupsPass
 from ..te.passes import UnschedulePass
+from ..transforms.appending import AppendInLoopsPass
 from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.constants import FoldConstantsPass
 from ..transforms.fusion.groups import FusionMergePass, OpFusionPass
+from ..transforms.fusion.masks import KeyRangesPass
 from ..transforms.fusion.padding import FusePaddingPass
 from ..transforms.fusion.rows import FuseRowsPass
+from ..transforms.fusion.siblings import MergeProductsPass
 from ..transforms.host.in_place import UpdateInPlacePass
 from ..transforms.host.memory import PlanMemoryPass
 from ..transforms.host.result_arguments import ResultsToArgumentsPass
@@ -46,6 +49,7 @@ from ..transforms.precision.ranges import WeightRangesPass
 from ..transforms.precision.weights import Bf16ProductsPass, NarrowWeightsPass
 from ..transforms.shapes.inlining import inline
 from ..transforms.shapes.passes import BindIOPass, DecomposePass, InferShapesPass, infer_shapes
+from ..transforms.state import BindStatePass
 from .ir.context import new_context
 
 RECURSION_LIMIT = 10_000
@@ -68,6 +72,8 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
         WinogradPass(),
         PrepareOperandsPass(cpu),
         PackWeightsPass(found.vector_bytes * found.tile_vectors, cpu),
+        KeyRangesPass(),
+        AppendInLoopsPass(),
         OpFusionPass(),
         FuseRowsPass(),
         FusePaddingPass(),
@@ -110,7 +116,8 @@ def cuda_lowering(tf32: bool = False) -> list[ModulePass]:
 
 @cache
 def own_passes() -> dict[str, type[ModulePass]]:
-    passes = [*to_primitives(), InferShapesPass(), NarrowWeightsPass(), Bf16ProductsPass()]
+    passes = [*to_primitives(), InferShapesPass(), BindStatePass(), MergeProductsPass()]
+    passes += [NarrowWeightsPass(), Bf16ProductsPass()]
     passes += [*cpu_optimisations()]
     passes += [*cpu_lowering(), ResultsToArgumentsPass()]
     return {x.name: type(x) for x in (*passes, *cuda_optimisations(), *cuda_lowering())}

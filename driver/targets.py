@@ -15,7 +15,7 @@ from xdsl.passes import ModulePass
 from ..dialects import device
 from ..dialects.function import is_graph_function
 from ..dialects.scalar import Opcode
-from ..errors import UnsupportedError
+from ..errors import InputError, UnsupportedError
 from ..lowering.cpu import objects
 from ..lowering.cpu.emitter import CpuEmitter
 from ..lowering.cpu.families import Cpu, cpu_named
@@ -27,8 +27,10 @@ from ..lowering.llvm.emitter import Emitter
 from ..lowering.loops.host import HostCode
 from ..lowering.loops.profiling import ProfiledHostCode
 from ..shape_infer.dim_expr import Dim
+from ..transforms.fusion.siblings import MergeProductsPass
 from ..transforms.host.result_arguments import ResultsToArgumentsPass
 from ..transforms.precision.ranges import WeightRangesPass
+from ..transforms.state import BindStatePass
 from . import pipeline
 from .precision import Precision
 
@@ -43,6 +45,8 @@ class Target(ABC):
     cpu: Cpu = field(default_factory=cpu_named)
     """What the host's side runs on."""
     precision: Precision = field(default=Precision(), kw_only=True)
+    state: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
+    """Each input that is state, with the output that becomes it."""
 
     @property
     @abstractmethod
@@ -54,8 +58,11 @@ class Target(ABC):
         return False
 
     @abstractmethod
-    def narrowings(self, weights: Mapping[str, Any]) -> list[ModulePass]:
-        """What follows the decomposition: the passes for `precision`, and any that read weights."""
+    def preparations(self, weights: Mapping[str, Any]) -> list[ModulePass]:
+        """What follows the decomposition: the passes for the options, and any that read weights."""
+
+    def _bind_state(self, **options: bool) -> BindStatePass:
+        return BindStatePass(tuple(dict(self.state)), tuple(dict(self.state).values()), **options)
 
     @abstractmethod
     def optimisations(self) -> list[ModulePass]:
@@ -114,8 +121,10 @@ class CpuTarget(Target):
     def name(self) -> str:
         return "cpu"
 
-    def narrowings(self, weights: Mapping[str, Any]) -> list[ModulePass]:
-        passes = self.precision.passes(Opcode.DOT_BF16 in self.cpu.features, batched=False)
+    def preparations(self, weights: Mapping[str, Any]) -> list[ModulePass]:
+        passes: list[ModulePass] = [self._bind_state(halves=self.precision.products == "bf16")]
+        passes += [MergeProductsPass()] if self.state else []
+        passes += self.precision.passes(Opcode.DOT_BF16 in self.cpu.features, batched=False)
         gains = self.cpu.activation_type(seven_bits=True) is not self.cpu.activation_type()
         return [*passes, WeightRangesPass(weights)] if gains and not self.is_rebound else passes
 
@@ -160,8 +169,9 @@ class CudaTarget(Target):
     def rounds_to_tf32(self) -> bool:
         return self.tf32
 
-    def narrowings(self, weights: Mapping[str, Any]) -> list[ModulePass]:
-        return self.precision.passes(has_bf16=True, batched=True)
+    def preparations(self, weights: Mapping[str, Any]) -> list[ModulePass]:
+        passes = self.precision.passes(has_bf16=True, batched=True)
+        return [self._bind_state(in_place=False), *passes]
 
     def optimisations(self) -> list[ModulePass]:
         return pipeline.cuda_optimisations()
@@ -212,11 +222,19 @@ def target_named(
     cpu: str = "host",
     precision: str | None = None,
     weights: str | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> Target:
     """A target stands for itself."""
     if not isinstance(name, Target) and name not in TARGETS:
         raise UnsupportedError(f"there is no target {name!r}: choose from {', '.join(TARGETS)}")
     found = name if isinstance(name, Target) else TARGETS[name](cpu_named(cpu))
+    if state is not None:
+        is_named = isinstance(state, Mapping) and all(
+            isinstance(x, str) for x in (*state, *state.values())
+        )
+        if not is_named:
+            raise InputError(f"state must map names of inputs to names of outputs, not {state!r}")
+        found = replace(found, state=tuple(state.items()))
     if precision is None and weights is None:
         return found
     return replace(found, precision=Precision(precision, weights))

@@ -1,33 +1,72 @@
-"""Answers a question with SmolLM2: `python generate_text.py MODEL.onnx [QUESTION]`.
+"""Continues a text with a language model: `python generate_text.py [MODEL] [TEXT] --weights int4`.
 
-Needs `pip install 'anyshape[onnx]' transformers`. `python tests/support/exports.py smollm2` writes
-the model and prints its path; that also needs `torch` and `onnxscript`.
+MODEL is the name or the folder of a `transformers` model. Needs `torch` and `transformers`.
 """
 
 import argparse
 
 import anyshape
 import numpy as np
-from transformers import AutoTokenizer, TextStreamer
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, TextStreamer
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("model")
-parser.add_argument("question", nargs="?", default="What is the capital of France?")
-parser.add_argument("--tokens", type=int, default=128, help="the most to generate")
-args = parser.parse_args()
 
-tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-chat = [{"role": "user", "content": args.question}]
-ids = np.array([tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]])
+class Step(torch.nn.Module):
+    """From new tokens and each layer's keys and values, to the last logits and the longer cache."""
 
-# One executable reads the whole prompt onto an empty cache, and then each new token.
-step = anyshape.compile(anyshape.load(args.model))
-cache = [np.zeros((1, x.shape[1], 0, x.shape[3]), x.dtype) for x in step.inputs[1:]]
-printer = TextStreamer(tokenizer)
-for _ in range(args.tokens):
-    logits, *cache = step(ids, *cache)
-    ids = logits.argmax(-1, keepdims=True)
-    if ids.item() == tokenizer.eos_token_id:
-        break
-    printer.put(ids)
-printer.end()
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids, past):
+        cache = DynamicCache()
+        for layer, (keys, values) in enumerate(zip(past[::2], past[1::2])):
+            cache.update(keys, values, layer)
+        logits = self.model(input_ids=ids, past_key_values=cache, logits_to_keep=1).logits
+        return logits[:, -1], *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+
+def compile_step(model, **options):
+    """One executable reads a prompt of any length, and then each new token."""
+    with torch.no_grad():
+        _, *past = Step(model)(torch.ones(1, 7, dtype=torch.int64), [])
+        example = torch.ones(1, 5, dtype=torch.int64), [x.clone() for x in past]
+        free = torch.export.Dim.AUTO
+        shapes = {1: free}, [{2: free}] * len(past)
+        program = anyshape.load(torch.export.export(Step(model), example, dynamic_shapes=shapes))
+    state = {old.name: new.name for old, new in zip(program.inputs[1:], program.outputs[1:])}
+    return anyshape.compile(program, state=state, **options)
+
+
+def greedy(session, ids, count):
+    for _ in range(count):
+        (logits,) = session(ids)
+        ids = logits.argmax(-1, keepdims=True)
+        yield ids
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("text", nargs="?", default="What is the capital of France?")
+    parser.add_argument("--tokens", type=int, default=128, help="the most to generate")
+    parser.add_argument("--weights", choices=["bf16", "int8", "int4"])
+    args = parser.parse_args()
+
+    tokenizer = AutoTokenizer.from_pretrained(args.model)
+    if tokenizer.chat_template:
+        chat = [{"role": "user", "content": args.text}]
+        prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+    else:
+        prompt = tokenizer(args.text)["input_ids"]
+    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).eval()
+    session, printer = compile_step(model, weights=args.weights).session(), TextStreamer(tokenizer)
+    for ids in greedy(session, np.array([prompt]), args.tokens):
+        if ids.item() == tokenizer.eos_token_id:
+            break
+        printer.put(ids)
+    printer.end()
+
+
+if __name__ == "__main__":
+    main()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from ..dialects import cinn, pd
 from ..dialects.base import Op, copy_of, flatten, location_of, nested_map
 from ..dialects.derived import DerivedOp
-from ..dialects.function import DECLARED, make_function
+from ..dialects.function import BUFFERS, DECLARED, make_function
 from ..dialects.graph import Graph, Tensor
 from ..dialects.graph.program import Program
 from ..dialects.graph.tracer import MAX_TRACKED, BranchFailed
@@ -23,6 +23,7 @@ from ..dialects.sym import TensorType
 from ..dialects.verifier import verify_alone
 from ..errors import ModelError, ShapeError, UnsupportedError
 from ..runtime.dtypes import DType
+from ..runtime.state import State
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.constraints import ShapeEnv
 from ..shape_infer.dim_expr import Dim, Shape
@@ -120,6 +121,11 @@ class Builder:
             argument.name_hint = name
         self._inputs.append(name)
         return self.value_class(self, argument, Tensor(self._graph, found))
+
+    def buffer(self, name: str, first: Array | DeferredArray) -> Any:
+        """A tensor that the model changes. It is an input, whose next value `build` is given."""
+        self._weights[State(name, "").initial] = first
+        return self.input(name, first.shape, first.dtype)
 
     def bound(self, bounds: Sequence[Bound]) -> None:
         """Requires those of the user's `bounds` whose sizes the inputs so far give."""
@@ -265,12 +271,20 @@ class Builder:
         return self._append(pd.While, [condition, *first], results, blocks=blocks[-1:])
 
     def build(
-        self, *outputs: Value | Sequence[Value], names: Sequence[str] | None = None
+        self,
+        *outputs: Value | Sequence[Value],
+        names: Sequence[str] | None = None,
+        buffers: Mapping[str, Value] | None = None,
     ) -> Program:
-        """The program that computes `outputs`. The builder can go on, and build others."""
+        """The program that computes `outputs`. The builder can go on, and build others.
+
+        `buffers` has the next value of each buffer, by its name.
+        """
         if len(self._open) > 1:
             raise ModelError("a program cannot be built from inside a region")
-        values = flatten(outputs)
+        values, pairs = flatten(outputs), [(name, f"{name}.next") for name in buffers or ()]
+        names = [f"out_{n}" for n in range(len(values))] if names is None else names
+        values, names = [*values, *(buffers or {}).values()], [*names, *dict(pairs).values()]
         for value in values:
             self._unwrap(value)
         copies: dict[SSAValue, SSAValue] = {}
@@ -278,10 +292,11 @@ class Builder:
         for old, new in zip(self._top.args, body.args):
             copies[old], new.name_hint = new, old.name_hint
         body.add_ops(op.clone(copies) for op in self._top.ops)
-        names = [f"out_{n}" for n in range(len(values))] if names is None else names
         function = make_function(
             self._name, body, [copies[x._ssa] for x in values], self._inputs, names
         )
+        if pairs:
+            function.attributes[BUFFERS] = Literal.of(pairs)
         if self._declared:
             function.attributes[DECLARED] = Literal.of(True)
         if self._graph.env.ties:

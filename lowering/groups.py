@@ -16,6 +16,7 @@ from ..dialects.cinn import Role
 from ..dialects.interfaces import PrimitiveInterface
 from ..dialects.kernel import Kernel
 from ..dialects.scalar import Body
+from ..dialects.sym import type_of
 from ..dialects.verifier import verify_op
 from ..errors import Error, ModelError
 from ..shape_infer import dim_expr as dx
@@ -74,6 +75,19 @@ def _verify_foreign(group: cinn.Group, function: kernel.Func) -> None:
             return
 
 
+def _launch(group: cinn.Group, inputs: list[SSAValue], attrs: dict[str, Any]) -> None:
+    """A kernel that works in place gets its operand again, where a new result would stand."""
+    root = body_of(group)[-1]
+    target = [root.operands[0]] if isinstance(root, cinn.InPlace) else []
+    launch = host.Launch.make(
+        inputs + target, [] if target else group.result_types, attrs, group.location
+    )
+    assert group.parent is not None
+    group.parent.insert_op_before(launch, group)
+    views = [rewriting.insert(group, cinn.Reshape, x, shape=type_of(x).shape) for x in target]
+    rewriting.replace(group, [x.results[0] for x in views] or launch.results)
+
+
 @dataclass(frozen=True)
 class LowerGroupsPass(ModulePass):
     """Replaces groups by launches of unscheduled kernels. An op outside a group gets its own."""
@@ -100,10 +114,7 @@ class LowerGroupsPass(ModulePass):
                     _verify_foreign(group, made)
                 launches[key] = kernels[found], tuple(sizes.values())
             attrs = {"kernel": launches[key][0], "sizes": launches[key][1]}
-            launch = host.Launch.make(inputs, group.result_types, attrs, group.location)
-            assert group.parent is not None
-            group.parent.insert_op_before(launch, group)
-            rewriting.replace(group, launch.results)
+            _launch(group, inputs, attrs)
 
 
 def group_everything(module: ModuleOp) -> None:
@@ -118,4 +129,4 @@ def _is_loose(op: Any) -> bool:
         return op.group_kind is None
     if isinstance(op, cinn.Reshape):
         return False
-    return isinstance(op, PrimitiveInterface) and not isinstance(op, cinn.Parameter)
+    return isinstance(op, PrimitiveInterface) and not isinstance(op, cinn.Parameter | cinn.Grow)

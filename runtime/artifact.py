@@ -19,6 +19,7 @@ from . import linking
 from .dtypes import DType
 from .image import Image
 from .signature import TensorSpec
+from .state import StateLayout
 from .weights import lay_out
 
 Array = np.ndarray[Any, Any]
@@ -58,6 +59,7 @@ def members_of(image: Image, **more: Any) -> dict[str, bytes]:
             {"name": x.name, "dtype": DType.of(x.dtype).value, "shape": x.shape}
             for x in manifest[side]
         ]
+    manifest["state"] = image.state and image.state.listed()
     program = manifest.pop("program").encode(errors="surrogatepass")
     return {_MANIFEST: json.dumps(manifest).encode(), _PROGRAM: program} | dict(
         zip(names, image.code)
@@ -84,6 +86,7 @@ def image_from(read: Any) -> tuple[Image, dict[str, Any]]:
     fields |= {
         "code": tuple(map(read, dict.fromkeys(manifest["code"]))),
         "messages": tuple((kind, text) for kind, text in manifest["messages"]),
+        "state": StateLayout.of(manifest["state"]) if manifest.get("state") else None,
         "program": read(_PROGRAM).decode(errors="surrogatepass"),
         **{name: str(manifest[name]) for name in ("target", "triple", "features", "runtime")},
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from . import artifact, frame, linking
 from .files import replacing
 from .forking import delaying_fork
 from .image import Image
+from .session import Session, call_with_state
 from .signature import TensorSpec, as_input, order_arguments
 
 Array = np.ndarray[Any, Any]
+_NONE: Mapping[str, Any] = {}
 
 
 def thread_count(threads: int | None) -> int:
@@ -56,11 +58,11 @@ class Executable:
 
     @property
     def inputs(self) -> list[TensorSpec]:
-        return list(self._image.inputs)
+        return list((self._image.state or self._image).inputs)
 
     @property
     def outputs(self) -> list[TensorSpec]:
-        return list(self._image.outputs)
+        return list((self._image.state or self._image).outputs)
 
     @property
     def threads(self) -> int:
@@ -72,7 +74,21 @@ class Executable:
         with replacing(path) as file:
             artifact.write(file, self._artifact)
 
+    def session(self, state: Mapping[str, Any] | None = None) -> Session:
+        """Starts a series of calls, from the first value of each state by the name of its input.
+
+        One that is left out starts as in the model, or as zeros with no rows.
+        """
+        if self._image.state is None:
+            raise InputError("this executable has no state\n  help: compile it with state=")
+        return Session(self, self._image.state, {} if state is None else state)
+
     def __call__(self, /, *args: Any, **named: Any) -> tuple[Array, ...]:
+        if self._image.state:
+            return call_with_state(self, self._image.state, args, named)
+        return self._call(args, named)
+
+    def _call(self, args: Sequence[Any], named: Mapping[str, Any] = _NONE) -> tuple[Array, ...]:
         try:
             result = None if named else self._run(*args)
             if type(result) is tuple:

@@ -7,6 +7,7 @@ from typing import Any
 from .. import errors
 from . import frame, linking
 from .signature import TensorSpec, shapes_help
+from .state import StateLayout
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Image:
     ptx: str = field(default="", repr=False)
     kernels: Sequence[str] = ()
     """For a GPU, the kernels of `ptx` in the order in which `code` numbers them."""
+    state: StateLayout | None = None
     runtime: str = field(default_factory=linking.runtime_version)
 
     def obstacle(self) -> str | None:
@@ -44,4 +46,7 @@ class Image:
             return errors.ShapeError(f"a size from {first} and {second} needs more than 64 bits")
         kind, template = self.messages[status - frame.MESSAGES]
         error = errors.ShapeError if kind == "shape" else errors.ExecutionError
-        return error(template.format(first, second, shapes_help(self.inputs, arrays)))
+        help_ = "" if self.state else shapes_help(self.inputs, arrays)
+        found = error(template.format(first, second, help_))
+        found.sizes = first, second
+        return found

@@ -24,7 +24,7 @@ from .cache import fetch, key_of
 from .forking import hold_during_fork
 from .llvmlite_internals import LOCK
 
-SERVICES = [f"anyshape_{x}" for x in ("alloc", "free", "nanoseconds", "parallel", "poll")]
+SERVICES = [f"anyshape_{x}" for x in ("alloc", "free", "grow", "nanoseconds", "parallel", "poll")]
 """What compiled code may call."""
 _FASTCALL = 0x80
 _NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -79,3 +80,17 @@ def as_input(spec: TensorSpec, value: Any) -> np.ndarray[Any, Any]:
         raise InputError(f'input "{spec.name}" is not an array: {error}') from None
     check_type(spec, array.dtype, array.shape)
     return np.require(array, spec.dtype, ["C", "A", "E"])
+
+
+def on_host(value: Any) -> np.ndarray[Any, Any]:
+    """`value` as an array, copied from its device if it lies on one."""
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        value = value.detach().cpu()
+        is_bf16 = value.dtype is torch.bfloat16
+        return value.view(torch.int16).numpy().view(DType.bf16.numpy) if is_bf16 else value.numpy()
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        try:
+            return np.from_dlpack(value, device="cpu")
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise InputError(f"a {type(value).__name__} cannot be read: {error}") from None
+    return np.asarray(value)

@@ -10,9 +10,9 @@ from anyshape.cli.main import COMMANDS
 ERRORS = ["Error", "ExecutionError", "InputError", "ModelError", "ShapeError", "UnsupportedError"]
 SIGNATURES = {
     "compile": "(program, target='cpu', *, threads=None, passes=None, cpu='host', "
-    "entry=None, precision=None, weights=None, check=False)",
+    "entry=None, precision=None, weights=None, state=None, check=False)",
     "emit": "(program, form, target=None, *, passes=None, cpu='host', entry=None, "
-    "precision=None, weights=None)",
+    "precision=None, weights=None, state=None)",
     "interpret": "(program, /, *args, **named)",
     "link": "(module, target='cpu', **options)",
     "load": "(path, shapes=None, *, entry=None)",
@@ -22,7 +22,7 @@ SIGNATURES = {
     "run_passes": "(program, passes)",
 }
 MEMBERS = {
-    "Executable": ["inputs", "outputs", "save", "threads"],
+    "Executable": ["inputs", "outputs", "save", "session", "threads"],
     "Program": ["inputs", "outputs"],
 }
 

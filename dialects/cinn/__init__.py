@@ -6,19 +6,33 @@ from ..interfaces import Role
 from .elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise, Select
 from .encoded import BlockProduct, Decode
 from .fallback import FiniteOrConvolve
+from .in_place import Grow, InPlace, ScatterInPlace, Update
 from .indexing import Gather, Scatter
 from .movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, Window
 from .primitive import Primitive
-from .reduction import REDUCTIONS, Contract, Reduce, Scan
+from .reduction import REDUCTIONS, Contract, KeyRange, Reduce, Scan
 from .sources import Constant, Fill, GenerateShape, Iota, Parameter
-from .structure import Assert, Bind, Derive, Group, GroupKind, If, Require, Stage, While, Yield
+from .structure import (
+    Assert,
+    Attention,
+    Bind,
+    Derive,
+    Group,
+    GroupKind,
+    If,
+    Require,
+    Stage,
+    While,
+    Yield,
+)
 
 __all__ = [
-    "ELEMENTWISE", "REDUCTIONS", "Assert", "Bind", "Bitcast", "BlockProduct", "Broadcast", "Cast",
-    "Concat", "Constant", "Contract", "Decode", "Derive", "Elementwise", "Fill",
-    "FiniteOrConvolve", "Gather", "GenerateShape", "Group", "GroupKind", "If", "Iota", "Pad",
-    "Parameter", "Primitive", "Reduce", "Require", "Reshape", "Role", "Scan", "Scatter", "Select",
-    "Slice", "Stage", "Transpose", "While", "Window", "Yield",
+    "ELEMENTWISE", "REDUCTIONS", "Assert", "Attention", "Bind", "Bitcast", "BlockProduct",
+    "Broadcast", "Cast", "Concat", "Constant", "Contract", "Decode", "Derive", "Elementwise",
+    "Fill", "FiniteOrConvolve", "Gather", "GenerateShape", "Group", "GroupKind", "Grow", "If",
+    "InPlace", "Iota", "KeyRange", "Pad", "Parameter", "Primitive", "Reduce", "Require", "Reshape",
+    "Role", "Scan", "Scatter", "ScatterInPlace", "Select", "Slice", "Stage", "Transpose", "Update",
+    "While", "Window", "Yield",
 ]  # fmt: skip
 
 
@@ -39,9 +53,9 @@ def __dir__() -> list[str]:
 def dialect() -> Dialect:
     ops = [
         *(Parameter, Constant, Fill, Iota, GenerateShape),
-        *(*ELEMENTWISE.values(), Select, Cast, Bitcast),
+        *(*ELEMENTWISE.values(), Select, Cast, Bitcast, KeyRange, Update, Grow, ScatterInPlace),
         *(Reshape, Transpose, Broadcast, Slice, Window, Concat, Pad, Gather, Scatter),
         *(*REDUCTIONS.values(), Scan, Contract, FiniteOrConvolve, Decode, BlockProduct),
-        *(Group, Stage, Yield, If, While, Bind, Require, Assert, Derive),
+        *(Group, Attention, Stage, Yield, If, While, Bind, Require, Assert, Derive),
     ]
     return Dialect("cinn_op", ops, [])

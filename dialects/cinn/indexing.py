@@ -122,6 +122,12 @@ class Scatter(Primitive):
     ) -> Body:
         axes, index = scalar.spatial_axes(out.shape)
         copy = scalar.nest(axes, out.write(index, x[index]))
+        return copy + Scatter.writes(out, updates, indices, follow, combine)
+
+    @staticmethod
+    def writes(
+        out: Stored, updates: Operand, indices: Sequence[Operand], follow: Follow, combine: str
+    ) -> Body:
         axes, index = scalar.spatial_axes(updates.shape)
         place, offset = _address(index, out, indices, follow)
         value = updates[index]
@@ -138,4 +144,4 @@ class Scatter(Primitive):
                 *body,
                 kind=LoopKind.FREE if name in followed else LoopKind.SERIAL,
             )
-        return copy + body
+        return body

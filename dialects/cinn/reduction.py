@@ -161,3 +161,32 @@ class Contract(Primitive):
         if b_bits and y.dtype is DType.i8:
             y = scalar.apply(scalar.Opcode.SEVEN_BITS, y)
         return scalar.reduce(scalar.ReduceKind.DOT, loops, x.to(dtype) * y.to(dtype))
+
+
+class KeyRange(Primitive):
+    """`scores`, with the promise that the softmax of each row is 0 outside `range(first, stop)`.
+
+    The bounds have the shape of the rows, or a size of 1 along an axis that they do not vary on.
+    """
+
+    name = "cinn_op.key_range"
+    role = Role.ELEMENTWISE
+    in_memory = (1, 2)
+
+    @staticmethod
+    def infer(scores: TensorType, first: TensorType, stop: TensorType) -> TensorType:
+        fits = first == stop and first.dtype is DType.i32 and first.rank == scores.rank - 1
+        is_per_row = all(n in (1, rows) for n, rows in zip(first.shape, scores.shape))
+        if not scores.dtype.is_float or not fits or not is_per_row:
+            raise ShapeError(f"expected two bounds of i32 for each row of {scores.describe()}")
+        return scores
+
+    @staticmethod
+    def compute(index: Shape, scores: Operand, first: Operand, stop: Operand) -> Scalar:
+        row = [0 if size == 1 else i for i, size in zip(index, first.shape)]
+        operands = scores[index], first[row], stop[row]
+        return scalar.Apply(scalar.Opcode.KEY_RANGE, operands[0].dtype, operands)
+
+    @staticmethod
+    def reference(scores: Any, first: Any, stop: Any) -> Any:
+        return scores

@@ -112,6 +112,26 @@ class Group(RegionOp):
 
 
 @irdl_op_definition
+class Attention(Group):
+    """A group of kind `rows` that is one attention, however the model spelt it.
+
+    Its region has the product of queries and keys, then any masks, biases and caps, a softmax,
+    and the product with the values. Each target schedules it whole.
+    """
+
+    name = "cinn_op.attention"
+    kind = opt_value_def(GroupKind)
+    row_axes = opt_value_def(int)
+    why = opt_value_def(str)
+    outputs = var_result_def(TENSOR)
+    body = _region_without_arguments()
+
+    def check(self) -> None:
+        super().check()
+        expect(self.group_kind is GroupKind.ROWS, 'its kind must be "rows"')
+
+
+@irdl_op_definition
 class Stage(Op):
     """Ends a stage of a group: its operand passes to later stages through a buffer, row by row."""
 

@@ -17,6 +17,7 @@ from .ops import (
     Check,
     Copy,
     Free,
+    Grow,
     If,
     Launch,
     Let,
@@ -28,11 +29,11 @@ from .ops import (
 )
 
 __all__ = [
-    "BUFFER", "Alloc", "Assert", "Bind", "Call", "Check", "Copy", "Free", "Func", "If", "Launch",
-    "Let", "Test", "Weight", "While", "Yield", "input_size",
+    "BUFFER", "Alloc", "Assert", "Bind", "Call", "Check", "Copy", "Free", "Func", "Grow", "If",
+    "Launch", "Let", "Test", "Weight", "While", "Yield", "input_size",
 ]  # fmt: skip
 
 
 def dialect() -> Dialect:
     ops = [Launch, Func, Let, Check, Weight, Alloc, Free, Copy, Call, Bind, Assert, Test, If, While]
-    return Dialect("host", [*ops, Yield], [BufferType])
+    return Dialect("host", [*ops, Grow, Yield], [BufferType])

@@ -107,6 +107,8 @@ class _Region:
         match op:
             case ops.Free():
                 self._release(op, "freed")
+            case ops.Grow():
+                self._release(op, "grown")
             case ops.Yield():
                 self._release(op, "yielded")
             case ops.Copy():

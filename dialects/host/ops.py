@@ -103,6 +103,17 @@ class Alloc(Op):
 
 
 @irdl_op_definition
+class Grow(Op):
+    """Takes over a buffer, and gives one of `bytes` that starts with its first `kept` bytes."""
+
+    name = "host.grow"
+    buffer = operand_def(BufferType)
+    kept = value_def(Dim)
+    bytes = value_def(Dim)
+    result = result_def(BufferType)
+
+
+@irdl_op_definition
 class Free(Op):
     name = "host.free"
     buffer = operand_def(BufferType)

@@ -11,6 +11,7 @@ from ..scalar import (
     Access,
     Apply,
     Barrier,
+    Bind,
     Body,
     Buffer,
     Call,
@@ -105,6 +106,9 @@ class _Writer:
                 attrs |= {"width": s.width} if s.width != 1 else {}
                 attrs |= {"start": s.start} if s.start != 0 else {}
                 return ops.LoopOp.make(attrs=attrs, regions=[self.region(s.body)])
+            case Bind():
+                value = self.operands(s.value)
+                return ops.BindOp.make(value, attrs={"axis": s.axis}, regions=[self.region(s.body)])
             case When():
                 regions = [self.region(s.body), self.region(s.otherwise)]
                 return ops.WhenOp.make(attrs={"guard": s.condition.slack}, regions=regions)
@@ -180,6 +184,8 @@ def _statement(
         case ops.LoopOp():
             attrs["kind"] = LoopKind(attrs["kind"])
             return Loop(body=read_body(op.body, buffers, nodes), **attrs)
+        case ops.BindOp():
+            return Bind(attrs["axis"], args[0], read_body(op.body, buffers, nodes))
         case ops.WhenOp():
             arms = (read_body(region, buffers, nodes) for region in op.regions)
             return When(Condition(attrs["guard"]), *arms)

@@ -226,6 +226,18 @@ class LoopOp(Op):
 
 
 @irdl_op_definition
+class BindOp(Op):
+    name = "kernel.bind"
+    value = operand_def(_I64)
+    axis = value_def(Symbol)
+    body = body_def()
+    traits = traits_def(NoTerminator())
+
+    def check(self) -> None:
+        check_axis(self.attrs["axis"])
+
+
+@irdl_op_definition
 class WhenOp(Op):
     """The condition is `guard >= 0`."""
 
@@ -269,4 +281,4 @@ EXPRESSIONS = (
     ConstOp, IndexOp, ApplyOp, LoadOp, LoadWordOp, StoreThroughOp, PrefetchOp, ReduceOp, ChooseOp,
     InterleaveOp,
 )  # fmt: skip
-STATEMENTS = (StoreOp, LetOp, LoopOp, WhenOp, ScratchOp, BarrierOp, CallOp)
+STATEMENTS = (StoreOp, LetOp, LoopOp, BindOp, WhenOp, ScratchOp, BarrierOp, CallOp)

@@ -86,6 +86,8 @@ def _signature(opcode: Opcode, first: DType, result: DType) -> tuple[list[DType]
     match opcode:
         case Opcode.SELECT | Opcode.LAZY_SELECT:
             return [DType.bool, result, result], result
+        case Opcode.KEY_RANGE:
+            return [result, DType.i32, DType.i32], result
         case Opcode.ONLY_IF:
             return [DType.bool, result], result
         case Opcode.CAST:

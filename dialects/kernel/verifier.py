@@ -125,6 +125,13 @@ class _Verifier:
                     self.buffer(attrs["buffer"], scope, ops.element_type_of(op.value))
             case ops.LoopOp():
                 self.block(op.body.block, self.loop(attrs, scope))
+            case ops.BindOp():
+                expect(self.schedule is Schedule.CPU, 'this op needs schedule = "cpu"')
+                is_uniform = not scope.lanes & self.free[op.value].keys()
+                expect(is_uniform, "the value must not depend on a vector axis")
+                names = attrs["axis"].symbols
+                inner = replace(scope, names=scope.names | names, lanes=scope.lanes - names)
+                self.block(op.body.block, inner)
             case ops.WhenOp():
                 for region in op.regions:
                     self.block(region.block, scope)

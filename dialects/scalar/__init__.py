@@ -5,6 +5,7 @@ The `kernel` dialect is its printed form.
 
 from .bodies import (
     Barrier,
+    Bind,
     Body,
     Call,
     Let,
@@ -78,13 +79,13 @@ from .traversal import eager_args, replace_nodes, rewrite, substitute, walk, wit
 
 __all__ = [
     "ACROSS", "ATOMICS", "AXIS_SIGIL", "COMBINERS", "COMPARISONS", "DOTS", "Access", "Apply",
-    "Axes", "Barrier", "Body", "Buffer", "Call", "Choose", "Condition", "Const", "Dot", "Index",
-    "Interleave", "Let", "Load", "LoadWord", "Loop", "LoopKind", "MemorySpace", "Opcode", "Operand",
-    "Operandish", "Pointer", "Prefetch", "Reduce", "ReduceKind", "Scalar", "Scratch", "Statement",
-    "Store", "StoreThrough", "Stored", "When", "above", "all_of", "apply", "at_least", "at_most",
-    "axes_in", "axis", "below", "choose", "const", "dims_in", "dot", "eager_args", "identity",
-    "index_value", "lazy_select", "load", "load_word", "map_body", "map_dims", "map_values", "nest",
-    "number", "read_in", "reduce", "reduce_axes", "replace_nodes", "rewrite", "select",
-    "spatial_axes", "statements", "substitute", "substitute_body", "values_in", "walk",
+    "Axes", "Barrier", "Bind", "Body", "Buffer", "Call", "Choose", "Condition", "Const", "Dot",
+    "Index", "Interleave", "Let", "Load", "LoadWord", "Loop", "LoopKind", "MemorySpace", "Opcode",
+    "Operand", "Operandish", "Pointer", "Prefetch", "Reduce", "ReduceKind", "Scalar", "Scratch",
+    "Statement", "Store", "StoreThrough", "Stored", "When", "above", "all_of", "apply", "at_least",
+    "at_most", "axes_in", "axis", "below", "choose", "const", "dims_in", "dot", "eager_args",
+    "identity", "index_value", "lazy_select", "load", "load_word", "map_body", "map_dims",
+    "map_values", "nest", "number", "read_in", "reduce", "reduce_axes", "replace_nodes", "rewrite",
+    "select", "spatial_axes", "statements", "substitute", "substitute_body", "values_in", "walk",
     "without_cast", "written_in",
 ]  # fmt: skip

@@ -92,6 +92,15 @@ class Loop:
     start: Dim = 0
 
 
+@dataclass(frozen=True, eq=False)
+class Bind(_HoldsScalars):
+    """Runs `body` once, with `axis` set to an i64 from data. A negative one counts as 0."""
+
+    axis: DimExpr
+    value: Scalar
+    body: tuple[Statement, ...]
+
+
 @dataclass(frozen=True)
 class When:
     """Runs `body` if `condition` holds, else `otherwise`."""
@@ -137,7 +146,7 @@ class Call:
         return (self.output, *self.inputs)
 
 
-Statement: TypeAlias = Store | Let | Loop | When | Scratch | Barrier | Call
+Statement: TypeAlias = Store | Let | Loop | Bind | When | Scratch | Barrier | Call
 Body: TypeAlias = tuple[Statement, ...]
 
 
@@ -157,7 +166,7 @@ def statements(body: Body) -> Iterator[Statement]:
     """Every statement in `body`, at any depth."""
     for statement in body:
         yield statement
-        if isinstance(statement, Loop | When | Scratch):
+        if isinstance(statement, Loop | Bind | When | Scratch):
             yield from statements(statement.body)
         if isinstance(statement, When):
             yield from statements(statement.otherwise)
@@ -165,7 +174,7 @@ def statements(body: Body) -> Iterator[Statement]:
 
 def values_in(body: Body) -> list[Scalar]:
     """The expressions at the top of the statements in `body`."""
-    found = [s for s in statements(body) if isinstance(s, Store | Let)]
+    found = [s for s in statements(body) if isinstance(s, Store | Let | Bind)]
     return [s.value for s in found] + [
         s.dynamic for s in found if isinstance(s, Store) and s.dynamic is not None
     ]
@@ -183,6 +192,8 @@ def map_body(body: Body, value: Callable[[Scalar], Scalar], dim: Callable[[Dim],
                 return Let(value(s.value))
             case Loop():
                 return Loop(s.axis, dim(s.extent), each(s.body), s.kind, dim(s.width), dim(s.start))
+            case Bind():
+                return Bind(s.axis, value(s.value), each(s.body))
             case When():
                 return When(s.condition.map(dim), each(s.body), each(s.otherwise))
             case Scratch():

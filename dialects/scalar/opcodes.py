@@ -89,6 +89,9 @@ class Opcode(StrEnum):
     ADD_PAIRS = auto()
     """Adds the two i16 of one word to those of another."""
 
+    KEY_RANGE = auto()
+    """Its first operand, a score, whose softmax is 0 for keys outside `range(second, third)`."""
+
     # On a GPU: a reduction of a value across a number of threads, each of which gets the total.
     ACROSS_ADD = auto()
     ACROSS_MULTIPLY = auto()

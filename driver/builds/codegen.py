@@ -7,7 +7,14 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import cinn
-from ...dialects.function import LOWERED_WEIGHTS, lowered_entry, lowered_specs, signature
+from ...dialects.function import (
+    LOWERED_WEIGHTS,
+    graph_functions,
+    lowered_entry,
+    lowered_specs,
+    signature,
+    state_layout,
+)
 from ...dialects.literals import literal
 from ...errors import ModelError
 from ...lowering.cpu import objects
@@ -15,6 +22,7 @@ from ...lowering.cpu.families import Cpu
 from ...runtime import cache
 from ...runtime.image import Image
 from ...runtime.signature import TensorSpec
+from ...runtime.state import StateLayout
 from ..targets import Target
 from . import portable
 from .background import in_background
@@ -27,6 +35,13 @@ def _without_sympy(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
     return tuple(
         replace(x, shape=tuple(n if isinstance(n, int) else str(n) for n in x.shape)) for x in specs
     )
+
+
+def _initial(state: StateLayout | None, given: Mapping[str, Array]) -> list[TensorSpec]:
+    """The weights that hold the first values of a model's own buffers."""
+    inputs = {x.name: x for x in state.inputs} if state else {}
+    states = [x for x in state.states if x.initial in given] if state else []
+    return [replace(inputs[x.input], name=x.initial) for x in states]
 
 
 def _object_code(text: str, machine: Cpu) -> bytes:
@@ -46,7 +61,8 @@ def generate(
     with in_background(lambda text: _object_code(text, machine), texts) as pending:
         inputs, outputs = map(_without_sympy, signature(module))
         specs = lowered_specs(literal(entry.attributes, LOWERED_WEIGHTS, ()))
-        specs = tuple(dict.fromkeys([*specs, *portable.weights_of(graph)]))
+        state = next(filter(None, map(state_layout, graph_functions(graph))), None)
+        specs = tuple(dict.fromkeys([*specs, *portable.weights_of(graph), *_initial(state, given)]))
         recipe = Recipe(
             specs, ModuleOp([x.clone() for x in module.ops if isinstance(x, cinn.Derive)])
         )
@@ -54,4 +70,6 @@ def generate(
         more = target.image_fields(module)
         code = tuple(pending)
     about = machine.triple, machine.flags, inputs, outputs, specs, messages
-    return Build(Image(code, *about, program=text, target=target.name, **more), recipe, weights)
+    return Build(
+        Image(code, *about, program=text, target=target.name, state=state, **more), recipe, weights
+    )

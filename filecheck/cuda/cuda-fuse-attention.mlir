@@ -3,7 +3,7 @@
 
 // On halves, attention is one group, and then one kernel on tensor cores.
 // CHECK-LABEL: func.func @halves
-// CHECK:         cinn_op.group {{.*}}row_axes
+// CHECK:         cinn_op.attention {{.*}}row_axes
 // CHECK-NOT:     cinn_op.group
 // PTX:           ldmatrix.sync.aligned.m8n8.x4.shared.b16
 // PTX:           mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32

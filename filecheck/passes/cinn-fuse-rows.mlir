@@ -5,7 +5,7 @@
 
 // Attention is one kernel, so its scores never reach memory.
 // CHECK-LABEL: func.func @attention(
-// CHECK:         cinn_op.group {{.*}}row_axes = 2
+// CHECK:         cinn_op.attention {{.*}}row_axes = 2
 // CHECK-NOT:     cinn_op.group
 // CHECK:           cinn_op.contract
 // CHECK-NOT:     cinn_op.group

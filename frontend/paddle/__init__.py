@@ -22,14 +22,17 @@ def import_paddle(path: Path, shapes: Shapes | None = None) -> Program:
     kinds = {node.kind for node in body.walk()} - {"cf.yield", *_HANDLERS}
     if unknown := sorted(kind for kind in kinds if kind.removesuffix("_") not in pd.OPS):
         raise UnsupportedError(f"{path}: these ops are not supported: {', '.join(unknown)}")
-    check_writes(body, path.name)
+    if changed := check_writes(body, path.name):  # The buffers become the last inputs.
+        body.nodes.sort(key=lambda node: node.kind != "data")
     weights, item_shapes, aliases = read_weights(path, body), {}, find_aliases(body)
     while True:
         importer = Importer(path.name, weights, _HANDLERS, item_shapes, aliases, shapes or {})
+        importer.buffers = changed
         try:
             importer.block(body)
         except Restart:
             continue
         if not importer.outputs:
             raise ModelError(f"{path}: the program has no outputs")
-        return importer.b.build([x for _, x in sorted(importer.outputs, key=lambda pair: pair[0])])
+        outputs = [x for _, x in sorted(importer.outputs, key=lambda pair: pair[0])]
+        return importer.b.build(outputs, buffers={k: importer.value(n) for k, n in changed.items()})

@@ -10,7 +10,8 @@ from .importer import Handler, Importer
 
 
 def _parameter(im: Importer, node: Node) -> list[Any]:
-    name = node.attrs["name"]
+    if (name := node.attrs["name"]) in im.buffers:
+        return [im.b.buffer(name, im.weights[name])]
     return [im.b.constant(im.weights[name], name=name)] if node.attrs["stored"] else []
 
 

@@ -56,6 +56,8 @@ class Importer:
         self.item_shapes = item_shapes
         """For each array, the sizes that all its items share. It outlasts a `Restart`."""
         self.values: dict[int, Any] = {0: None}
+        self.buffers: Mapping[str, int] = {}
+        """The parameters that the program changes."""
         self.makers: dict[int, Node] = {}
         self.outputs: list[tuple[int, Value]] = []
 

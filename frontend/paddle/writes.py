@@ -21,8 +21,8 @@ def find_aliases(body: Body) -> dict[int, int]:
     return aliases
 
 
-def check_writes(body: Body, source: str) -> None:
-    """Refuses a write that a later call would see, or that another tensor is then read for.
+def check_writes(body: Body, source: str) -> dict[str, int]:
+    """Gives the buffers that are written, by name. Refuses a write that another tensor would see.
 
     `detach` makes two tensors of one memory. Paddle's executor does not order their uses, so
     there is no one result to give.
@@ -30,7 +30,7 @@ def check_writes(body: Body, source: str) -> None:
     nodes, aliases = list(body.walk()), find_aliases(body)
     memory: dict[int, int] = {}
     """The tensor whose memory each one shares."""
-    buffers, last_read, loop_start = {}, {}, {}
+    buffers, changed, last_read, loop_start = {}, {}, {}, {}
     for position, node in enumerate(nodes):
         operands = [aliases.get(x, x) for x in node.operands]
         if node.kind == "share_data_" and operands and node.results:
@@ -47,11 +47,13 @@ def check_writes(body: Body, source: str) -> None:
             continue
         tensor = aliases.get(written, written)
         home, place = memory.get(tensor, tensor), f"{source}, {node.kind} of %{written}"
-        if home in buffers:
+        if home in buffers and home != tensor:
             raise UnsupportedError(
-                f'{place}: the program changes the buffer "{buffers[home]}" in place, and an '
-                "executable keeps nothing between calls\n  help: take it as an input, and return it"
+                f'{place}: this changes the buffer "{buffers[home]}" through detach()'
+                "\n  help: write to the buffer itself"
             )
+        if home in buffers:
+            changed[buffers[home]] = home
         since = loop_start.get(id(node), position)
         for other in (x for x, shared in memory.items() if shared == home and x != tensor):
             if last_read.get(other, -1) > since:
@@ -59,3 +61,4 @@ def check_writes(body: Body, source: str) -> None:
                     f"{place}: this also changes %{other}, which share_data_ gave the same memory"
                     "\n  help: clone the tensor that detach() gives before writing to it"
                 )
+    return changed

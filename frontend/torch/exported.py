@@ -18,7 +18,7 @@ from ...errors import ModelError, UnsupportedError
 from .decompositions import for_export
 from .guards import Guards
 from .importer import Importer, body_of, traced
-from .internals import shape_env_of
+from .internals import assume_sizes_from, shape_env_of
 from .sizes import expression
 from .tensors import TensorCopy, check_tensor
 
@@ -41,6 +41,8 @@ def read_exported(path: Path) -> Program:
             raise ModelError(f"{path}: PyTorch cannot read this program: {error}") from None
         finally:
             log.disabled = silent
+    # A loaded program has lost this, and would get guards from PyTorch's tests of contiguity.
+    assume_sizes_from(exported.graph_module, _ASSUMED_LEAST)
     return import_exported(exported, f"{path}: ")
 
 
@@ -73,9 +75,8 @@ def import_exported(exported: ExportedProgram, source: str = "") -> Program:
     exported = _decomposed(exported, source)
     later = [now for guard, now in _traced_guards(exported).items() if guard not in earlier]
     signature, module = exported.graph_signature, exported.graph_module
-    if changed := [
-        x.target for x in signature.output_specs if x.kind is not OutputKind.USER_OUTPUT
-    ]:
+    kept = OutputKind.USER_OUTPUT, OutputKind.BUFFER_MUTATION
+    if changed := [x.target for x in signature.output_specs if x.kind not in kept]:
         names = ", ".join(map(str, changed))
         raise UnsupportedError(f"{source}the program changes {names} in place; return new values")
     module.graph.eliminate_dead_code()
@@ -85,7 +86,13 @@ def import_exported(exported: ExportedProgram, source: str = "") -> Program:
         reasons = ", ".join(sorted(set(refused.values())))
         raise UnsupportedError(f"{source}these ops are not supported: {reasons}")
     outputs: Any = module.graph.output_node().args[0]
-    return importer.b.build([importer.output(x) for x in outputs if x is not None])
+    values = [
+        (spec.target, importer.output(x))
+        for spec, x in zip(signature.output_specs, outputs)
+        if x is not None
+    ]
+    buffers = {target: x for target, x in values if target in signature.buffers_to_mutate.values()}
+    return importer.b.build([x for target, x in values if target not in buffers], buffers=buffers)
 
 
 def _bind_inputs(importer: Importer, exported: ExportedProgram) -> list[Any]:
@@ -97,7 +104,8 @@ def _bind_inputs(importer: Importer, exported: ExportedProgram) -> list[Any]:
         importer.sizes.name_symbols(size)
     importer.name_sizes([node for node in given if isinstance(traced(node), torch.Tensor)])
     stored = {**exported.state_dict, **exported.constants}
-    for node, spec in specs.items():
+    changed = set(exported.graph_signature.buffers_to_mutate.values())
+    for node, spec in sorted(specs.items(), key=lambda pair: pair[1].target in changed):
         value, name = traced(node), str(spec.target or node.name)
         with importer.b.at(f'{importer.source}"{name}"'):
             if node in given and isinstance(value, torch.Tensor | torch.SymInt):
@@ -107,6 +115,9 @@ def _bind_inputs(importer: Importer, exported: ExportedProgram) -> list[Any]:
                 importer.values[node] = value  # Tracing fixed it.
             elif not isinstance(tensor := stored.get(name), torch.Tensor):
                 raise UnsupportedError("an input that is not a tensor is not supported")
+            elif name in changed:
+                check_tensor(tensor)
+                importer.values[node] = importer.b.buffer(name, TensorCopy(tensor))
             elif node.users:
                 check_tensor(tensor)
                 importer.values[node] = importer.b.constant(TensorCopy(tensor), name=name)

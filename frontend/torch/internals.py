@@ -32,3 +32,14 @@ def split_joint_graph(*args: Any, **named: Any) -> Any:
     from torch._functorch.partitioners import min_cut_rematerialization_partition
 
     return min_cut_rematerialization_partition(*args, **named)
+
+
+def assume_sizes_from(module: torch.fx.GraphModule, least: int) -> None:
+    """Lets further tracing suppose that each size of an input is at least `least`."""
+    if (env := shape_env_of(module)) is None:
+        return
+    for node in module.graph.find_nodes(op="placeholder"):
+        for size in getattr(node.meta.get("val"), "shape", ()):
+            known = env.var_to_range.get(size.node.expr) if isinstance(size, torch.SymInt) else None
+            if known is not None and known.lower < least <= known.upper:
+                env.var_to_range[size.node.expr] = type(known)(least, known.upper)

@@ -6,10 +6,13 @@ from collections.abc import Callable, Sequence
 
 from ...dialects import scalar
 from ...dialects.scalar import (
+    Axes,
     Body,
     Buffer,
     Choose,
+    Index,
     Let,
+    Opcode,
     Reduce,
     ReduceKind,
     Scalar,
@@ -25,7 +28,7 @@ from .families import Cpu
 
 CHAIN = 32
 """How many floats one accumulator adds up before its sum moves to a wider one."""
-MIN_LANES = 4
+MIN_LANES, MAX_LANES = 4, 64
 
 
 def vector_width(cpu: Cpu, roots: Sequence[Scalar], axis: DimExpr, extent: Dim) -> int:
@@ -59,6 +62,29 @@ def wide_type(node: Reduce) -> DType:
     return DType.f64 if node.kind is ReduceKind.SUM and node.dtype.is_float else node.dtype
 
 
+def _bounded(node: Reduce, axes: Axes, vector: DimExpr | None) -> tuple[Axes, Scalar]:
+    """The loops and the body, without the steps that a select leaves out: `axis < limit`.
+
+    If the limit differs between lanes, the loop runs to that of the last, and keeps the select.
+    """
+    body = node.body
+    if body.opcode is not Opcode.SELECT or body.args[2] is not scalar.identity(
+        node.kind, node.dtype
+    ):
+        return axes, body
+    condition, inside, _ = body.args
+    sides = [x.value for x in condition.args if isinstance(x, Index)]
+    if condition.opcode is not Opcode.LESS or len(sides) != 2 or sides[0] not in dict(axes):
+        return axes, body
+    axis, limit = sides
+    slope = 0 if vector is None else dx.stride_along(limit, vector)
+    if not isinstance(slope, int) or scalar.axes_in([limit]) & node.bound:
+        return axes, body
+    limit += max(slope, 0) * (MAX_LANES - 1)
+    axes = tuple((x, dx.minimum(n, dx.maximum(limit, 0)) if x == axis else n) for x, n in axes)
+    return axes, body if slope else inside
+
+
 def schedule_reduction(cpu: Cpu, node: Reduce, vector: DimExpr | None) -> Scalar:
     """Gives `node` lanes, unless it lies across those of `vector`, and blocks a long float sum."""
     kind, axes, lanes, body = node.kind, node.loops, node.lanes, node.body
@@ -69,6 +95,7 @@ def schedule_reduction(cpu: Cpu, node: Reduce, vector: DimExpr | None) -> Scalar
         if not any(scalar.axes_in([extent]) & last[0].symbols for _, extent in axes):
             axes = (*(pair for pair in axes if pair != last), last)
         lanes = vector_width(cpu, [body], *axes[-1])
+    axes, body = _bounded(node, axes, vector)
     most = CHAIN * lanes
     if (
         kind is not ReduceKind.SUM

@@ -15,6 +15,7 @@ from ...dialects.kernel import Schedule, kernel_label
 from ...dialects.scalar import Body, Loop, LoopKind, Scratch, Statement, Store, When
 from ..schedule import costs
 from ..schedule.steps import Nest
+from .attention.schedule import schedule_attention
 from .families import cpu_named
 from .gemm.encoded import schedule_encoded
 from .gemm.schedule import find_product, schedule_product
@@ -56,7 +57,8 @@ def _statement(plan: Plan, s: Statement) -> Body:
                 When(s.condition, schedule_body(plan, s.body), schedule_body(plan, s.otherwise)),
             )
         case Scratch():
-            return (replace(s, body=schedule_body(plan, s.body)),)
+            attention = schedule_attention(plan, Nest((), (s,)))
+            return attention or (replace(s, body=schedule_body(plan, s.body)),)
         case Store():
             return _nest(plan, Nest((), (s,)))
         case _:
@@ -95,7 +97,7 @@ def _nest(plan: Plan, nest: Nest) -> Body:
         body = schedule_body(plan.serial if nest.axes else plan, nest.body)
         return plan.tasks(nest.axes, body, costs.nest_work(nest))
 
-    return schedule_rows(plan, nest, one_by_one) or one_by_one()
+    return schedule_attention(plan, nest) or schedule_rows(plan, nest, one_by_one) or one_by_one()
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,13 @@ class Tuning:
     few_rows: int = 3
     """Up to this many rows, a product costs less than packing its right operand would."""
     stage_tiles: int = 4
-    """How many tiles of rows go through the stages of an attention at a time."""
+    """How many tiles of rows go through two fused products at a time."""
+    task_queries: int = 128
+    """How many queries of an attention share one copy of a block of keys."""
+    block_scores: int = 3072
+    """How many scores of a panel of queries are held at once."""
+    chunk_keys: int = 128
+    """How many keys one task takes when queries are few."""
 
     @staticmethod
     def default(cpu: Cpu) -> Tuning:

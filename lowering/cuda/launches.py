@@ -93,6 +93,11 @@ class DeviceHostCode(HostCode):
     def free(self, buffer: SSAValue) -> None:
         self.code.call("anyshape_cuda_free", self.frame, buffer)
 
+    def grow(self, buffer: SSAValue, kept: SSAValue, size: SSAValue) -> SSAValue:
+        self.copy(buffer, grown := self.allocate(size), kept)
+        self.free(buffer)
+        return grown
+
     def copy(self, source: SSAValue, target: SSAValue, size: SSAValue) -> None:
         self.code.call("anyshape_cuda_copy", self.frame, target, source, size)
         self.stop_if_failed()

@@ -37,7 +37,7 @@ from ...shape_infer.rules import linearize
 from ..schedule import costs
 from ..schedule.contraction import dense_axis
 from ..schedule.steps import Nest, merge_loops, split_divisions
-from .attention import find_attention
+from .attention import attention_of_halves
 from .columns import schedule_columns
 from .ordered import schedule_scan, schedule_scatter
 from .plan import Plan, size_of
@@ -97,7 +97,7 @@ def _nest(plan: Plan, nest: Nest) -> Body:
         nest = nest.rebuilt(tuple(pair for pair in nest.axes if pair[0] not in ones), dict(ones))
     if len(nest.stores) == len(nest.body):
         return schedule_product(plan, nest) or _stores(plan, nest)
-    if attention := find_attention(nest):
+    if attention := attention_of_halves(nest):
         return schedule_attention(plan, attention)
     first, *others = nest.body
     if others and not any(isinstance(s, Let) for s in nest.body):

@@ -32,8 +32,9 @@ from ...dialects.scalar import (
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
+from ..schedule.attention import Attention
 from ..schedule.steps import Nest, define, unflatten
-from .attention import STEP, Attention
+from .attention import STEP
 from .plan import BLOCK, LANE, WARP, Plan, X, Y, across, either, launch, size_of
 from .rows import combine
 from .vectors import in_vectors

@@ -22,7 +22,7 @@ from .sizes import Sizes
 
 
 class HostCode:
-    """A target with other memory overrides `allocate`, `free`, `copy`, `read`, `launch`."""
+    """A target with other memory overrides `allocate`, `free`, `grow`, `copy`, `read`, `launch`."""
 
     def __init__(self) -> None:
         self.code = Code([WORDS] * 3)
@@ -39,6 +39,11 @@ class HostCode:
 
     def free(self, buffer: SSAValue) -> None:
         self.code.call("anyshape_free", self.frame, buffer)
+
+    def grow(self, buffer: SSAValue, kept: SSAValue, size: SSAValue) -> SSAValue:
+        grown = self.code.call("anyshape_grow", self.frame, buffer, kept, size, result=BYTES)
+        self.stop_if_failed()
+        return grown
 
     def copy(self, source: SSAValue, target: SSAValue, size: SSAValue) -> None:
         self.code.call("memcpy", target, source, size)
@@ -114,6 +119,9 @@ class HostCode:
                     self._check(**attrs)
                 case host.Alloc():
                     self._buffers[op.results[0]] = self.allocate(self.size(attrs["bytes"]))
+                case host.Grow():
+                    sizes = map(self.size, (attrs["kept"], attrs["bytes"]))
+                    self._buffers[op.results[0]] = self.grow(xs[0], *sizes)
                 case host.Free():
                     self.free(*xs)
                 case host.Copy():

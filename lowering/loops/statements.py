@@ -15,12 +15,14 @@ from ...dialects.kernel.verifier import MAX_STACK_BYTES
 from ...dialects.loop_types import INDEX, WORDS, memory_type
 from ...dialects.scalar import (
     Barrier,
+    Bind,
     Body,
     Buffer,
     Call,
     Let,
     Loop,
     LoopKind,
+    Opcode,
     Scratch,
     Statement,
     Store,
@@ -105,6 +107,11 @@ class Statements:
             case When():
                 arms = [partial(self.arm, x) for x in (s.body, s.otherwise)]
                 self.scopes.branch(self.sizes.holds(s.condition), *arms)
+            case Bind():
+                value = self.expressions.value(scalar.apply(Opcode.MAXIMUM, s.value, 0))
+                names = {str(s.axis): self.code.convert("index", value, INDEX)}
+                with self.scopes.inside(names=names, writes=scalar.written_in(s.body)):
+                    self.body(s.body)
             case Scratch():
                 self._scratch(s)
             case Call():

@@ -46,7 +46,7 @@ def expand(node: Apply, features: frozenset[str]) -> Scalar:
     """
     if node.opcode in (Opcode.CAST, Opcode.EXP) or node.opcode in _FLOAT or node.opcode in _INTEGER:
         return _expand(node, features)
-    if node.opcode is Opcode.SEVEN_BITS:
+    if node.opcode in (Opcode.SEVEN_BITS, Opcode.KEY_RANGE):
         return node.args[0]
     if node.opcode in DOTS or node.opcode is Opcode.DOT_PAIRS:
         return expand_dot(node)

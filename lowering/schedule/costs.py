@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from ...dialects import scalar
 from ...dialects.scalar import (
     Barrier,
+    Bind,
     Body,
     Call,
     Const,
@@ -77,7 +78,7 @@ def work(body: Body) -> Dim:
     for s in body:
         if isinstance(s, Loop) and not Nest.of((s,)).axes:
             parts.append(_count([s.extent]) * work(s.body))
-        elif isinstance(s, When | Scratch):
+        elif isinstance(s, Bind | When | Scratch):
             parts.append(work(s.body))
         else:
             parts.append(1 if isinstance(s, Call | Barrier) else nest_work(Nest.of((s,))))

@@ -141,14 +141,14 @@ class Nest:
         return Nest(axes, simplify(scalar.substitute_body(self.body, values), Prover(dict(axes))))
 
 
-def _divisors(dims: Sequence[Dim], axis: DimExpr) -> list[Dim]:
+def divisors(dims: Sequence[Dim], axis: DimExpr) -> list[Dim]:
     """Each `d` such that `dims` take `axis`, with whatever is added to it, `// d` or `% d`."""
     found: list[Dim] = []
     for dim in dims:
         for atom in dim.atoms if isinstance(dim, DimExpr) and axis.symbols <= dim.symbols else ():
             if atom.kind in ("floordiv", "mod") and dx.stride_along(atom.args[0], axis) == 1:
                 found += [] if scalar.axes_in(atom.args[1:]) else [atom.args[1]]
-            found += _divisors(atom.args, axis)
+            found += divisors(atom.args, axis)
     return found
 
 
@@ -157,7 +157,7 @@ def split_divisions(nest: Nest) -> Nest:
     for _ in range(8):
         dims = scalar.dims_in(nest.body)
         for position, (axis, extent) in enumerate(nest.axes):
-            size = next((d for d in _divisors(dims, axis) if extent % d == 0 and d != extent), None)
+            size = next((d for d in divisors(dims, axis) if extent % d == 0 and d != extent), None)
             if size is not None:
                 outer = DimExpr.symbol(f"{axis}x{len(nest.axes)}")
                 pair = ((outer, extent // size), (axis, size))

@@ -229,6 +229,28 @@ define void @anyshape_free(ptr %frame, ptr %buffer) {
   ret void
 }
 
+; Gives `buffer` if it has room for `bytes`, or else a new one with its first `kept` bytes. The size
+; classes are geometric, so a buffer that grows row by row is copied a constant number of times over.
+define ptr @anyshape_grow(ptr %frame, ptr %buffer, i64 %kept, i64 %bytes) {
+start:
+  %capacity.at = getelementptr i64, ptr %buffer, i64 -2
+  %capacity = load i64, ptr %capacity.at
+  %fits = icmp ule i64 %bytes, %capacity
+  br i1 %fits, label %same, label %move
+same:
+  ret ptr %buffer
+move:
+  %new = call ptr @anyshape_alloc(ptr %frame, i64 %bytes)
+  %failed = icmp eq ptr %new, null
+  br i1 %failed, label %done, label %copy
+copy:
+  call void @llvm.memcpy.p0.p0.i64(ptr %new, ptr %buffer, i64 %kept, i1 false)
+  call void @anyshape_free(ptr %frame, ptr %buffer)
+  br label %done
+done:
+  ret ptr %new
+}
+
 ; Frees what a failed run still owns.
 define void @anyshape_abandon(ptr %frame) {
 start:

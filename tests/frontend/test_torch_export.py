@@ -6,6 +6,7 @@ import re
 import anyshape
 import numpy as np
 import pytest
+from anyshape.cli.main import main
 from harness import check
 from pages import blocks, check_python
 
@@ -150,3 +151,30 @@ def test_other_things_are_refused(tmp_path):
             anyshape.load(tmp_path / name)
     with pytest.raises(anyshape.ModelError, match="not Linear"):
         anyshape.load(nn.Linear(2, 2))
+
+
+class StaticCache(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("rows", torch.arange(48.0).reshape(2, 8, 3))
+        self.register_buffer("calls", torch.tensor(5))
+
+    def forward(self, x, at):
+        self.rows.index_copy_(1, at, x)
+        self.calls += 1
+        return self.rows.sum(1) * self.calls
+
+
+def test_buffers_that_change_become_state(tmp_path):
+    model, count = StaticCache(), Dim("count", max=8)
+    example = torch.ones(2, 2, 3), torch.tensor([0, 1])
+    exported = torch.export.export(StaticCache(), example, dynamic_shapes=({1: count}, {0: count}))
+    torch.export.save(exported, tmp_path / "m.pt2")
+    assert main(["import", str(tmp_path / "m.pt2"), "-o", str(tmp_path / "m.mlir")]) in (0, None)
+    anyshape.compile(anyshape.load(tmp_path / "m.mlir")).save(tmp_path / "m.anyshape")
+    exe = anyshape.load_executable(tmp_path / "m.anyshape")
+    assert [x.mode for x in exe._image.state.states] == ["overwritten", "carried"]
+    session = exe.session()
+    for at in ([3], [7, 0, 2], [3, 4]):
+        inputs = torch.randn(2, len(at), 3), torch.tensor(at)
+        np.testing.assert_allclose(*session(*(x.numpy() for x in inputs)), model(*inputs), 1e-5)

@@ -127,7 +127,3 @@ def test_the_embedding_example():
     lines = example("embed_sentences.py").splitlines()
     assert lines[0] == " 1.00  How do I bake bread?"
     assert "dough" in lines[1] and "train" in lines[-1]
-
-
-def test_the_generation_example():
-    assert "Paris" in example("generate_text.py", exports.smollm2(), "--tokens", "16")

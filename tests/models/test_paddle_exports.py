@@ -79,13 +79,16 @@ def test_stated_sizes_override_declared_ones(tmp_path):
     assert str(program.inputs[0]) == "x: f32[batch, 4]"
 
 
-def test_a_write_to_a_buffer_is_refused(tmp_path):
+def test_a_buffer_that_is_written_becomes_state(tmp_path):
     def forward(self, x):
         self.count[0] = self.count[0] + 1
         return x + self.count
 
-    with pytest.raises(anyshape.UnsupportedError, match="changes the buffer"):
-        anyshape.load(export(tmp_path, forward, [-1]))
+    exe = anyshape.compile(anyshape.load(export(tmp_path, forward, [-1])))
+    session = exe.session()
+    assert [session(np.zeros(n, "f"))[0].tolist() for n in (1, 2, 1)] == [[1], [2, 2], [3]]
+    with pytest.raises(anyshape.InputError, match="session"):
+        exe(np.zeros(1, "f"))
 
 
 def test_a_write_that_another_tensor_would_see_is_refused(tmp_path):
@@ -111,19 +114,19 @@ def test_a_quantised_export(tmp_path, bits):
             self.weight = self.create_parameter([40, 20])
             self.weight.set_value(codes)
             self.quantise, self.back = (
-                x([3.0], bit_length=bits) for x in (LinearQuanter, LinearDequanter)
+                x([3.0], 0.0, bit_length=bits) for x in (LinearQuanter, LinearDequanter)
             )
-            self.weights = LinearDequanter(scales, quant_axis=1, bit_length=bits)
+            self.weights = LinearDequanter(scales, 0 * scales, quant_axis=1, bit_length=bits)
 
         def forward(self, x):
             codes = self.quantise(x)
             return codes, paddle.matmul(self.back(codes), self.weights(self.weight))
 
     (model := Quantised()).eval()
-    paddle.jit.save(model, str(tmp_path / "m"), [paddle.static.InputSpec([None, 40], "float32")])
+    paddle.jit.save(model, str(tmp_path / "m"), [paddle.static.InputSpec([9, 40], "float32")])
     program = anyshape.load(tmp_path / "m.json")
     assert "accumulator = i32" in str(anyshape.run_passes(program, "to-primitives,cpu-optimise"))
-    inputs = [2 * normal(rows, 40) for rows in (1, 9, 50)]
+    inputs = [2 * normal(9, 40, seed=seed) for seed in range(3)]  # Paddle needs a fixed shape.
     check(
         program, [([x], [y.numpy() for y in model(paddle.to_tensor(x))]) for x in inputs], atol=1e-4
     )

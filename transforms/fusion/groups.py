@@ -46,6 +46,15 @@ def make_group(
     return cinn.Group.make((), [x.type for x in results], attrs, location, [Region(block)])
 
 
+def pin(op: Operation, why: str) -> SSAValue:
+    """Gives `op` a kernel of its own, so that its result is stored as it is."""
+    group = make_group([op], op.results, kind=GroupKind.PINNED, why=why)
+    assert op.parent is not None
+    op.parent.insert_op_before(group, op)
+    replace(op, group.results)
+    return group.results[0]
+
+
 def add_stages(group: cinn.Group, values: Sequence[SSAValue]) -> None:
     """Marks `values` as the ends of the group's stages, in this order."""
     terminator = group.body.block.last_op
@@ -138,11 +147,23 @@ class OpFusionPass(ModulePass):
         form_groups(op, fuse=True)
 
 
-def join_groups(groups: Sequence[Operation], **attrs: object) -> tuple[cinn.Group, list[SSAValue]]:
-    """One group that does the work of `groups`, and those of their results that it stands for."""
+def join_groups(
+    groups: Sequence[Operation],
+    repeated: Sequence[Operation] = (),
+    op_class: type[cinn.Group] = cinn.Group,
+    /,
+    **attrs: object,
+) -> tuple[cinn.Group, list[SSAValue]]:
+    """One group that does the work of `groups`, and those of their results that it stands for.
+
+    It first computes for itself what the `repeated` groups and views do.
+    """
     copies: dict[SSAValue, SSAValue] = {}
     block = Block()
-    for group in groups:
+    for group in [*repeated, *groups]:
+        if not group.regions:
+            block.add_op(group.clone(copies))
+            continue
         block.add_ops(op.clone(copies) for op in body_of(group))
         copies |= {x: copies[y] for x, y in zip(group.results, yielded(group.regions[0]))}
     kept: list[SSAValue] = [
@@ -153,7 +174,7 @@ def join_groups(groups: Sequence[Operation], **attrs: object) -> tuple[cinn.Grou
     ]
     block.add_op(cinn.Yield.make([copies[x] for x in kept]))
     types = [x.type for x in kept]
-    return cinn.Group.make((), types, attrs, groups[-1].location, [Region(block)]), kept
+    return op_class.make((), types, attrs, groups[-1].location, [Region(block)]), kept
 
 
 def swap_in(

@@ -143,10 +143,14 @@ def _is_epilogue(op: PrimitiveInterface, access: Access) -> bool:
 
 
 def _widens_input(op: PrimitiveInterface) -> bool:
-    """Whether `op` only widens the halves of an input, which costs less than storing them would."""
-    if not isinstance(op, cinn.Cast) or isinstance((x := op.operands[0]).owner, Operation):
+    """Whether `op` only widens the halves of an input or a state. Storing them would cost more."""
+    if not isinstance(op, cinn.Cast):
         return False
-    return type_of(x).dtype.working is op.type.dtype
+    x = op.operands[0]
+    is_state = isinstance(x.owner, cinn.Slice) and isinstance(
+        x.owner.operands[0].owner, cinn.Update
+    )
+    return (is_state or isinstance(x.owner, Block)) and type_of(x).dtype.working is op.type.dtype
 
 
 def _is_known_code(op: PrimitiveInterface) -> bool:

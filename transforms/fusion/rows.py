@@ -14,8 +14,9 @@ from ...dialects.cinn import Role
 from ...dialects.cinn.reduction import parse_spec
 from ...dialects.cinn.structure import GroupKind, yielded
 from ...dialects.interfaces import PrimitiveInterface, role_of
+from ...dialects.scalar import Opcode
 from ...dialects.sym import type_of
-from ..rewriting import blocks_of
+from ..rewriting import blocks_of, checked_functions, outer_operands, remove_dead
 from .groups import add_stages, body_of, is_final, join_groups, swap_in
 from .planner import accesses_to
 
@@ -23,6 +24,15 @@ MAX_REPEATED = 2
 """How many elementwise ops a right operand may repeat each time that it is packed."""
 MAX_PACKED = 1 << 16
 """An input matrix of fixed size with more elements than this counts as a weight."""
+MAX_MASK_OPS = 32
+
+_LIGHT = {Role.VIEW, Role.SOURCE, Role.ELEMENTWISE}
+_CHEAP = {
+    None, Opcode.ADD, Opcode.SUBTRACT, Opcode.MULTIPLY, Opcode.ABS, Opcode.NEGATE, Opcode.AND,
+    Opcode.OR, Opcode.NOT, Opcode.MINIMUM, Opcode.MAXIMUM, *scalar.COMPARISONS,
+}  # fmt: skip
+"""Casts and selects have no opcode."""
+_SOFTMAX = cinn.REDUCTIONS["max"], cinn.ELEMENTWISE["exp"], cinn.REDUCTIONS["sum"]
 
 
 def _roles(group: Operation) -> list[Role]:
@@ -122,27 +132,63 @@ def _fuse(last: cinn.Group) -> None:
                 return
 
 
+def _has_softmax(group: Operation) -> bool:
+    ops = body_of(group)
+    return all(any(isinstance(x, kind) for x in ops) for kind in _SOFTMAX)
+
+
+def _add_mask(x: SSAValue, masks: dict[Operation, None]) -> None:
+    """Adds what makes `x`, if that is cheap work on positions or on smaller tensors.
+
+    A stored mask has an element for each query and key, which is more than all else in attention.
+    """
+    op, size = x.owner, type_of(x).shape[-2:]
+    is_group = isinstance(op, cinn.Group) and not is_final(op) and len(op.results) == 1
+    if not isinstance(op, Operation) or op in masks or 1 in size:
+        return
+    if is_group:
+        ops = body_of(op)
+        is_light = all(role_of(y) is not Role.ELEMENTWISE or _is_cheap(y) for y in ops)
+        if len(ops) > MAX_MASK_OPS or not is_light or not set(_roles(op)) <= _LIGHT:
+            return
+    elif not isinstance(op, cinn.Reshape) or type_of(op.operands[0]).shape[-2:] != size:
+        return
+    for y in outer_operands(op):
+        if type_of(y).shape[-2:] == size and len(masks) < MAX_MASK_OPS:
+            _add_mask(y, masks)
+    masks[op] = None
+
+
+def _is_cheap(op: Operation) -> bool:
+    return isinstance(op, cinn.Elementwise) and op.opcode in _CHEAP
+
+
 def _join(
     start: Operation, first: Operation, middle: Operation, last: cinn.Group, second: Operation
 ) -> None:
-    light = {Role.VIEW, Role.SOURCE, Role.ELEMENTWISE}
     feeders: dict[Operation, None] = {}
     for product, group in ((first, start), (second, last)):
         x = _source(product.operands[1], group)
         if x.has_one_use() and (feeder := _feeder(x, group)):
             roles = _roles(feeder)
             direct = not any(getattr(op, "in_memory", ()) for op in body_of(feeder))
-            if direct and set(roles) <= light and roles.count(Role.ELEMENTWISE) <= MAX_REPEATED:
+            if direct and set(roles) <= _LIGHT and roles.count(Role.ELEMENTWISE) <= MAX_REPEATED:
                 feeders[feeder] = None
     x = _source(first.operands[0], start)
     left = _feeder(x, start) if x.has_one_use() and first.operands[0].has_one_use() else None
-    if left and set(_roles(left)) <= light | {Role.GUARDED}:
+    if left and set(_roles(left)) <= _LIGHT | {Role.GUARDED}:
         feeders[left] = None
     groups = [*feeders, start, middle, last]
     ops = [op for group in groups for op in body_of(group)]
     lead = type_of(middle.results[0]).rank - 1
-    joined, kept = join_groups(groups, **last.attrs | {"kind": GroupKind.ROWS, "row_axes": lead})
-    copies = dict(zip(ops, body_of(joined)))
+    masks: dict[Operation, None] = {}
+    for x in (x for group in (start, middle) for x in outer_operands(group)):
+        if x.owner not in groups and type_of(x).shape[-2:] == type_of(middle.results[0]).shape[-2:]:
+            _add_mask(x, masks)
+    op_class = cinn.Attention if _has_softmax(middle) else cinn.Group
+    attrs = last.attrs | {"kind": GroupKind.ROWS, "row_axes": lead}
+    joined, kept = join_groups(groups, list(masks), op_class, **attrs)
+    copies = dict(zip(ops, body_of(joined)[-len(ops) :]))
     scores, weights = (copies[yielded(x.regions[0])[0].owner].results[0] for x in (start, middle))  # pyright: ignore[reportArgumentType]
     rows = [copies[first].operands[0]] if left in feeders else []
     rows += [_last_alone(scores, weights), weights]
@@ -155,7 +201,8 @@ class FuseRowsPass(ModulePass):
     """Joins two products of activations and the work between them, where rows are independent.
 
     Cheap work on their operands joins too. A `cinn_op.stage` marks each value that passes from
-    one stage to the next a few rows at a time.
+    one stage to the next a few rows at a time. With a softmax between the products, the result is
+    a `cinn_op.attention`.
     """
 
     name = "cinn-fuse-rows"
@@ -168,3 +215,5 @@ class FuseRowsPass(ModulePass):
             for group in list(block.ops):
                 if isinstance(group, cinn.Group) and group.parent is not None and self.wants(group):
                     _fuse(group)
+        for function in checked_functions(op):
+            remove_dead(function.body.block)

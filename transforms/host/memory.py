@@ -20,9 +20,9 @@ from xdsl.passes import ModulePass
 from ...dialects import cinn, host
 from ...dialects.base import Op, label_of
 from ...dialects.cinn.structure import yielded
-from ...dialects.function import input_specs, output_specs
+from ...dialects.function import IN_PLACE, OUTPUTS, input_specs, output_specs
 from ...dialects.graph.input_sizes import InputAxis, input_axes, size_checks, solve_symbols
-from ...dialects.literals import to_attribute
+from ...dialects.literals import Literal, literal, to_attribute
 from ...dialects.sym import type_of
 from ...errors import ModelError
 from ...runtime.dtypes import DType
@@ -177,12 +177,20 @@ class _Region:
         self.buffers.update(zip(op.results, new.results))
         self.owned.update(op.results)
 
+    def _grow(self, op: cinn.Grow) -> None:
+        (x,), (result,) = op.operands, op.results
+        sizes = {"kept": _bytes(x), "bytes": _bytes(result)}
+        self.buffers[result] = self.add(host.Grow, self._hand_over([x], op), 1, **sizes).results[0]
+        self.owned.add(result)
+
     def _step(self, op: Operation) -> None:
         match op:
             case cinn.Reshape():
                 pass
             case cinn.Parameter():
                 self.buffers[op.results[0]] = self.add(host.Weight, (), 1, **op.attrs).results[0]
+            case cinn.Grow():
+                self._grow(op)
             case host.Launch():
                 self.buffers.update((x, self._allocate(x)) for x in op.results)
                 xs = [self.buffer(x) for x in (*op.operands, *op.results)]
@@ -231,10 +239,21 @@ class _Region:
         return self.block
 
 
+def _drop_in_place_outputs(function: FuncOp) -> None:
+    """They only kept the writes alive. The caller has the memory already."""
+    dropped, terminator = literal(function.attributes, IN_PLACE, ()), function.body.block.last_op
+    assert terminator is not None
+    pairs = zip(output_specs(function), terminator.operands)
+    kept = [(spec.name, x) for spec, x in pairs if spec.name not in dropped]
+    terminator.operands = [x for _, x in kept]
+    function.attributes[OUTPUTS] = Literal.of([name for name, _ in kept])
+
+
 def _plan_function(function: FuncOp) -> Operation:
     def given(x: InputAxis) -> DimExpr:
         return host.input_size(x.position, x.axis)
 
+    _drop_in_place_outputs(function)
     region = _Region(function.body.block, ChainMap(), set())
     for x in function.body.block.args:
         region.buffers[x] = region.block.insert_arg(host.BUFFER, x.index)

@@ -17,6 +17,7 @@ from ...dialects.sym import type_of
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ..constants import Constants
+from ..fusion.groups import pin
 from ..rewriting import blocks_of, replace
 from .affine import Affine
 from .encoding import Encoded, multiply_encoded, stored
@@ -140,6 +141,9 @@ class _Narrower:
         elif parts := self.tied.get(_table_name(table)):
             words, scales, zeros = (_taken(_again(graph, x), rows, x.rank - 1) for x in parts)
             y = Encoded(words, scales, zeros, 8).decoded().move_axis(-1, 0)
+            moved = graph.value(y).owner
+            assert isinstance(moved, Operation)
+            y = graph.wrap(pin(moved, "what follows reads whole rows"))
         else:
             parts = _quantized(_in_blocks(graph.wrap(table)), 8)
             codes, scales = (_taken(stored(x, self.constants), rows, 0) for x in parts)

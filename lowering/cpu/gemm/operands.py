@@ -8,13 +8,12 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ....dialects import cinn
-from ....dialects.cinn.structure import GroupKind
 from ....dialects.graph import Graph
 from ....dialects.scalar import DOTS
 from ....dialects.sym import type_of
 from ....runtime.dtypes import DType
 from ....transforms.constants import Constants
-from ....transforms.fusion.groups import make_group
+from ....transforms.fusion.groups import pin
 from ....transforms.precision.products import Product, products_of, remove_unused
 from ....transforms.precision.views import Views, pad_axis
 from ....transforms.rewriting import replace
@@ -45,11 +44,8 @@ def _store_transposed(value: SSAValue) -> None:
         if isinstance(op, cinn.Pad):
             return
         if isinstance(op, cinn.Transpose) and op.attrs["perm"][-1] != op.type.rank - 1:
-            why = "a dot product reads it from memory"
-            group = make_group([op], op.results, kind=GroupKind.PINNED, why=why)
-            assert op.parent is not None
-            op.parent.insert_op_before(group, op)
-            return replace(op, group.results)
+            pin(op, "a dot product reads it from memory")
+            return
 
 
 def _prepare(product: Product, cpu: Cpu, constants: Constants) -> None:

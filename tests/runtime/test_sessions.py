@@ -1,0 +1,212 @@
+"""Sessions give what plain calls do, and keep their state whatever happens."""
+
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import anyshape
+import numpy as np
+import pytest
+from harness import assert_close, normal
+
+STATE = {"cache": "longer", "table": "changed", "sum": "total", "fixed": "same"}
+
+
+def model():
+    """One state of each kind. A bad `late` fails only after all have been written."""
+    b = anyshape.NetBuilder()
+    x, at = b.input("x", [2, "n", 3]), b.input("at", ["n"], "i64")
+    cache, table = b.input("cache", [2, "past", 3]), b.input("table", [2, 10, 3])
+    total, fixed, late = b.input("sum", [2, 3]), b.input("fixed", [3]), b.input("late", [1], "i64")
+    longer = b.op("concat", [cache, x * 2], b.constant(1))
+    changed = b.op("put_along_axis", table, b.op("expand_as", at[None, :, None], x), x, axis=1)
+    sums = [b.op("sum", y, b.constant([1])) for y in (longer * longer, cache, changed)]
+    y = sums[0] + sums[1] + sums[2] + total * fixed
+    position = late + b.op("cast", b.op("sum", y) * 0, dtype="i64")
+    outputs = b.op("index_select", y, position), longer, changed, total + x[:, 0], fixed
+    return b.build(outputs, names=["y", *STATE.values()])
+
+
+@pytest.fixture(scope="module")
+def exe():
+    return anyshape.compile(model(), state=STATE)
+
+
+def first():
+    return {
+        "cache": normal(2, 1, 3),
+        "table": normal(2, 10, 3),
+        "sum": normal(2, 3),
+        "fixed": normal(3),
+    }
+
+
+def step(n, seed=0, late=1):
+    at = np.random.default_rng([n, seed]).integers(0, 10, n)
+    return {"x": normal(2, n, 3, seed=seed), "at": at, "late": np.array([late])}
+
+
+def assert_same(state, expected):
+    assert state.keys() == expected.keys()
+    for name in state:
+        assert_close(state[name], expected[name], atol=1e-4)
+
+
+def follow(session, state, sizes):
+    for seed, n in enumerate(sizes):
+        y, *new = anyshape.interpret(model(), **step(n, seed), **state)
+        assert_close(*session(**step(n, seed)), y, atol=1e-4)
+        state = dict(zip(STATE, new))
+    assert_same(session.state, state)
+    return state
+
+
+def test_each_kind_of_state_is_found(exe):
+    assert [x.mode for x in exe._image.state.states] == [
+        "appended",
+        "overwritten",
+        "carried",
+        "unchanged",
+    ]
+    assert [x.name for x in exe.session().inputs] == ["x", "at", "late"]
+    assert [x.name for x in exe.outputs] == ["y", *STATE.values()]
+
+
+def test_a_session_follows_plain_calls(exe):
+    given = first()
+    follow(exe.session(given), first(), [1, 3, 1, 40, 1, 1, 100])
+    assert_same(given, first())
+    for found, expected in zip(
+        exe(**step(4), **given), anyshape.interpret(model(), **step(4), **given), strict=True
+    ):
+        assert_close(found, expected, atol=1e-4)
+
+
+def test_appending_copies_only_when_the_capacity_doubles(exe):
+    session, buffers = exe.session(), []
+    for _ in range(300):
+        session(**step(1))
+        buffers.append(session._get("cache"))
+    assert len(set(map(id, buffers))) == 6
+
+
+@pytest.mark.parametrize(
+    "bad", [{"late": np.array([2])}, {"x": normal(3, 30, 3)}, {"at": np.full(30, 10)}]
+)
+def test_a_failed_call_changes_nothing(exe, bad):
+    session = exe.session(first())
+    state = follow(session, first(), [2, 1])
+    with pytest.raises(anyshape.Error):
+        session(**step(30) | bad)
+    assert_same(session.state, state)
+    follow(session, state, [1, 2])
+
+
+def test_copy_reset_and_truncate(exe):
+    session = exe.session(first())
+    state = follow(session, first(), [5, 1])
+    others = session.copy(), copy.deepcopy(session), pickle.loads(pickle.dumps(session))
+    session.truncate(3)
+    follow(session, state | {"cache": state["cache"][:, :3]}, [1, 2])
+    for other in others:
+        follow(other, state, [2])
+        other.reset()
+        follow(other, first(), [1])
+    session.reset(state)
+    follow(session, state, [1])
+    with pytest.raises(anyshape.InputError, match="from 0 to 8, not 9"):
+        session.truncate(9)
+
+
+def test_sessions_run_on_several_threads(exe):
+    def run(count):
+        session = exe.session(first())
+        return [session(**step(1 + n % 3, n))[0] for n in range(count)][-1]
+
+    with ThreadPoolExecutor(4) as pool:
+        for count, found in zip(range(60, 68), list(pool.map(run, range(60, 68)))):
+            assert_close(found, run(count), 0, 0)
+
+
+def test_state_is_saved_and_survives_a_new_compile(exe, tmp_path, monkeypatch):
+    exe.save(tmp_path / "m.anyshape")
+    follow(anyshape.load_executable(tmp_path / "m.anyshape").session(first()), first(), [3, 20])
+    monkeypatch.setattr("anyshape.runtime.image.Image.obstacle", lambda _: "is old")
+    with pytest.warns(UserWarning, match="compiled again"):
+        again = anyshape.load_executable(tmp_path / "m.anyshape")
+    follow(again.session(first()), first(), [3, 20])
+
+
+def test_the_cache_is_bf16_if_the_precision_is():
+    session = anyshape.compile(model(), state=STATE, precision="bf16").session()
+    session(**step(3))
+    assert session._get("cache").dtype.name == "bfloat16"
+    assert_close(session.state["cache"], 2 * step(3)["x"], 2**-8)
+
+
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [
+        ({"cash": "longer"}, '"cash" -> "longer": there is no input "cash"'),
+        ({"cache": "lunger"}, '"cache" -> "lunger": there is no output "lunger"'),
+        ({"cache": "total"}, r"the output total: f32\[2, 3\] cannot become the input cache"),
+        ({"at": "same"}, "the output same: f32.* cannot become the input at: i64"),
+        (["cache"], "state must map names"),
+    ],
+)
+def test_a_state_that_does_not_fit_names_both_ends(state, message):
+    with pytest.raises(anyshape.InputError, match=message):
+        anyshape.compile(model(), state=state)
+
+
+def test_bad_first_values(exe):
+    for state, message in [({"x": 0}, '"x" is no state'), ({"sum": np.zeros((2, 3))}, "float32")]:
+        with pytest.raises(anyshape.InputError, match=message):
+            exe.session(state)
+    with pytest.raises(anyshape.InputError, match="no state"):
+        anyshape.compile(model()).session()
+
+
+def test_a_streaming_lstm_matches_one_long_call():
+    b = anyshape.NetBuilder()
+    x, hidden, memory = b.input("x", ["t", 2, 5]), b.input("h", [2, 8]), b.input("c", [2, 8])
+    weights = [b.constant(normal(*shape) / 3) for shape in [(32, 5), (32, 8), (64,)]]
+    functions = [("sigmoid",), ("tanh",), ("tanh",)]
+    outputs = b.op(
+        "recurrent_sweep",
+        x,
+        None,
+        *weights,
+        hidden,
+        memory,
+        None,
+        mode="LSTM",
+        activations=functions,
+    )
+    program, signal = b.build(outputs, names=["y", "h1", "c1"]), normal(50, 2, 5)
+    session = anyshape.compile(program, state={"h": "h1", "c": "c1"}).session()
+    pieces = [session(part)[0] for part in np.split(signal, [1, 2, 9, 30])]
+    assert_close(
+        np.concatenate(pieces), anyshape.interpret(program, signal, *np.zeros((2, 2, 8), "f"))[0]
+    )
+
+
+def test_a_loop_appends_in_place():
+    b = anyshape.NetBuilder()
+    x, count = b.input("x", ["n", 4]), b.input("count", [], "i64")
+
+    def body(rows):
+        rows = b.op("concat", [rows, rows[-1:] + rows[:1]], b.constant(0))
+        return [b.op("shape64", rows)[0] < count, rows]
+
+    program = b.build(b.while_loop(b.constant(True), [x], body))
+    assert "host.grow" in str(
+        anyshape.run_passes(
+            program, "to-primitives,cpu-optimise,cinn-lower-groups,host-plan-memory"
+        )
+    )
+    checked = anyshape.compile(program, check=True)
+    for run, count in ((checked, 5), (anyshape.compile(program), 300_000)):
+        (found,) = run(np.float32([[1, 2, 3, 4], [0, 0, 0, 0]]), np.int64(count))
+        assert_close(found[1:], (np.arange(count - 1)[:, None] * [1, 2, 3, 4]).astype("f"))
+    assert not checked.findings
