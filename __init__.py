@@ -11,6 +11,14 @@ if TYPE_CHECKING:
     from .api import compile, emit, interpret, link, load, parse, register_dialect, run_passes
     from .dialects.graph.program import Program
     from .driver.artifacts import load_executable
+    from .driver.inference_session import (
+        ExecutionMode,
+        GraphOptimizationLevel,
+        InferenceSession,
+        SessionOptions,
+        get_available_providers,
+        get_device,
+    )
     from .frontend.net_builder import NetBuilder
     from .runtime.executable import Executable
 
@@ -20,14 +28,20 @@ __all__ = [
     "Error",
     "Executable",
     "ExecutionError",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "InputError",
     "ModelError",
     "NetBuilder",
     "Program",
+    "SessionOptions",
     "ShapeError",
     "UnsupportedError",
     "compile",
     "emit",
+    "get_available_providers",
+    "get_device",
     "interpret",
     "link",
     "load",
@@ -44,6 +58,12 @@ _HOMES = {
     "NetBuilder": ".frontend.net_builder",
     "Program": ".dialects.graph.program",
     "load_executable": ".driver.artifacts",
+    "ExecutionMode": ".driver.inference_session",
+    "GraphOptimizationLevel": ".driver.inference_session",
+    "InferenceSession": ".driver.inference_session",
+    "SessionOptions": ".driver.inference_session",
+    "get_available_providers": ".driver.inference_session",
+    "get_device": ".driver.inference_session",
 }
 
 

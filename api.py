@@ -14,7 +14,7 @@ from xdsl.ir import Dialect
 from . import te
 from .checking.executable import CheckedExecutable
 from .dialects import cinn
-from .dialects.function import entry_function
+from .dialects.function import entry_function, input_specs
 from .dialects.graph.program import Program
 from .driver import artifacts, compiler, pipeline  # noqa: F401  (`artifacts` registers pickling.)
 from .driver.collector import without_collection
@@ -31,23 +31,25 @@ from .frontend.stated_shapes import Shapes
 from .reference.interpreter import Interpreter, run_function
 from .runtime.executable import Executable
 from .runtime.forking import delaying_fork
+from .runtime.keys import Keys, check_seed
 from .runtime.signature import as_input, order_arguments
 from .transforms.shapes.inlining import keep_only
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
     from torch.export import ExportedProgram
 
 
 @delaying_fork()
 @without_collection()
 def load(
-    path: str | os.PathLike[str] | ExportedProgram,
+    path: str | os.PathLike[str] | bytes | ModelProto | ExportedProgram,
     shapes: Shapes | None = None,
     *,
     entry: str | None = None,
 ) -> Program:
-    """Reads a Paddle export (or its folder), an `.onnx` or `.mlir` file, or a `torch.export`
-    program (or its `.pt2` file).
+    """Reads a Paddle export (or its folder), an `.mlir` file, an ONNX model (its file, bytes or
+    `ModelProto`), or a `torch.export` program (or its `.pt2` file).
 
     `shapes` gives sizes for inputs, by name: `{"x": ["batch", "seq <= 512", 768]}`. A number fixes
     a size, equal names tie sizes together, and `None` leaves a size as it is. They override
@@ -149,6 +151,7 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     precision: str | None = None,
     weights: str | None = None,
     state: Mapping[str, str] | None = None,
+    seed: int | None = None,
     check: bool | str | os.PathLike[str] | TextIO = False,
 ) -> Executable | CheckedExecutable:
     """Native code for every size of the program's dynamic dims.
@@ -160,6 +163,7 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     their weights in `"bf16"`, `"int8"` or `"int4"`. Inputs and outputs keep their types.
 
     `state` maps inputs to the outputs that become them in the next call of a `session`.
+    `seed` makes the series of calls repeat its random numbers, on any number of threads.
 
     `passes` has names or instances of passes, to run in place of the usual optimisations. They see
     primitives, except for those that stand before a `"to-primitives"` in the list.
@@ -168,11 +172,14 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     to standard error, or to the file or stream that `check` is.
     """
     program, chosen = _program(program, entry), target_named(target, cpu, precision, weights, state)
+    check_seed(seed)
     if not check:
-        return compiler.executable_of(program, chosen, threads, passes)
+        executable = compiler.executable_of(program, chosen, threads, passes)
+        executable.reseed(seed)
+        return executable
     if not isinstance(check, bool | str | os.PathLike) and not hasattr(check, "write"):
         raise InputError(f"check must be True, a path or a stream, not {check!r}")
-    return CheckedExecutable(program, chosen, log=check, threads=threads, passes=passes)
+    return CheckedExecutable(program, chosen, log=check, threads=threads, passes=passes, seed=seed)
 
 
 def link(module: te.Module, target: str | Target = "cpu", **options: Any) -> Library:
@@ -194,4 +201,5 @@ def interpret(
     for op in module.ops:
         if isinstance(op, cinn.Derive):
             Interpreter(weights).op(op)
-    return run_function(entry_function(module), weights, arrays)
+    function = entry_function(module)
+    return run_function(function, weights, Keys().inserted(input_specs(function), arrays))

@@ -30,6 +30,7 @@ from ..errors import Error, UnsupportedError
 from ..lowering.groups import LowerGroupsPass, group_everything
 from ..reference.interpreter import Interpreter, input_sizes, run_function
 from ..runtime.dtypes import DType
+from ..runtime.keys import KEY, Keys, SameKey
 from ..runtime.signature import TensorSpec, as_input, on_host, order_arguments
 from ..transforms.host.memory import home_of
 from ..transforms.rewriting import outer_operands
@@ -91,6 +92,7 @@ class CheckedExecutable:
         log: Log = True,
         threads: int | None = None,
         passes: Passes | None = None,
+        seed: int | None = None,
     ) -> None:
         self._program, self._log, self._threads = program, log, threads
         # Each call is checked on its own, so state is handed in and out like any other tensor.
@@ -107,6 +109,8 @@ class CheckedExecutable:
         self._weights = _weights(module, self._program.weights)
         lowered = run_passes([LowerGroupsPass()], module.clone())
         self._whole = self._compile(Program(lowered, self._program.weights))
+        self._whole.reseed(seed)
+        self._keys = Keys(seed)
         self._names = _Names(self._function)
         self._instructions = self._pair(lowered)
         self.findings: list[Finding] = []
@@ -154,7 +158,8 @@ class CheckedExecutable:
 
     def _arrays(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
         given = zip(self.inputs, order_arguments(self.inputs, args, named))
-        return [as_input(spec, on_host(x)) for spec, x in given]
+        arrays = [as_input(spec, on_host(x)) for spec, x in given]
+        return self._keys.inserted(input_specs(self._function), arrays)
 
     def scope(self, /, *args: Any, **named: Any) -> Scope:
         """These inputs and the weights, for running instructions by hand."""
@@ -164,10 +169,15 @@ class CheckedExecutable:
         return Scope(tensors, input_sizes(self._function, arrays))
 
     def __call__(self, /, *args: Any, **named: Any) -> tuple[Any, ...]:
+        if len(args) == 1 and type(args[0]) is dict and not named:
+            args, named = (), args[0]
         arrays = self._arrays(args, named)
         run = _Run(self, input_sizes(self._function, arrays))
         self.findings = run.findings
         stepwise = run.block(self._function.body.block, arrays)
+        given = dict(zip((x.name for x in input_specs(self._function)), arrays))
+        if KEY.name in given:
+            self._whole._keys = SameKey(given[KEY.name])
         outputs = self._whole(*args, **named)
         found = list(map(on_host, outputs))
         if not any(x.kind == "diverges" for x in run.findings):

@@ -70,8 +70,8 @@ class Kernel:
         self, arrays: Sequence[Array], sizes: Sequence[int], shapes: Sequence[Sequence[int]]
     ) -> list[Array]:
         self._executable = self._executable or self._compile(self._alone())
-        *operands, last = self._launch.operands or (None,)
         if not self._launch.results:  # It works in place, so it is given a copy.
+            *operands, last = self._launch.operands
             arrays = [*arrays, np.array(arrays[operands.index(last)])]
         counts = map(math.prod, shapes[: len(self._launch.results)])
         carriers = map(size_array, [*sizes, *counts])

@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .. import __version__
 from ..errors import Error, ModelError, UnsupportedError
@@ -172,7 +172,8 @@ class _Run:
         from ..api import emit
         from ..dialects.graph.program import Program
 
-        return emit(Program(module), self.form, **self.options).rstrip("\n") + "\n"
+        options: dict[str, Any] = dict(self.options)
+        return emit(Program(module), self.form, **options).rstrip("\n") + "\n"
 
 
 def _write(text: str, path: str) -> None:

@@ -37,7 +37,7 @@ def progress(text: str) -> Iterator[None]:
         return
     log, status = logging.getLogger("anyshape"), _Status(text)
     level = log.level
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.DEBUG)
     log.addHandler(status)
     (thread := threading.Thread(target=status.show, daemon=True)).start()
     try:

@@ -16,13 +16,15 @@ def _symbols(types: Iterable[Attribute]) -> set[str]:
 
 
 class PureUnlessBinding(MemoryEffect):
-    """No effect, unless the op is a check, which has no result, or gives a new size its name.
+    """No effect, unless the op is random, is a check without results, or names a new size.
 
     A later op may use that name without using the result.
     """
 
     @classmethod
     def get_effects(cls, op: Operation) -> Set[EffectInstance] | None:
+        if getattr(op, "is_random", False):
+            return None
         new = _symbols(op.result_types) - _symbols(op.operand_types)
         outer = op.parent_op()
         while new and outer is not None:

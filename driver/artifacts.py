@@ -31,16 +31,18 @@ def load_executable(path: str | os.PathLike[str], *, threads: int | None = None)
 
 @delaying_fork()
 def _open(file: BinaryIO, name: str, threads: int | None = None) -> Executable:
-    image, weights, saved_threads = found = artifact.read(file, name)
+    image, weights, saved_threads, seed = found = artifact.read(file, name)
     threads = saved_threads if threads is None else threads
     if not (obstacle := image.obstacle()):
-        return Executable(image, weights, threads)
+        return Executable(image, weights, threads, seed)
     warnings.warn(f"{name} {obstacle}, so it is being compiled again", stacklevel=3)
     from .builds.portable import program_of
     from .compiler import executable_of
     from .targets import target_named
 
-    return executable_of(program_of(found, name), target_named(image.target), threads)
+    executable = executable_of(program_of(found, name), target_named(image.target), threads)
+    executable.reseed(seed)
+    return executable
 
 
 def _unpickle(data: bytes) -> Executable:

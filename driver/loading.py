@@ -2,7 +2,9 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,8 +17,8 @@ from .input_shapes import with_shapes
 from .ir.files import read_program
 
 _FORMATS = (
-    "anyshape reads ONNX (.onnx), torch.export (.pt2), its own IR (.mlir), and Paddle 3 exports "
-    "(their .json file, prefix or folder)"
+    "anyshape reads ONNX (.onnx), torch.export (.pt2), its own IR (.mlir), and Paddle exports "
+    "(their .json or .pdmodel file, prefix or folder)"
 )
 
 
@@ -24,26 +26,36 @@ def load_program(source: Any, shapes: Shapes | None, entry: str | None) -> Progr
     is_path = isinstance(source, str | os.PathLike)
     if entry is not None and not (is_path and Path(source).suffix.lower() == ".mlir"):
         raise InputError("entry picks a function of an .mlir file; other models have only one")
-    program = _overridden(Path(source), shapes or {}, entry) if is_path else _adopt(source)
+    if is_path:
+        program = _overridden(lambda stated: _read(Path(source), stated, entry), shapes or {})
+    else:
+        program = _adopt(source, shapes or {})
     return with_shapes(program, shapes) if shapes else program
 
 
-def _overridden(path: Path, shapes: Shapes, entry: str | None) -> Program:
+def _overridden(read: Callable[[Shapes], Program], shapes: Shapes) -> Program:
     """The model with `shapes` in place of those that it declares, if its ops allow them."""
     try:
-        return _read(path, shapes, entry)
+        return read(shapes)
     except (ShapeError, UnsupportedError):
         if shapes:
             with suppress(Error):
-                return _read(path, {}, entry)  # `with_shapes` says which size the model needs.
+                return read({})  # `with_shapes` says which size the model needs.
         raise
 
 
-def _adopt(model: Any) -> Program:
+def _adopt(model: Any, shapes: Shapes) -> Program:
+    is_proto = "onnx" in sys.modules and isinstance(model, sys.modules["onnx"].ModelProto)
+    if is_proto or isinstance(model, bytes | bytearray | memoryview):
+        from ..frontend.onnx import import_model, parse_model
+
+        model = model if is_proto else parse_model(bytes(model), "the given bytes")
+        return _overridden(partial(import_model, model), shapes)
     if "torch" not in sys.modules or not isinstance(
         model, sys.modules["torch"].export.ExportedProgram
     ):
-        raise ModelError(f"expected a path or a torch.export program, not {type(model).__name__}")
+        expected = "a path, an ONNX model or its bytes, or a torch.export program"
+        raise ModelError(f"expected {expected}, not {type(model).__name__}")
     from ..frontend.torch.exported import import_exported
 
     return import_exported(model)

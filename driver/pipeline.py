@@ -35,6 +35,7 @@ from ..te.passes import UnschedulePass
 from ..transforms.appending import AppendInLoopsPass
 from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.constants import FoldConstantsPass
+from ..transforms.data_parallel import DataParallelPass
 from ..transforms.fusion.groups import FusionMergePass, OpFusionPass
 from ..transforms.fusion.masks import KeyRangesPass
 from ..transforms.fusion.padding import FusePaddingPass
@@ -95,6 +96,7 @@ def cpu_lowering(cpu: str = "host", *, tuning: Tuning | None = None) -> list[Mod
 def cuda_optimisations() -> list[ModulePass]:
     return [
         UnschedulePass(),
+        DataParallelPass(),
         CanonicalizePass(),
         FoldConstantsPass(),
         CudaFusionPass(),
@@ -155,7 +157,7 @@ def run_passes(passes: Iterable[ModulePass], module: ModuleOp) -> ModuleOp:
     context = new_context()
     with deep_recursion():
         for step in passes:
-            logging.getLogger("anyshape").info("running %s", step.name)
+            logging.getLogger("anyshape").debug("running %s", step.name)
             step.apply(context, module)
             if not is_own(step):
                 with blaming_author(f"the pass {step.name}"):

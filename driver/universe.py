@@ -36,6 +36,7 @@ _PASSES = (
     "kernel-to-loops",
     "host-to-loops",
     "te-unschedule",
+    "cinn-data-parallel",
     "cuda-op-fusion",
     "cuda-fuse-attention",
     "cuda-schedule",

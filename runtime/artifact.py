@@ -40,6 +40,7 @@ class Artifact(NamedTuple):
     image: Image
     weights: Sequence[Array]
     threads: int | None = None
+    seed: int | None = None
 
 
 def is_artifact(path: Path) -> bool:
@@ -99,7 +100,9 @@ def _bytes_of(array: Array) -> memoryview:
 
 def write(file: BinaryIO, artifact: Artifact) -> None:
     """Members carry no date, so equal executables give equal files."""
-    members: dict[str, Any] = members_of(artifact.image, threads=artifact.threads)
+    members: dict[str, Any] = members_of(
+        artifact.image, threads=artifact.threads, seed=artifact.seed
+    )
     members[f"runtime/{linking.library_key()}.o"] = linking.library_code()
     members |= {f"weights/{n}": _bytes_of(x) for n, x in enumerate(artifact.weights)}
     with zipfile.ZipFile(file, "w") as archive:
@@ -134,7 +137,8 @@ def read(file: BinaryIO, name: str) -> Artifact:
             image, manifest = image_from(archive.read)
             if (library := f"runtime/{linking.library_key()}.o") in archive.namelist():
                 linking.library_code(archive.read(library))
-            return Artifact(image, _read_weights(archive, image.weights), manifest["threads"])
+            weights = _read_weights(archive, image.weights)
+            return Artifact(image, weights, manifest["threads"], manifest.get("seed"))
     except UnsupportedError as error:
         raise UnsupportedError(f"{name}: {error}") from None
     except MemoryError:

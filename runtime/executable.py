@@ -13,6 +13,7 @@ from . import artifact, frame, linking
 from .files import replacing
 from .forking import delaying_fork
 from .image import Image
+from .keys import Keys, without_key
 from .session import Session, call_with_state
 from .signature import TensorSpec, as_input, order_arguments
 
@@ -33,14 +34,23 @@ def thread_count(threads: int | None) -> int:
 
 
 class Executable:
-    """Call it with arrays, by position or by name. It returns a tuple of new arrays.
+    """Call it with arrays, by position, by name or in a dict. It returns a tuple of new arrays.
 
     It may be called from many threads at once and after `fork`, and it pickles.
     """
 
-    def __init__(self, image: Image, weights: Sequence[Array], threads: int | None = None) -> None:
+    def __init__(
+        self,
+        image: Image,
+        weights: Sequence[Array],
+        threads: int | None = None,
+        seed: int | None = None,
+    ) -> None:
         self._image, self._weights, self._threads = image, list(weights), thread_count(threads)
         self._artifact = artifact.Artifact(image, self._weights, threads and self._threads)
+        self._inputs = without_key(image.inputs)
+        self._is_random = len(self._inputs) < len(image.inputs)
+        self.reseed(seed)
         self._recipe: Any = None
         """What the compiler needs to give this code other weights."""
         if image.target != "cpu":
@@ -58,7 +68,7 @@ class Executable:
 
     @property
     def inputs(self) -> list[TensorSpec]:
-        return list((self._image.state or self._image).inputs)
+        return list(self._image.state.inputs if self._image.state else self._inputs)
 
     @property
     def outputs(self) -> list[TensorSpec]:
@@ -67,6 +77,11 @@ class Executable:
     @property
     def threads(self) -> int:
         return self._threads
+
+    def reseed(self, seed: int | None) -> None:
+        """Starts the random numbers of the next calls from `seed`, or else from the system's."""
+        self._keys = Keys(seed)
+        self._artifact = self._artifact._replace(seed=self._keys.seed)
 
     @delaying_fork()
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -84,11 +99,16 @@ class Executable:
         return Session(self, self._image.state, {} if state is None else state)
 
     def __call__(self, /, *args: Any, **named: Any) -> tuple[Array, ...]:
+        if len(args) == 1 and type(args[0]) is dict and not named:
+            args, named = (), args[0]
         if self._image.state:
             return call_with_state(self, self._image.state, args, named)
         return self._call(args, named)
 
     def _call(self, args: Sequence[Any], named: Mapping[str, Any] = _NONE) -> tuple[Array, ...]:
+        if self._is_random:
+            given = order_arguments(self._inputs, args, named)
+            args, named = self._keys.inserted(self._image.inputs, given), _NONE
         try:
             result = None if named else self._run(*args)
             if type(result) is tuple:

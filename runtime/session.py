@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import ExecutionError, InputError, ShapeError
+from .keys import without_key
 from .signature import as_input, on_host, order_arguments
 from .state import CAPACITY_MESSAGE, JOURNAL_COUNTS, Mode, State, StateLayout
 
@@ -41,7 +42,7 @@ class Session:
     ) -> None:
         self._executable, self._layout, self._lock = executable, layout, threading.Lock()
         self._specs = {x.name: x for x in layout.inputs}
-        self._compiled = {x.name: x for x in executable._image.inputs}
+        self._compiled = {x.name: x for x in without_key(executable._image.inputs)}
         self._slots = {name: n for n, name in enumerate(self._compiled)}
         taken, given = ({x.input for x in layout.states}, {x.output for x in layout.states})
         self.inputs = [x for x in layout.inputs if x.name not in taken]
@@ -105,6 +106,8 @@ class Session:
         self._arguments = [arguments.get(name) for name in self._compiled]
 
     def __call__(self, /, *args: Any, **named: Any) -> tuple[Any, ...]:
+        if len(args) == 1 and type(args[0]) is dict and not named:
+            args, named = (), args[0]
         if named or len(args) != len(self.inputs):
             args = tuple(order_arguments(self.inputs, args, named))
         with self._lock:

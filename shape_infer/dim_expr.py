@@ -260,6 +260,12 @@ def is_symbol(dim: object) -> TypeGuard[DimExpr]:
     return isinstance(dim, DimExpr) and dim.kind == "symbol"
 
 
+def fixed(dim: Dim) -> int:
+    """A size that is known to be a number, such as a weight's."""
+    assert isinstance(dim, int)
+    return dim
+
+
 def bounds(dim: Dim) -> Interval:
     """Bounds that hold for all sizes."""
     return dim.bounds if isinstance(dim, DimExpr) else (int(dim), int(dim))

@@ -2,6 +2,7 @@
 
 import copyreg
 import re
+from typing import Any, cast
 
 from ..errors import ShapeError
 from .dim_expr import CONSTRUCTORS, Dim, DimExpr, terms
@@ -106,4 +107,4 @@ def parse_dim(text: str) -> Dim:
 
 
 # A size is pickled and copied as its text, so that it stays interned.
-copyreg.pickle(DimExpr, lambda dim: (parse_dim, (str(dim),)))
+copyreg.pickle(DimExpr, lambda dim: (cast(Any, parse_dim), (str(dim),)))

@@ -30,6 +30,7 @@ from ..dialects.literals import Literal, literal
 from ..dialects.sym import TensorType, symbols_used, type_of
 from ..errors import InputError
 from ..runtime.dtypes import DType
+from ..runtime.keys import without_key
 from ..runtime.signature import TensorSpec
 from ..runtime.state import CAPACITY_MESSAGE, JOURNAL_COUNTS, Mode, State, StateLayout
 from ..shape_infer import dim_expr as dx
@@ -244,5 +245,5 @@ class BindStatePass(ModulePass):
         states = [State(a, b, axis=_growing_axis(given[a], taken[b])) for a, b in pairs]
         if self.in_place:
             states = _Binder(function, self.halves).bind(states)
-        layout = StateLayout(tuple(states), tuple(inputs), tuple(outputs))
+        layout = StateLayout(tuple(states), tuple(without_key(inputs)), tuple(outputs))
         function.attributes[STATE] = Literal.of(layout.listed())

@@ -10,7 +10,10 @@ from .in_place import Grow, InPlace, ScatterInPlace, Update
 from .indexing import Gather, Scatter
 from .movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, Window
 from .primitive import Primitive
+from .randomness import KEY_TYPE, NewKey, Threefry
 from .reduction import REDUCTIONS, Contract, KeyRange, Reduce, Scan
+from .selection import Suppress, TruePositions
+from .sorting import ArgSort
 from .sources import Constant, Fill, GenerateShape, Iota, Parameter
 from .structure import (
     Assert,
@@ -27,12 +30,13 @@ from .structure import (
 )
 
 __all__ = [
-    "ELEMENTWISE", "REDUCTIONS", "Assert", "Attention", "Bind", "Bitcast", "BlockProduct",
-    "Broadcast", "Cast", "Concat", "Constant", "Contract", "Decode", "Derive", "Elementwise",
-    "Fill", "FiniteOrConvolve", "Gather", "GenerateShape", "Group", "GroupKind", "Grow", "If",
-    "InPlace", "Iota", "KeyRange", "Pad", "Parameter", "Primitive", "Reduce", "Require", "Reshape",
-    "Role", "Scan", "Scatter", "ScatterInPlace", "Select", "Slice", "Stage", "Transpose", "Update",
-    "While", "Window", "Yield",
+    "ELEMENTWISE", "KEY_TYPE", "REDUCTIONS", "ArgSort", "Assert", "Attention", "Bind", "Bitcast",
+    "BlockProduct", "Broadcast", "Cast", "Concat", "Constant", "Contract", "Decode", "Derive",
+    "Elementwise", "Fill", "FiniteOrConvolve", "Gather", "GenerateShape", "Group", "GroupKind",
+    "Grow", "If", "InPlace", "Iota", "KeyRange", "NewKey", "Pad", "Parameter", "Primitive",
+    "Reduce", "Require", "Reshape", "Role", "Scan", "Scatter", "ScatterInPlace", "Select", "Slice",
+    "Stage", "Suppress", "Threefry", "Transpose", "TruePositions", "Update", "While", "Window",
+    "Yield",
 ]  # fmt: skip
 
 
@@ -56,6 +60,7 @@ def dialect() -> Dialect:
         *(*ELEMENTWISE.values(), Select, Cast, Bitcast, KeyRange, Update, Grow, ScatterInPlace),
         *(Reshape, Transpose, Broadcast, Slice, Window, Concat, Pad, Gather, Scatter),
         *(*REDUCTIONS.values(), Scan, Contract, FiniteOrConvolve, Decode, BlockProduct),
+        *(ArgSort, TruePositions, Suppress, Threefry),
         *(Group, Attention, Stage, Yield, If, While, Bind, Require, Assert, Derive),
     ]
     return Dialect("cinn_op", ops, [])

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.printer import Printer
 
+from ...runtime.keys import without_key
 from ...runtime.signature import TensorSpec
 from ..function import signature
 from ..literals import literal_text
@@ -38,7 +39,7 @@ class Program:
 
     @property
     def inputs(self) -> list[TensorSpec]:
-        return signature(self.module)[0]
+        return without_key(signature(self.module)[0])
 
     @property
     def outputs(self) -> list[TensorSpec]:

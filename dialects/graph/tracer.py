@@ -189,6 +189,12 @@ class Tracer:
             values.append(value if isinstance(value, DimExpr) else result.dtype.convert(value))
         return np.array(values, object).reshape(result.shape)  # pyright: ignore
 
+    def new_key(self) -> Tensor:
+        """A key for random numbers that differs at each op, step of a loop, and call."""
+        if self.block is None:
+            return Tensor(self, cinn.KEY_TYPE)
+        return self.wrap(self.append(cinn.NewKey, (), [cinn.KEY_TYPE], {}).results[0])
+
     def effect(self, kind: type[Op], *xs: Tensor, **attrs: Any) -> None:
         if self.block is not None:
             self.append(kind, list(map(self.value, xs)), (), attrs)

@@ -126,7 +126,8 @@ class _Verifier:
             case ops.LoopOp():
                 self.block(op.body.block, self.loop(attrs, scope))
             case ops.BindOp():
-                expect(self.schedule is Schedule.CPU, 'this op needs schedule = "cpu"')
+                on_host = self.schedule is Schedule.CUDA and not in_launch
+                expect(not on_host, "on a GPU, this op must stand in a block loop")
                 is_uniform = not scope.lanes & self.free[op.value].keys()
                 expect(is_uniform, "the value must not depend on a vector axis")
                 names = attrs["axis"].symbols

@@ -115,26 +115,6 @@ def hardswish(g: Graph, x: Tensor) -> Tensor:
 
 
 @op
-def dropout(
-    g: Graph,
-    x: Tensor,
-    seed: Tensor | None = None,
-    p: Tensor | None = None,
-    *,
-    is_test: bool = True,
-    mode: str = "upscale_in_train",
-) -> Tensor:
-    """The identity, or `x * (1 - p)` in the mode `downgrade_in_infer`."""
-    if not is_test:
-        raise UnsupportedError("dropout is in training mode; call eval() before exporting")
-    if mode not in ("upscale_in_train", "downgrade_in_infer"):
-        raise UnsupportedError(f"the mode {mode!r} is not supported")
-    if mode == "upscale_in_train" or p is None:
-        return x
-    return (x.widened() * (1 - p.reshape([])).cast(x.dtype.working)).cast(x.dtype)
-
-
-@op
 def celu(g: Graph, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return g.where(x > 0, x, ((x.widened() / alpha).apply("expm1") * alpha).cast(x.dtype))
 
@@ -167,3 +147,16 @@ def softshrink(g: Graph, x: Tensor, *, threshold: float = 0.5) -> Tensor:
 @op
 def thresholded_relu(g: Graph, x: Tensor, *, threshold: float = 1.0, value: float = 0.0) -> Tensor:
     return g.where(x <= threshold, value, x)
+
+
+@op
+def stanh(g: Graph, x: Tensor, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Tensor:
+    return ((x.widened() * scale_a).apply("tanh") * scale_b).cast(x.dtype)
+
+
+@op
+def maxout(g: Graph, x: Tensor, *, groups: int, axis: int = 1) -> Tensor:
+    """The maximum of each `groups` neighbouring channels."""
+    axis = x.axis(axis)
+    split = [*x.shape[:axis], x.shape[axis] // groups, groups, *x.shape[axis + 1 :]]
+    return x.reshape(split).reduce("max", axis + 1)

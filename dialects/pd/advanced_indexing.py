@@ -89,7 +89,7 @@ def masked_scatter(g: Graph, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return g.where(mask, g.gather(padded, [taken.scan("sum", 0).reshape(x.shape)]), x)
 
 
-def _owners(g: Graph, starts: Tensor, total: Dim) -> Tensor:
+def owners_of(g: Graph, starts: Tensor, total: Dim) -> Tensor:
     """For each of `total` places, the last of the rising `starts` that is not past it."""
     ones = g.fill(starts.shape, 1, DType.i64)
     marks = g.scatter(g.fill([total + 1], 0, DType.i64), [starts], ones, "sum")
@@ -101,7 +101,7 @@ def repeated_positions(g: Graph, counts: Tensor) -> Tensor:
     """A vector in which each position `i` stands `counts[i]` times."""
     wide = counts.cast(DType.i64)
     g.check(wide >= 0, "a count must not be negative")
-    return _owners(g, wide.scan("sum", 0) - wide, wide.reduce("sum").as_size()).cast(counts.dtype)
+    return owners_of(g, wide.scan("sum", 0) - wide, wide.reduce("sum").as_size()).cast(counts.dtype)
 
 
 @op
@@ -121,7 +121,7 @@ def embedding_bag(
         raise UnsupportedError(f"the mode {mode!r} is not supported")
     rows, count = g.take(weight, index, 0, wrap=False).widened(), offsets.size - include_last_offset
     rows = rows if factors is None else rows * factors.widened().unsqueeze(1)
-    owners = _owners(g, g.position(offsets, index.size + 1, wrap=False), index.size)
+    owners = owners_of(g, g.position(offsets, index.size + 1, wrap=False), index.size)
     # What belongs to no bag lands in a spare one at the end.
     owners = g.where(index.eq(padding_idx) | (owners < 0), count, owners)
     start, combine = (rows.dtype.lowest, "max") if mode == "max" else (0, "sum")

@@ -1,11 +1,16 @@
 """Attention. It decomposes into the same primitives as when a model spells it out."""
 
+import math
+
+from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
+from .. import cinn
 from ..graph import Graph, Tensor
 from .normalization import softmax
-from .registry import op
+from .random import dropout
+from .registry import op, random_op
 
 
 def _by_group(x: Tensor, groups: Dim, shared: bool = False) -> Tensor:
@@ -18,7 +23,7 @@ def _by_group(x: Tensor, groups: Dim, shared: bool = False) -> Tensor:
     return x.reshape([*x.shape[:-3], *map(x.graph.env.simplify, split), *x.shape[-2:]])
 
 
-@op
+@random_op
 def scaled_dot_product_attention(
     g: Graph,
     query: Tensor,
@@ -28,6 +33,7 @@ def scaled_dot_product_attention(
     *,
     causal: bool = False,
     scale: float | None = None,
+    dropout_p: float = 0.0,
 ) -> Tensor:
     """`softmax(query @ key.T * scale + mask) @ value`, on `[..., heads, length, width]`.
 
@@ -52,8 +58,107 @@ def scaled_dot_product_attention(
     if causal:
         earlier = g.iota(scores.shape[-2:], 1) <= g.iota(scores.shape[-2:], 0)
         scores, seen = g.where(earlier, scores, hidden), None if seen is None else seen & earlier
-    y = softmax(g, scores) @ v
+    y = dropout(g, softmax(g, scores), None, g.fill([], dropout_p, q.dtype), is_test=False) @ v
     if seen is not None:
         y = g.where(seen.reduce("max", -1 if seen.rank else None, keepdim=True), y, 0)
     y = y.reshape([*y.shape[:-4], heads, *y.shape[-2:]]) if grouped else y
     return y.cast(query.dtype)
+
+
+@op
+def biased_attention(
+    g: Graph, query: Tensor, key: Tensor, value: Tensor, biases: list[Tensor],
+    visible: Tensor | None = None, sink: Tensor | None = None, *, scale: float = 0.0,
+    softcap: float = 0.0,
+) -> Tensor:  # fmt: skip
+    """Attention on `[batch, heads, length, width]`, whose scores are capped and then biased.
+
+    Groups of heads may share keys. Each query must have a `visible` key. `sink` has a score for
+    each head that takes a share and gives no value. A `scale` of 0 is `1 / sqrt(width)`.
+    """
+    q, k, v = (x.widened() for x in (query, key, value))
+    heads, groups = q.shape[1], k.shape[1]
+    g.require(
+        heads % dx.maximum(groups, 1), "==", 0, "the query heads must divide among the key heads"
+    )
+
+    def grouped(x: Tensor) -> Tensor:
+        return x if heads == groups else _by_group(x, groups, shared=x.shape[-3:-2] != (heads,))
+
+    factor = scale or 1 / g.fill([], q.shape[-1], q.dtype).apply("sqrt")
+    scores = (grouped(q) @ grouped(k).move_axis(-1, -2)) * factor
+    scores = (scores / softcap).apply("tanh") * softcap if softcap else scores
+    for bias in biases:
+        scores = scores + grouped(bias.cast(q.dtype))
+    if visible is not None:
+        scores = g.where(grouped(visible), scores, q.dtype.lowest)
+    if sink is None:
+        weights = softmax(g, scores)
+    else:
+        extra = grouped(sink.cast(q.dtype).reshape([heads, 1, 1]))
+        top = scores.reduce("max", -1, keepdim=True).maximum(extra)
+        powers = (scores - top).apply("exp")
+        weights = powers / (powers.reduce("sum", -1, keepdim=True) + (extra - top).apply("exp"))
+    y = weights @ grouped(v)
+    return y.reshape([y.shape[0], heads, *y.shape[-2:]]).cast(query.dtype)
+
+
+@op
+def rotate_pairs(
+    g: Graph, x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False
+) -> Tensor:
+    """A rotary embedding of the first elements of the last axis, one pair for each angle.
+
+    A pair is two neighbours if `interleaved`, and else half of the rotated part apart.
+    """
+    half, wide = cos.shape[-1], x.widened()
+    starts, step = ((0, 1), 2) if interleaved else ((0, half), 1)
+    a, b = (wide.narrow(-1, start, half, step) for start in starts)
+    cos, sin = cos.cast(wide.dtype), sin.cast(wide.dtype)
+    pairs = [a * cos - b * sin, b * cos + a * sin]
+    turned = (
+        g.stack(pairs, -1).reshape([*x.shape[:-1], 2 * half])
+        if interleaved
+        else g.concat(pairs, -1)
+    )
+    return g.concat([turned, wide.narrow(-1, 2 * half, x.shape[-1] - 2 * half)], -1).cast(x.dtype)
+
+
+@random_op
+def flash_attn(
+    g: Graph, q: Tensor, k: Tensor, v: Tensor, fixed_seed_offset: Tensor | None = None,
+    attn_mask: Tensor | None = None, *, dropout: float = 0.0, causal: bool = False,
+    is_test: bool = False, return_softmax: bool = False, rng_name: str = "",
+) -> Tensor:  # fmt: skip
+    """On `[batch, length, heads, width]`. If `causal`, the last query sees the last key."""
+    if fixed_seed_offset is not None:
+        raise UnsupportedError("a fixed seed is not supported")
+    q, k, v = (x.move_axis(1, 2) for x in (q, k, v))
+    if causal:
+        shape = [q.shape[2], k.shape[2]]
+        earlier = g.iota(shape, 1) <= g.iota(shape, 0) + (shape[1] - shape[0])
+        attn_mask = earlier if attn_mask is None else g.where(earlier, attn_mask, -math.inf)
+    share = 0.0 if is_test else dropout
+    return scaled_dot_product_attention(g, q, k, v, attn_mask, dropout_p=share).move_axis(1, 2)
+
+
+@op
+def extend_cache(
+    g: Graph, rows: Tensor, past: Tensor | None, first: Tensor, *, length: Dim
+) -> Tensor:
+    """`length` rows on axis 2: those of `past` up to each sequence's `first`, `rows`, and zeros."""
+    batch, heads, count, width = rows.shape
+    had = 0 if past is None else past.shape[2]
+    first = first.reshape([batch, 1, 1, 1])
+    g.check(
+        (first >= 0) & (first <= had) & (first + count <= length), "the lengths must fit the cache"
+    )
+    shape = [batch, heads, length, width]
+    at = g.iota([length, 1]) - first
+    padded = rows.pad_axis(2, 0, 1)
+    y = g.gather(padded, [0, 1, g.where(at < count, at, count).broadcast(shape), 3], proved=True)
+    if past is None:
+        return y
+    past = past.conform([batch, heads, had, width], "the past must fit the new rows")
+    past = past.pad([0] * 4, [0, 0, length - had, 0], proved=True)
+    return g.where(at < 0, g.emit(cinn.Reshape, past, shape=shape, proved=True), y)

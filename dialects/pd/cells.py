@@ -7,6 +7,7 @@ from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
 from ..graph import Graph, Tensor
 from . import activation
+from .quantization import dequantize_linear, dynamic_quantize
 from .recurrent import repeat_cell
 from .registry import op
 
@@ -44,11 +45,13 @@ def recurrent_sweep(
     clip: float | None = None,
     reset_first: bool = True,
     coupled: bool = False,
+    quantized: bool = False,
 ) -> list[Tensor]:
     """The outputs and each last state, for `x` of `[steps, batch, features]`.
 
     `mode` is `RNN`, `GRU` (gates z, r, h) or `LSTM` (i, o, f, c). An activation is a name and its
     numbers. `reset_first` resets a GRU's state before its product; `coupled` makes `f = 1 - i`.
+    If `quantized`, the inputs and each state are rounded to 8 bits before their products.
     """
     if mode not in _GATES or any(name not in _FUNCTIONS for name, *_ in activations):
         raise UnsupportedError(f"the mode {mode!r} with {activations} is not supported")
@@ -58,7 +61,11 @@ def recurrent_sweep(
     recurrence = recurrence.conform([_GATES[mode] * width, width], f"the weights must fit {mode}")
     batch, back = x.shape[1], recurrence.widened().move_axis(0, 1)
     biases = None if bias is None else bias.widened().reshape([2, _GATES[mode] * width])
-    fed = x.widened() @ weight.widened().move_axis(0, 1)
+
+    def rounded(z: Tensor) -> Tensor:
+        return dequantize_linear(g, *dynamic_quantize(g, z)) if quantized else z
+
+    fed = rounded(x.widened()) @ weight.widened().move_axis(0, 1)
     fed = fed if biases is None else fed + biases.pick(0, 0)
 
     def apply(n: int, z: Tensor, clipped: bool = True) -> Tensor:
@@ -69,7 +76,7 @@ def recurrent_sweep(
         return z.narrow(-1, first * width, count * width)
 
     def fed_back(state: Tensor, first: int = 0, count: int = _GATES[mode]) -> Tensor:
-        product = state @ gate(back, first, count)
+        product = rounded(state) @ gate(back, first, count)
         return product if biases is None else product + gate(biases.pick(0, 1), first, count)
 
     def peeping(z: Tensor, n: int, memory: Tensor) -> Tensor:

@@ -163,3 +163,33 @@ def triu(g: Graph, x: Tensor, *, diagonal: Dim = 0) -> Tensor:
 def meshgrid(g: Graph, inputs: list[Tensor]) -> list[Tensor]:
     sides = [x.size for x in inputs]
     return [x.reshape([x.size]).broadcast(sides, [axis]) for axis, x in enumerate(inputs)]
+
+
+@op
+def empty(g: Graph, shape: Ints, *, dtype: DType = DType.f32) -> Tensor:
+    """Zeros."""
+    return g.fill(sizes_of(shape), 0, dtype)
+
+
+@op
+def empty_like(g: Graph, x: Tensor, *, dtype: DType | None = None) -> Tensor:
+    """Zeros."""
+    return g.fill(x.shape, 0, dtype or x.dtype)
+
+
+@op
+def fill(g: Graph, x: Tensor, value: Tensor) -> Tensor:
+    return full_like(g, x, value)
+
+
+@op
+def is_empty(g: Graph, x: Tensor) -> Tensor:
+    return g.fill([], x.size, DType.i64).eq(0)
+
+
+@op
+def logspace(
+    g: Graph, start: Tensor, stop: Tensor, size: Tensor, base: Tensor, *, dtype: DType = DType.f32
+) -> Tensor:
+    powers = linspace(g, start, stop, size, dtype=DType.f64)
+    return base.reshape([]).cast(DType.f64).apply("pow", powers).cast(dtype)

@@ -1,7 +1,11 @@
 """Ops whose indices come from data. An index out of range is an error."""
 
+from collections.abc import Sequence
+
 from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
+from ...shape_infer.dim_expr import Dim
+from .. import cinn
 from ..graph import Graph, Tensor
 from .operands import axis_of
 from .registry import op
@@ -124,16 +128,27 @@ def put_along_axis(
     return result / counts if x.dtype.is_float else result // counts
 
 
+def true_positions(g: Graph, keep: Tensor) -> Tensor:
+    """Where `keep` is not zero, counted through all its axes."""
+    keep = keep.reshape([keep.size]).cast(DType.bool)
+    return g.emit(cinn.TruePositions, keep, count=g.bind(keep.cast(DType.i64).reduce("sum")))
+
+
 def compact(g: Graph, values: Tensor, keep: Tensor) -> Tensor:
     """The elements of `values` where `keep`, of the same shape, is true, as a vector."""
-    size = keep.size
-    keep = keep.reshape([size]).cast(DType.bool)
-    ranks = keep.cast(DType.i64).scan("sum", 0)
-    count = g.bind(keep.cast(DType.i64).reduce("sum"))
-    # The other elements all land in one spare place at the end.
-    places = g.where(keep, ranks - 1, count)
-    room = g.fill([count + 1], 0, values.dtype)
-    return g.scatter(room, [places], values.reshape([size])).narrow(0, 0, count, proved=True)
+    return g.gather(values.reshape([keep.size]), [true_positions(g, keep)], proved=True)
+
+
+def coordinates(positions: Tensor, shape: Sequence[Dim]) -> list[Tensor]:
+    """The index along each axis. Vectors have no integer division, and f64 is exact here."""
+    if len(shape) == 1:
+        return [positions]
+    rest, found = positions.cast(DType.f64), []
+    for dim in reversed(shape[1:]):
+        quotient = ((rest + 0.5) * (1 / positions.graph.fill([], dim, DType.f64))).apply("floor")
+        found.insert(0, rest - quotient * dim)
+        rest = quotient
+    return [x.cast(DType.i64) for x in (rest, *found)]
 
 
 @op
@@ -144,10 +159,30 @@ def masked_select(g: Graph, x: Tensor, mask: Tensor) -> Tensor:
 @op
 def nonzero(g: Graph, x: Tensor) -> Tensor:
     """One row of indices for each element that is not zero."""
-    rest, columns = compact(g, g.iota([x.size]), x), []
+    positions = true_positions(g, x)
     if not x.rank:
-        return g.fill([rest.size, 0], 0, DType.i64)
-    for dim in reversed(x.shape[1:]):
-        columns.insert(0, rest % dim)
-        rest = rest // dim
-    return g.stack([rest, *columns], 1)
+        return g.fill([positions.size, 0], 0, DType.i64)
+    return g.stack(coordinates(positions, x.shape), 1)
+
+
+@op
+def multiplex(g: Graph, inputs: list[Tensor], index: Tensor) -> Tensor:
+    """Row `i` comes from `inputs[index[i]]`."""
+    shape = inputs[0].shape
+    places = g.position(index.reshape(shape[:1]), len(inputs), wrap=False).broadcast(shape, [0])
+    return g.gather(g.stack(inputs, 0), [places, *range(len(shape))])
+
+
+@op
+def gather_tree(g: Graph, ids: Tensor, parents: Tensor) -> Tensor:
+    """The whole sequences of a beam search, from `[steps, batch, beams]` of ids and parents."""
+    steps, batch, beams = ids.shape
+    parents = g.position(parents.conform(ids.shape, "each id needs a parent"), beams, wrap=False)
+
+    def back(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        step, beam, result = carried
+        found, parent = (g.gather(x, [step, 0, beam], proved=True) for x in (ids, parents))
+        return step > 0, [step - 1, parent, g.scatter(result, [step, 0, 1], found, proved=True)]
+
+    last = g.fill([], steps - 1, DType.i64)
+    return g.loop(last >= 0, [last, g.iota([batch, beams], 1), ids], back)[2]

@@ -243,3 +243,56 @@ def channel_shuffle(g: Graph, x: Tensor, *, groups: int, data_format: str = "NCH
     g.require(c % groups, "==", 0, f"the channels must divide into {groups} groups")
     y = x.reshape([*outer, groups, c // groups]).move_axis(-1, -2).reshape(x.shape)
     return y.move_axis(-1, 1) if first else y
+
+
+@op
+def reverse(g: Graph, x: Tensor, axis: Ints) -> Tensor:
+    return flip(g, x, axis=tuple(constants_of(axis, "the axes")))
+
+
+@op
+def shuffle_channel(g: Graph, x: Tensor, *, group: int = 1) -> Tensor:
+    return channel_shuffle(g, x, groups=group)
+
+
+@op
+def crop(g: Graph, x: Tensor, shape: Ints, offsets: Ints) -> Tensor:
+    """A size of -1 reaches to the end."""
+    for axis, (size, start) in enumerate(zip(entries(shape), sizes_of(offsets), strict=True)):
+        x = x.narrow(axis, start, x.shape[axis] - start if number_in(size) == -1 else size_of(size))
+    return x
+
+
+@op
+def frame(g: Graph, x: Tensor, *, frame_length: int, hop_length: int, axis: int = -1) -> Tensor:
+    """Windows of the last axis as `[..., length, frames]`. Those of the first come frames first."""
+    windows = x.window([x.axis(axis)], [frame_length], [hop_length], [1])
+    return windows.move_axis(-1, 1 if axis == 0 else -2)
+
+
+@op
+def overlap_add(g: Graph, x: Tensor, *, hop_length: int, axis: int = -1) -> Tensor:
+    """Adds up the windows that `frame` gives, where they came from."""
+    y = x.move_axis(0, -1).move_axis(0, -2) if axis == 0 else x
+    *lead, length, frames = y.shape
+    places = g.iota(y.shape, y.rank - 1) * hop_length + g.iota(y.shape, y.rank - 2)
+    zeros = g.fill([*lead, *g.sizes([(frames - 1) * hop_length + length])], 0, x.dtype)
+    y = g.scatter(zeros, [*range(len(lead)), places], y, "sum")
+    return y.move_axis(-1, 0) if axis == 0 else y
+
+
+@op
+def temporal_shift(
+    g: Graph, x: Tensor, *, seg_num: int, shift_ratio: float = 0.25, data_format: str = "NCHW"
+) -> Tensor:
+    """A share of the channels comes from the frame before, and as many from the frame after."""
+    axis = 1 if is_channels_first(data_format) else x.rank - 1
+    if not isinstance(channels := x.shape[axis], int):
+        raise UnsupportedError(f"the channels of {x} must have a fixed number")
+    clips = x.reshape([x.shape[0] // seg_num, seg_num, *x.shape[1:]]).pad_axis(1, 1, 1)
+    ends = 0, int(channels * shift_ratio), int(channels * 2 * shift_ratio), channels
+    parts = [
+        clips.narrow(1, first, seg_num).narrow(axis + 1, low, high - low)
+        for first, low, high in zip((0, 2, 1), ends, ends[1:])
+    ]
+    return g.concat(parts, axis + 1).reshape(x.shape)

@@ -8,7 +8,7 @@ from ..graph import Graph
 from ..graph.tensor import AxisList, Tensor
 from .convolution import is_channels_first
 from .operands import Ints, constants_of
-from .registry import op
+from .registry import op, register
 
 
 def _shifted(x: Tensor, axis: int) -> Tensor:
@@ -116,6 +116,9 @@ def batch_norm(
     factor = factor if scale is None else factor * scale.cast(wide.dtype)
     centred = affine(wide, None, -mean.cast(wide.dtype), channels)
     return affine(centred, factor, bias, channels).cast(x.dtype)
+
+
+register("sync_batch_norm", batch_norm)
 
 
 @op

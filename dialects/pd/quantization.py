@@ -82,3 +82,12 @@ def unpack_bits(g: Graph, x: Tensor, *, bits: int = 4, signed: bool = False) -> 
 def matmul_rounded(g: Graph, x: Tensor, y: Tensor) -> Tensor:
     """`x @ y`. If `y` is dequantised in blocks, `x` may be rounded to 8 bits in the same blocks."""
     return g.matmul(x, y, precision="int8")
+
+
+@op
+def dynamic_quantize(g: Graph, x: Tensor) -> list[Tensor]:
+    """u8 codes over the range of `x` and 0, their scale and their zero point."""
+    low, high = x.reduce("min").minimum(0), x.reduce("max").maximum(0)
+    scale = g.where(high.eq(low), 1, (high - low) / 255)
+    zero = (-low / scale).clip(0, 255).apply("round").cast(DType.u8)
+    return [quantize_linear(g, x, scale, zero), scale, zero]

@@ -7,7 +7,8 @@ from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim
 from ..graph import Graph, Tensor
 from .activation import sigmoid
-from .registry import op
+from .random import dropout
+from .registry import random_op
 
 _GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 
@@ -79,7 +80,7 @@ def sweep(
     return repeat_cell(g, cell, fed, state, weights[1].shape[1], lengths, backward)
 
 
-@op
+@random_op
 def rnn(
     g: Graph,
     x: Tensor,
@@ -101,8 +102,6 @@ def rnn(
     """
     if mode not in _GATES:
         raise UnsupportedError(f"the mode {mode!r} is not supported")
-    if dropout_prob and not is_test and num_layers > 1:
-        raise UnsupportedError("dropout is in training mode; call eval() before exporting")
     directions = 2 if is_bidirec else 1
     count = num_layers * directions
     if len(weight_list) not in (2 * count, 4 * count) or len(pre_state) != 1 + (mode == "LSTM"):
@@ -111,6 +110,7 @@ def rnn(
         lengths = lengths.cast(DType.i64).conform(x.shape[1:2], "each sequence must have a length")
     y, weights, last = x.widened(), [w.widened() for w in weight_list], []
     for layer in range(num_layers):
+        y = dropout(g, y, None, g.fill([], dropout_prob, y.dtype), is_test=is_test or not layer)
         outputs = []
         for n in range(layer * directions, (layer + 1) * directions):
             own = weights[2 * n : 2 * n + 2] + weights[2 * (count + n) : 2 * (count + n) + 2]

@@ -9,7 +9,7 @@ parameters are the attributes. Running the function gives the op's shapes and it
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from xdsl.ir import SSAValue
 from xdsl.irdl import traits_def
@@ -35,6 +35,8 @@ class Composite(DerivedOp, CompositeInterface):
 
     traits = traits_def(PureUnlessBinding())
     decompose: Callable[..., Any]
+    is_random: ClassVar[bool] = False
+    """Whether two equal ops may give different results."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -76,6 +78,12 @@ def register(name: str, rule: Callable[..., Any], implied: tuple[str, ...] = ())
         raise ValueError(f"pd_op.{name} is defined twice")
     members = {"decompose": staticmethod(rule), "implied": implied, "__doc__": rule.__doc__}
     OPS[name] = define_op(f"pd_op.{name}", Composite, **members)
+
+
+def random_op(rule: Rule) -> Rule:
+    """Like `op`, for a rule that may call `new_key`."""
+    OPS[op(rule).__name__.removesuffix("_")].is_random = True
+    return rule
 
 
 def op(rule: Rule) -> Rule:

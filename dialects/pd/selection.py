@@ -1,10 +1,9 @@
 """Ops that choose among the rows of their operands, so that the data decides how many are left."""
 
-from ...errors import ShapeError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ..graph import Graph, Tensor
-from .indexing import compact, nonzero
+from .indexing import compact, true_positions
 from .registry import op
 from .sorting import argsort
 
@@ -38,11 +37,7 @@ def unique_slices(g: Graph, x: Tensor, *, axis: int = 0, rising: bool = True) ->
     moved = x.move_axis(axis, 0)
     rows = moved.reshape([size := moved.shape[0], dx.product(moved.shape[1:])])
     order, at = _row_order(g, rows), g.iota([size])
-    before = g.gather(order, [at - 1], proved=True)
-    picked = (
-        g.gather(rows, [n.broadcast(rows.shape, [0]), 1], proved=True) for n in (order, before)
-    )
-    new = _differs(*picked).reduce("max", 1) | at.eq(0)
+    new = _starts_run(g, g.gather(rows, [order.broadcast(rows.shape, [0]), 1], proved=True))
     first = compact(g, order, new)
     kinds = g.scatter(at, [order], new.cast(DType.i64).scan("sum", 0) - 1, proved=True)
     if not rising:
@@ -53,63 +48,37 @@ def unique_slices(g: Graph, x: Tensor, *, axis: int = 0, rising: bool = True) ->
     return [g.take(x, first, axis), first, kinds, g.scatter(zeros, [kinds], ones, "sum", True)]
 
 
-def _corners(boxes: Tensor, centred: bool) -> list[Tensor]:
-    """The two low coordinates, then the two high ones."""
-    a, b, c, d = (boxes.pick(-1, n) for n in range(4))
-    if centred:
-        return [a - c * 0.5, b - d * 0.5, a + c * 0.5, b + d * 0.5]
-    return [a.minimum(c), b.minimum(d), a.maximum(c), b.maximum(d)]
-
-
-def _overlap(g: Graph, one: list[Tensor], other: list[Tensor]) -> Tensor:
-    """The intersection over the union."""
-    sides = [one[n + 2].minimum(other[n + 2]) - one[n].maximum(other[n]) for n in (0, 1)]
-    shared = sides[0].maximum(0) * sides[1].maximum(0)
-    areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (one, other)]
-    return g.where(shared > 0, shared / (areas[0] + areas[1] - shared), 0)
+def _starts_run(g: Graph, rows: Tensor) -> Tensor:
+    """Whether each row of a matrix differs from the one before it."""
+    at = g.iota(rows.shape, 0)
+    return _differs(rows, g.gather(rows, [at - 1, 1], proved=True)).reduce("max", 1) | g.iota(
+        rows.shape[:1]
+    ).eq(0)
 
 
 @op
-def select_boxes(
-    g: Graph,
-    boxes: Tensor,
-    scores: Tensor,
-    most: Tensor,
-    overlap: Tensor,
-    least: Tensor | None = None,
-    *,
-    centred: bool = False,
-) -> Tensor:
-    """Non-maximum suppression of `[batch, count, 4]` by scores of `[batch, classes, count]`.
+def unique(
+    g: Graph, x: Tensor, *, axis: tuple[int, ...] = (), dtype: DType = DType.i64,
+    return_index: bool = False, return_inverse: bool = False, return_counts: bool = False,
+    is_sorted: bool = False,
+) -> list[Tensor]:  # fmt: skip
+    """`unique_slices`, of the elements if there is no axis. It always sorts, and gives all four."""
+    values, *others = unique_slices(
+        g, x if axis else x.reshape([x.size]), axis=axis[0] if axis else 0
+    )
+    return [values, *(y.cast(dtype) for y in others)]
 
-    Gives rows of image, class and box: at `most` so many for each class, by falling score, above
-    `least`. A box is two opposite corners or, if `centred`, a centre and a size.
-    """
-    if scores.rank != 3:
-        raise ShapeError(f"the scores must have rank 3, unlike {scores}")
-    batch, classes, count = shape = scores.shape
-    boxes = boxes.conform([batch, count, 4], "each score must have a box").widened()
-    scores, at, most = scores.widened(), g.iota(shape, 2), most.reshape([]).minimum(count)
-    corners = [x.broadcast(shape, [0, 2]) for x in _corners(boxes, centred)]
-    alive = scores.eq(scores) if least is None else scores > least.reshape([]).cast(scores.dtype)
 
-    def select(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        done, alive, chosen = carried
-        top = g.where(alive, scores, scores.dtype.lowest).reduce("max", 2, keepdim=True)
-        best = g.where(alive & scores.eq(top), at, count).reduce("min", 2)
-        picks = [g.iota(best.shape, 0), best]
-        box = [g.gather(x, picks, proved=True).unsqueeze(2) for x in _corners(boxes, centred)]
-        covered = _overlap(g, corners, box) > overlap.reshape([]).cast(boxes.dtype)
-        alive = alive & ~covered & at.ne(best.unsqueeze(2))
-        chosen = g.scatter(chosen, [0, 1, done], best, proved=True)
-        return alive.reduce("max") & (done + 1 < most), [done + 1, alive, chosen]
-
-    first = [
-        g.fill([], 0, DType.i64),
-        alive,
-        g.fill([batch, classes, most.as_size()], count, DType.i64),
-    ]
-    chosen = g.loop(alive.reduce("max") & (most > 0), first, select)[2]
-    places = nonzero(g, chosen < count)
-    picks: list[Tensor | int] = [places.pick(1, n) for n in range(3)]
-    return g.concat([places.narrow(1, 0, 2), g.gather(chosen, picks, True).unsqueeze(1)], 1)
+@op
+def unique_consecutive(
+    g: Graph, x: Tensor, *, axis: tuple[int, ...] = (), dtype: DType = DType.i64,
+    return_inverse: bool = False, return_counts: bool = False,
+) -> list[Tensor]:  # fmt: skip
+    """The first slice of each run of equal ones, the run of each slice, and the runs' lengths."""
+    x, along = (x, axis[0]) if axis else (x.reshape([x.size]), 0)
+    moved = x.move_axis(along, 0)
+    starts = _starts_run(g, moved.reshape([size := moved.shape[0], dx.product(moved.shape[1:])]))
+    first = true_positions(g, starts)
+    ends = g.concat([first, g.fill([1], size, DType.i64)], 0).narrow(0, 1, first.size, proved=True)
+    runs = starts.cast(DType.i64).scan("sum", 0) - 1
+    return [g.take(x, first, along), runs.cast(dtype), (ends - first).cast(dtype)]

@@ -1,64 +1,40 @@
 """Stable sorting. NaN sorts above every number, and equal values keep their order."""
 
+from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from .. import cinn
 from ..graph import Graph, Tensor
+from .arithmetic import floating
 from .operands import size_of
 from .registry import op
 
-_MOST_SELECTED = 8
-"""Up to this many, one reduction for each result costs less than a sort."""
-_INDEX_BITS = 32
+Axes = tuple[int, ...]
 
 
-def _keys(g: Graph, x: Tensor, descending: bool) -> list[Tensor]:
-    """i64 tensors whose rising order, compared in turn, is the wanted one. None are equal."""
-    key = x.widened()
+def _keys(g: Graph, x: Tensor, descending: bool) -> Tensor:
+    """i32 or i64, whose rising order is the wanted one."""
+    key, signed = x.widened(), DType.i64 if x.dtype.bits == 64 else DType.i32
     if key.dtype.is_float:
-        signed = DType.i64 if key.dtype is DType.f64 else DType.i32
         bits = g.emit(cinn.Bitcast, key, dtype=signed)
         key = g.where(
             key.ne(key), signed.highest, g.where(bits < 0, -(bits & signed.highest), bits)
         )
     elif key.dtype in (DType.u32, DType.u64):
-        key = (key ^ (1 << key.dtype.bits - 1)).cast(DType[f"i{key.dtype.bits}"])
-    key, index = key.cast(DType.i64), g.iota(x.shape, x.rank - 1)
-    key = ~key if descending else key
-    if x.dtype.bits > _INDEX_BITS:
-        return [key, index]
-    g.require(2**_INDEX_BITS, ">=", x.shape[-1], "a sorted axis must not be too long")
-    return [key * 2**_INDEX_BITS + index]
+        key = key ^ (1 << key.dtype.bits - 1)
+    return ~key.cast(signed) if descending else key.cast(signed)
 
 
-def _bitonic(g: Graph, keys: list[Tensor]) -> list[Tensor]:
-    """Sorts along the last axis. Every exchange is upward, so any length works unpadded."""
-    shape, last = keys[0].shape, keys[0].rank - 1
-
-    def exchange(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        run, gap, *mine = carried
-        here = g.iota(shape, last)
-        partner = here ^ g.where(gap.eq(run), 2 * run - 1, gap)
-        partner = g.where(partner < shape[last], partner, here)
-        theirs = [g.gather(key, [*range(last), partner]) for key in mine]
-        below = theirs[0] < mine[0]
-        if len(mine) > 1:
-            below = below | (theirs[0].eq(mine[0]) & (theirs[1] < mine[1]))
-        swap = below ^ (partner < here)
-        run = g.where(gap.eq(1), 2 * run, run)
-        gap = g.where(gap.eq(1), run, gap.apply("shift_right", 1))
-        return run < shape[last], [run, gap, *(g.where(swap, *two) for two in zip(theirs, mine))]
-
-    one = g.fill([], 1, DType.i64)
-    return g.loop(one < shape[last], [one, one, *keys], exchange)[2:]
+def order_of(g: Graph, rows: Tensor, count: Dim | None = None, descending: bool = False) -> Tensor:
+    """Where the first `count` values of each row are, in sorted order."""
+    count = rows.shape[-1] if count is None else count
+    return g.emit(cinn.ArgSort, _keys(g, rows, descending), count=count)
 
 
-def _smallest(g: Graph, key: Tensor, count: int) -> Tensor:
-    found = [key.reduce("min", -1, keepdim=True)]
-    while len(found) < count:
-        rest = g.where(key > found[-1], key, DType.i64.highest)
-        found.append(rest.reduce("min", -1, keepdim=True))
-    return g.concat(found, -1)
+def from_rows(g: Graph, rows: Tensor, places: Tensor) -> Tensor:
+    """The elements at `places` of each row, which are known to exist."""
+    return g.gather(rows, [*range(rows.rank - 1), places], proved=True)
 
 
 def _leading(g: Graph, x: Tensor, axis: int, count: Dim | None, descending: bool) -> list[Tensor]:
@@ -68,14 +44,8 @@ def _leading(g: Graph, x: Tensor, axis: int, count: Dim | None, descending: bool
     rows = x.move_axis(axis, -1)
     count = rows.shape[-1] if count is None else count
     g.require(rows.shape[-1], ">=", count, f"axis {axis} of {x} must have at least k elements")
-    keys = _keys(g, rows, descending)
-    if len(keys) == 1 and isinstance(count, int) and 0 < count <= _MOST_SELECTED:
-        order = _smallest(g, keys[0], count)
-    else:
-        order = _bitonic(g, keys)[-1].narrow(-1, 0, count, proved=True)
-    order = order & (2**_INDEX_BITS - 1) if len(keys) == 1 else order
-    values = g.gather(rows, [*range(x.rank - 1), order], proved=True)
-    return [y.move_axis(-1, axis) for y in (values, order)]
+    order = order_of(g, rows, count, descending)
+    return [y.move_axis(-1, axis) for y in (from_rows(g, rows, order), order)]
 
 
 @op
@@ -92,3 +62,75 @@ def argsort(
 ) -> list[Tensor]:
     """Values and indices. The sort is stable even if `stable` is false."""
     return _leading(g, x, axis, None, descending)
+
+
+@op
+def kthvalue(
+    g: Graph, x: Tensor, *, k: int = 1, axis: int = -1, keepdim: bool = False
+) -> list[Tensor]:
+    """The `k`-th smallest value, and its index."""
+    if k < 1:
+        raise ShapeError(f"k must be positive, not {k}")
+    found = _leading(g, x, axis, k, descending=False)
+    found = [y.narrow(axis, k - 1, 1) for y in found] if x.rank else found
+    return found if keepdim or not x.rank else [y.squeeze(axis) for y in found]
+
+
+def _median(
+    g: Graph, x: Tensor, axis: Axes, keepdim: bool, mode: str, skips_nan: bool
+) -> list[Tensor]:
+    if mode not in ("avg", "min"):
+        raise UnsupportedError(f"the mode {mode!r} is not supported")
+    axes = sorted(x.axes(axis or None))
+    others = [n for n in range(x.rank) if n not in axes]
+    length = dx.product(x.shape[n] for n in axes)
+    g.require(length, ">=", 1, "an empty axis has no median")
+    rows = x.transpose(others + axes).reshape([*(x.shape[n] for n in others), length])
+    order = order_of(g, rows)
+    numbers = rows.eq(rows).cast(DType.i64).reduce("sum", -1, keepdim=True)
+    middle = [(numbers - 1).maximum(0).apply("shift_right", 1), numbers.apply("shift_right", 1)]
+    if not skips_nan:  # The first NaN stands for both.
+        middle = [g.where(numbers < length, numbers, at) for at in middle]
+    places = [from_rows(g, order, at) for at in middle]
+    low, high = (from_rows(g, rows, at) for at in places)
+    if mode == "avg":
+        low = ((floating(low).widened() + floating(high).widened()) * 0.5).cast(floating(x).dtype)
+    value, place = (y.squeeze(-1).unsqueeze(axes if keepdim else []) for y in (low, places[0]))
+    return [value, place]
+
+
+@op
+def median(
+    g: Graph, x: Tensor, *, axis: Axes = (), keepdim: bool = True, mode: str = "avg"
+) -> list[Tensor]:
+    """The mean of the two middle values, or with `min` the lower; and the index of the lower."""
+    return _median(g, x, axis, keepdim, mode, skips_nan=False)
+
+
+@op
+def nanmedian(
+    g: Graph, x: Tensor, *, axis: Axes = (), keepdim: bool = True, mode: str = "avg"
+) -> list[Tensor]:
+    """`median` of the values that are not NaN."""
+    return _median(g, x, axis, keepdim, mode, skips_nan=True)
+
+
+@op
+def searchsorted(
+    g: Graph, sequence: Tensor, values: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    """How many elements of a rising row are below each value, or with `right` not above it."""
+    if sequence.rank != 1:
+        values = values.conform([*sequence.shape[:-1], values.shape[-1]], "each row needs values")
+    length, padded = sequence.shape[-1], sequence.pad_axis(-1, 0, 1)
+
+    def halve(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        span, before = carried
+        step = span - span.apply("shift_right", 1)
+        probe = from_rows(g, padded, before + step - 1)
+        is_before = ~(probe > values if right else probe >= values)
+        is_before = is_before & (before + step <= length)
+        return span > 1, [span - step, g.where(is_before, before + step, before)]
+
+    first = [g.fill([], length, DType.i64), g.fill(values.shape, 0, DType.i64)]
+    return g.loop(first[0] > 0, first, halve)[1].cast(DType.i32 if out_int32 else DType.i64)

@@ -56,7 +56,7 @@ def generate(
     if (entry := lowered_entry(module)) is None:
         raise ModelError("expected one function over tensors, or one called @main")
     machine, (texts, messages) = target.cpu, target.host_units(module)
-    logging.getLogger("anyshape").info("generating code for %d functions", len(texts))
+    logging.getLogger("anyshape").debug("generating code for %d functions", len(texts))
     texts.sort(key=len, reverse=True)
     with in_background(lambda text: _object_code(text, machine), texts) as pending:
         inputs, outputs = map(_without_sympy, signature(module))

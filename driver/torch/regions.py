@@ -19,6 +19,7 @@ from ...frontend.torch.regions import Region, layout
 from ...frontend.torch.tensors import Array, borrow
 from ...runtime.executable import Executable
 from ...runtime.forking import delaying_fork
+from ...runtime.keys import Keys
 from ...shape_infer import dim_expr as dx
 from .. import compiler
 from ..targets import Target
@@ -36,6 +37,13 @@ class TorchExecutionError(ExecutionError, RuntimeError, IndexError):
 
 class TorchShapeError(ShapeError, RuntimeError, IndexError):
     """Also has the classes that eager raises for a bad size."""
+
+
+class _TorchKeys(Keys):
+    """From PyTorch's generator, so that `torch.manual_seed` repeats the numbers."""
+
+    def entropy(self, call: int) -> bytes:
+        return int(torch.empty((), dtype=torch.int64, device="cpu").random_()).to_bytes(8, "little")
 
 
 class _Result(NamedTuple):
@@ -136,6 +144,7 @@ class CompiledRegion:
     def _compile(self, weights: dict[str, Array]) -> Executable:
         program = Program(self._program.module, {**self._program.weights, **weights})
         executable = compiler.build(program, self._target).executable(self._threads)
+        executable._keys = _TorchKeys()
         returned = {x.name for x in executable.outputs}
         self._results = [
             _Result(
@@ -162,6 +171,7 @@ class CompiledRegion:
             arrays = dict(zip(self._weight_names, self._borrow_weights(weights), strict=True))
             if other := next(iter(list(packed.values())), None):
                 executable = compiler.rebind(other.executable, {**self._program.weights, **arrays})
+                executable._keys = other.executable._keys
             else:
                 executable = self._compile(arrays)
             watchers = [weakref.ref(x, lambda _: packed.pop(key, None)) for x in weights]

@@ -13,10 +13,10 @@ except ImportError:
 
 from ...dialects.graph.program import Program
 from ..stated_shapes import Shapes
-from .files import read_model
+from .files import parse_model, read_model
 from .importer import translate
 
-__all__ = ["import_model", "import_onnx"]
+__all__ = ["import_model", "import_onnx", "parse_model", "read_model"]
 
 
 def import_onnx(path: Path, shapes: Shapes | None = None) -> Program:
@@ -24,6 +24,8 @@ def import_onnx(path: Path, shapes: Shapes | None = None) -> Program:
     return translate(read_model(path), path, shapes or {})
 
 
-def import_model(model: onnx.ModelProto) -> Program:
-    """The program of a model in memory, which has no external data."""
-    return translate(model, None, {})
+def import_model(
+    model: onnx.ModelProto, shapes: Shapes | None = None, path: Path | None = None
+) -> Program:
+    """The program of a model in memory. External data needs the `path` that it was read from."""
+    return translate(model, path, shapes or {})

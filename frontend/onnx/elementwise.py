@@ -156,16 +156,3 @@ def hard_sigmoid(c: Call, x: Value, *, alpha: float = 0.2, beta: float = 0.5) ->
 def gelu(c: Call, x: Value, *, approximate: str = "none") -> Value:
     tanh = choice("approximation", approximate, {"none": False, "tanh": True})
     return c.op("gelu", x, approximate=tanh)
-
-
-@rule("Dropout")
-def dropout(
-    c: Call, x: Value, share: Any = None, training: Any = None, *, seed: int = 0, ratio: float = 0.5
-) -> tuple[Value, ...]:
-    """The identity. Before opset 10, the mask has the type of `x`."""
-    if training is not None and known(training) != [False]:
-        drops = c.op("logical_and", training, share or c.cast(ratio, DType.f32))
-        c.check(c.op("logical_not", drops), "dropout in training mode is not supported")
-    if not c.wants(1):
-        return (x,)
-    return x, c.full(x.shape, 1, DType.bool if c.opset >= 10 else type_of(x))

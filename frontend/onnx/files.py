@@ -26,7 +26,7 @@ _NAMES = {
     **{f"{u}INT{bits}": f"{u or 'I'}{bits}".lower() for u in ("", "U") for bits in (8, 16, 32, 64)},
 }  # fmt: skip
 _DTYPES = {getattr(onnx.TensorProto, name): DType[ours] for name, ours in _NAMES.items()}
-NIBBLES = {onnx.TensorProto.INT4: DType.i8, onnx.TensorProto.UINT4: DType.u8}
+NIBBLES: dict[int, DType] = {onnx.TensorProto.INT4: DType.i8, onnx.TensorProto.UINT4: DType.u8}
 """The 4-bit types, and the types that hold them unpacked."""
 CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
@@ -40,7 +40,11 @@ def dtype_of(code: int) -> DType:
 
 
 def read_model(path: Path) -> onnx.ModelProto:
-    model, data = onnx.ModelProto(), path.read_bytes()
+    return parse_model(path.read_bytes(), path)
+
+
+def parse_model(data: bytes, path: Path | str) -> onnx.ModelProto:
+    model = onnx.ModelProto()
     if data[:23] == b"version https://git-lfs":
         raise ModelError(f"{path}: this is a Git LFS pointer; run git lfs pull")
     try:

@@ -19,7 +19,6 @@ MAX_NODES = 200_000
 """Once every function is expanded."""
 OLDEST_OPSET = 7
 """Before it, broadcasting was not NumPy's. `onnx.version_converter` misplaces its `axis`."""
-_RANDOM = "Bernoulli"
 
 
 def domain_of(item: Any) -> str:
@@ -46,7 +45,7 @@ def _schema(node: onnx.NodeProto, opsets: Opsets) -> Any:
     except defs.SchemaError:
         return None
     defined = schema.has_function or schema.has_context_dependent_function  # pyright: ignore
-    return schema if defined and node.op_type != _RANDOM else None
+    return schema if defined else None
 
 
 def _is_outdated(node: onnx.NodeProto, opsets: Opsets) -> bool:

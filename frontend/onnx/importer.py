@@ -10,11 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
 
+from ...dialects import pd
 from ...dialects.base import blaming
 from ...dialects.graph.program import Program
 from ...errors import ModelError, UnsupportedError
@@ -29,6 +30,7 @@ from . import (
     layers,
     movement,
     quantized,
+    randomness,
     reductions,
     sequences,
     windows,
@@ -40,10 +42,11 @@ from .functions import Functions, Opsets, has_rule, name_of, opsets_of
 from .inputs import input_types
 from .nibbles import MOVERS, Nibbles, check_reader, unwrapped
 from .order import feeding_products, in_order
+from .vendor import attention, fused, qlinear
 
 _FAMILIES = (
-    control_flow, elementwise, indexing, layers, movement, quantized, reductions, sequences,
-    windows,
+    control_flow, elementwise, indexing, layers, movement, quantized, randomness, reductions,
+    sequences, windows, attention, fused, qlinear,
 )  # fmt: skip
 _MALFORMED = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
 
@@ -143,6 +146,8 @@ class Importer:
         """One `pd_op`, or an earlier one that gives the same."""
         while operands and operands[-1] is None:
             operands = operands[:-1]
+        if pd.OPS[kind].is_random:
+            return self.b.op(kind, *operands, **attrs)
         key = (kind, repr(attrs), *(tuple(x) if isinstance(x, list) else x for x in operands))
         if (found := self._made.get(key)) is None:
             if isinstance(found := self.b.op(kind, *operands, **attrs), Value):
@@ -181,7 +186,9 @@ class Importer:
             return found
         is_packed = isinstance(found, onnx.TensorProto) and found.data_type in NIBBLES
         if id(found) not in self._arrays:
-            array = self._tensors.packed(found) if is_packed else self._tensors.weight(found)
+            array = (
+                self._tensors.packed(cast(Any, found)) if is_packed else self._tensors.weight(found)
+            )
             self._arrays[id(found)] = found, array
         array = self._arrays[id(found)][1]
         if isinstance(found, onnx.TensorProto) and is_packed:

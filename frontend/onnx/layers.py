@@ -1,13 +1,19 @@
 """Matrix products, recurrent layers and Fourier transforms."""
 
+from functools import partial
 from typing import Any
 
 from ...errors import ShapeError
 from ...runtime.dtypes import DType
 from ..builder import Value
-from .call import Call, Ints, choice, rule, type_of
+from .call import Call, Ints, choice, known, rule, type_of
 
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+_USUAL_ACTIVATIONS = {
+    "RNN": ("tanh",),
+    "GRU": ("sigmoid", "tanh"),
+    "LSTM": ("sigmoid", "tanh", "tanh"),
+}
 _ACTIVATIONS = {
     "relu": (), "tanh": (), "sigmoid": (), "softsign": (), "softplus": (), "affine": (1.0, 0.0),
     "leakyrelu": (0.01,), "thresholdedrelu": (1.0,), "scaledtanh": (1.0, 1.0), "elu": (1.0,),
@@ -56,37 +62,37 @@ def _activations(names: Any, alphas: Any, betas: Any) -> list[tuple[Any, ...]]:
     ]
 
 
-def _recurrent(name: str, usual: tuple[str, ...]) -> None:
-    @rule(name)
-    def translate(
-        c: Call, x: Value, w: Value, r: Value, bias: Any = None, lengths: Any = None,
-        hidden: Any = None, memory: Any = None, peepholes: Any = None, *, hidden_size: int = 0,
-        direction: str = "forward", layout: int = 0, clip: float | None = None,
-        activations: Any = (), activation_alpha: Any = (), activation_beta: Any = (),
-        linear_before_reset: int = 0, input_forget: int = 0,
-    ) -> tuple[Value, ...]:  # fmt: skip
-        directions = choice("direction", direction, _DIRECTIONS)
-        names = activations or usual * len(directions)
-        functions = _activations(names, activation_alpha, activation_beta)
-        x, hidden, memory = (z and c.move(z, layout, 0) for z in (x, hidden, memory))
-        stacked = [w, r, bias, hidden, memory, peepholes]
-        apart = [z and c.op("unstack", z, num=len(directions)) for z in stacked]
-        sweeps = [
-            c.op(
-                "recurrent_sweep", x, lengths, *(z and z[n] for z in apart), mode=name,
-                activations=functions[n * len(usual) : (n + 1) * len(usual)], backward=backward,
-                clip=clip, reset_first=not linear_before_reset, coupled=bool(input_forget),
-            )
-            for n, backward in enumerate(directions)
-        ]  # fmt: skip
-        outputs, *states = map(list, zip(*sweeps))
-        y = c.op("stack", outputs, axis=1)
-        return c.move(y, 2 * layout, 0), *(c.op("stack", z, axis=layout) for z in states)
+def recurrent(
+    name: str, quantized: bool,
+    c: Call, x: Value, w: Value, r: Value, bias: Any = None, lengths: Any = None,
+    hidden: Any = None, memory: Any = None, peepholes: Any = None, *, hidden_size: int = 0,
+    direction: str = "forward", layout: int = 0, clip: float | None = None,
+    activations: Any = (), activation_alpha: Any = (), activation_beta: Any = (),
+    linear_before_reset: int = 0, input_forget: int = 0,
+) -> tuple[Value, ...]:  # fmt: skip
+    usual = _USUAL_ACTIVATIONS[name]
+    directions = choice("direction", direction, _DIRECTIONS)
+    names = activations or usual * len(directions)
+    functions = _activations(names, activation_alpha, activation_beta)
+    x, hidden, memory = (z and c.move(z, layout, 0) for z in (x, hidden, memory))
+    stacked = [w, r, bias, hidden, memory, peepholes]
+    apart = [z and c.op("unstack", z, num=len(directions)) for z in stacked]
+    sweeps = [
+        c.op(
+            "recurrent_sweep", x, lengths, *(z and z[n] for z in apart), mode=name,
+            activations=functions[n * len(usual) : (n + 1) * len(usual)], backward=backward,
+            clip=clip, reset_first=not linear_before_reset, coupled=bool(input_forget),
+            quantized=quantized,
+        )
+        for n, backward in enumerate(directions)
+    ]  # fmt: skip
+    outputs, *states = map(list, zip(*sweeps))
+    y = c.op("stack", outputs, axis=1)
+    return c.move(y, 2 * layout, 0), *(c.op("stack", z, axis=layout) for z in states)
 
 
-_recurrent("RNN", ("tanh",))
-_recurrent("GRU", ("sigmoid", "tanh"))
-_recurrent("LSTM", ("sigmoid", "tanh", "tanh"))
+for _name in _USUAL_ACTIVATIONS:
+    rule(_name)(partial(recurrent, _name, False))
 
 
 @rule("DFT")
@@ -112,7 +118,10 @@ def stft(
 ) -> Value:
     x = c.reshape(x, [*x.shape, 1]) if x.rank == 2 else x
     (size,) = window.shape if window else c.sizes(length) if length else x.shape[1:2]
-    starts = c.op("arange", c.integer(0), c.integer(x.shape[1] - size + 1), c.integer(step))
-    frames = c.op("index_select", x, c.op("add", c.along(starts, 0, 2), c.iota(size)), axis=1)
+    if (hop := known(step)) and hop[0] > 0:
+        frames = c.move(c.op("tensor_unfold", x, axis=1, size=size, step=int(hop[0])), -1, 2)
+    else:
+        starts = c.op("arange", c.integer(0), c.integer(x.shape[1] - size + 1), c.integer(step))
+        frames = c.op("index_select", x, c.op("add", c.along(starts, 0, 2), c.iota(size)), axis=1)
     frames = c.op("multiply", frames, c.along(window, 2, 4)) if window else frames
     return c.op("fourier", frames, axis=2, onesided=bool(onesided))

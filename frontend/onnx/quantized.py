@@ -105,15 +105,18 @@ def conv_integer(
     return conv(c, x, w, group=group, **attrs)
 
 
-@rule("QLinearConv")
+@rule("QLinearConv", "com.microsoft.QLinearConv")
 def quantized_conv(
     c: Call, x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, w_zero: Value,
     scale: Value, zero: Value, bias: Value | None = None, *, auto_pad: str = "", group: int = 1,
     dilations: Ints = (), kernel_shape: Ints = (), pads: Ints = (), strides: Ints = (),
+    channels_last: int = 0,
 ) -> Value:  # fmt: skip
     attrs = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
+    x = c.move(x, -1, 1) if channels_last else x
     total = biased(c, conv_integer(c, x, w, x_zero, w_zero, group=group, **attrs), bias)
-    return requantized(c, total, [x_scale, spread(c, w_scale, 1, x.rank), scale], zero)
+    y = requantized(c, total, [x_scale, spread(c, w_scale, 1, x.rank), scale], zero)
+    return c.move(y, 1, -1) if channels_last else y
 
 
 def _unpacked(c: Call, x: Value, bits: int, count: dx.Dim) -> Value:

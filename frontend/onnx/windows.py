@@ -168,12 +168,7 @@ def global_lp_pool(c: Call, x: Value, *, p: int = 2) -> Value:
 def local_response_norm(
     c: Call, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
-    wide = c.wide(x)
-    paddings = [0, 0, (size - 1) // 2, size // 2, *[0, 0] * (x.rank - 2)]
-    squares = c.op("pad", c.op("square", wide), paddings=paddings)
-    total = c.op("sum", c.op("tensor_unfold", squares, axis=1, size=size, step=1), c.integer(-1))
-    divisor = c.op("pow", c.apply("add", c.times(total, alpha / size), bias), y=beta)
-    return c.cast(c.op("divide", wide, divisor), type_of(x))
+    return c.op("lrn", x, n=size, k=bias, alpha=alpha / size, beta=beta)
 
 
 @rule("Resize", "Upsample")
@@ -214,18 +209,7 @@ def grid_sample(
 @rule("AffineGrid")
 def affine_grid(c: Call, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
     """The standard's own function squeezes away a batch of one."""
-    batch, _, *sides = c.sizes(size)
-    count = len(sides)
-    matrices = c.op("ensure_shape", c.wide(theta), shape=(batch, count, count + 1))
-    columns = c.op("unstack", c.reshape(matrices, [batch, *[1] * count, count, count + 1]), axis=-1)
-    grid = columns[-1]
-    for axis, side in enumerate(sides):
-        doubled = c.apply("subtract", c.times(c.iota(side), 2), side - 1)
-        span = dx.maximum(side - 1, 1) if align_corners else side
-        places = c.apply("divide", c.cast(doubled, type_of(matrices)), span)
-        term = c.op("multiply", columns[count - 1 - axis], c.along(places, axis, count + 1))
-        grid = c.op("add", grid, term)
-    return c.cast(grid, type_of(theta))
+    return c.op("affine_grid", theta, c.pieces(size), align_corners=bool(align_corners))
 
 
 @rule("RoiAlign")

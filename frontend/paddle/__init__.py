@@ -1,4 +1,4 @@
-"""Reads what `paddle.jit.save` writes, without Paddle."""
+"""Reads what `paddle.jit.save` writes, without Paddle, and with its help Paddle 2's format."""
 
 from pathlib import Path
 
@@ -6,28 +6,31 @@ from ...dialects import pd
 from ...dialects.graph.program import Program
 from ...errors import ModelError, UnsupportedError
 from ..stated_shapes import Shapes
-from . import control_flow, handlers, quantization
-from .files import OtherFormat, find_program, read_program, read_weights
+from . import control_flow, handlers, quantization, spectra
+from .files import OtherFormat, find_program, is_old, read_program, read_weights
 from .importer import Importer, Restart
+from .old_format import read_old_program
 from .writes import check_writes, find_aliases
 
 __all__ = ["OtherFormat", "import_paddle"]
 
-_HANDLERS = handlers.HANDLERS | control_flow.HANDLERS | quantization.HANDLERS
+_HANDLERS = handlers.HANDLERS | control_flow.HANDLERS | quantization.HANDLERS | spectra.HANDLERS
 
 
 def import_paddle(path: Path, shapes: Shapes | None = None) -> Program:
-    """The program of an export, named by its JSON file, its prefix or its folder."""
-    body = read_program(path := find_program(Path(path)))
-    kinds = {node.kind for node in body.walk()} - {"cf.yield", *_HANDLERS}
+    """The program of an export, named by its file, its prefix or its folder."""
+    path = find_program(Path(path))
+    body, stored = read_old_program(path) if is_old(path) else (read_program(path), None)
+    kinds = {node.kind for node in body.walk()} - {"cf.yield"}
+    kinds -= {name.removeprefix("complex ") for name in _HANDLERS}
     if unknown := sorted(kind for kind in kinds if kind.removesuffix("_") not in pd.OPS):
         raise UnsupportedError(f"{path}: these ops are not supported: {', '.join(unknown)}")
     if changed := check_writes(body, path.name):  # The buffers become the last inputs.
-        body.nodes.sort(key=lambda node: node.kind != "data")
-    weights, item_shapes, aliases = read_weights(path, body), {}, find_aliases(body)
+        body.nodes.sort(key=lambda node: node.kind not in ("data", "feed"))
+    weights, item_shapes, aliases = read_weights(path, body, stored), {}, find_aliases(body)
     while True:
         importer = Importer(path.name, weights, _HANDLERS, item_shapes, aliases, shapes or {})
-        importer.buffers = changed
+        importer.buffers, importer.used = changed, {n for x in body.walk() for n in x.operands}
         try:
             importer.block(body)
         except Restart:

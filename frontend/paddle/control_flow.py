@@ -1,7 +1,7 @@
 """`if`, `while` and arrays. What a region changes in place becomes one of its results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...errors import ShapeError
@@ -60,18 +60,25 @@ def _if(im: Importer, node: Node) -> list[Any]:
 
 
 def _while(im: Importer, node: Node) -> list[Any]:
+    """Paddle carries every local of the body, some under a wrong type. Unread ones are dropped."""
     (region,), (condition, *first), changed = node.regions, im.operands(node), _changed(im, node)
-    paths = [first + list(map(im.value, changed))]
+    live = [
+        n
+        for n, names in enumerate(zip(region.args, node.results))
+        if any(x in im.used for x in names)
+    ]
+    paths = [[first[n] for n in live] + list(map(im.value, changed))]
 
     def body(*carried: Value) -> list[Value]:
-        im.values.update(zip(region.args + changed, _regrouped(carried, *paths), strict=True))
+        names = [region.args[n] for n in live] + changed
+        im.values.update(zip(names, _regrouped(carried, *paths), strict=True))
         again, *values = im.block(region)
-        paths.append(values + list(map(im.value, changed)))
+        paths.append([values[n] for n in live] + list(map(im.value, changed)))
         return [again, *_flat(paths[-1])]
 
     results = _regrouped(im.b.while_loop(condition, _flat(paths[0]), body), *paths)
-    im.values.update(zip(changed, results[len(first) :], strict=True))
-    return results
+    im.values.update(zip(changed, results[len(live) :], strict=True))
+    return list(map(dict(zip(live, results)).get, range(len(first))))
 
 
 def _create_array(im: Importer, node: Node) -> list[Any]:
@@ -108,7 +115,8 @@ def _ragged(im: Importer, array: _Array) -> list[int]:
 
 def _array_read(im: Importer, node: Node) -> list[Any]:
     array, index = im.operands(node)
-    return [im.emit(node, [array.items, index, array.sizes], ragged=_ragged(im, array))]
+    operands = [array.items, index, array.sizes]
+    return [im.emit(replace(node, kind="array_read"), operands, ragged=_ragged(im, array))]
 
 
 def _array_to_tensor(im: Importer, node: Node) -> list[Any]:
@@ -123,6 +131,7 @@ HANDLERS: dict[str, Handler] = {
     "array_length": lambda im, node: [im.emit(node, [im.value(node.operands[0]).items])],
     "array_write_": _array_write,
     "array_read": _array_read,
+    "slice_array_dense": _array_read,
     "array_to_tensor": _array_to_tensor,
     "assign_array": Importer.operands,
 }

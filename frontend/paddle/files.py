@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -109,28 +109,37 @@ def _check_format(path: Path) -> None:
         raise OtherFormat(f"{path}: this format is not supported")
 
 
+def is_old(path: Path) -> bool:
+    return path.suffix.lower() == ".pdmodel"
+
+
+def _beside(path: Path) -> Path:
+    """The program with the stem of `path`. Paddle 3's format comes first."""
+    new, old = (companion(path, suffix) for suffix in (".json", ".pdmodel"))
+    return old if old.exists() and not new.exists() else new
+
+
 def find_program(path: Path) -> Path:
-    """The JSON file of the export that `path` names: that file, its prefix or its folder."""
-    if path.suffix.lower() == ".pdmodel":
-        raise UnsupportedError(f"{path}: this is Paddle 2's format; export it again with Paddle 3")
+    """The program of the export that `path` names: that file, its prefix or its folder."""
     if path.suffix.lower() == ".pdiparams":
-        return companion(path, ".json")
+        return _beside(path)
     if not path.is_dir():
-        prefixed = companion(path.with_name(f"{path.name}.json"), ".json")
+        prefixed = _beside(path.with_name(f"{path.name}.json"))
         return prefixed if not path.exists() and prefixed.exists() else path
-    files = [x for x in sorted(path.glob("*.[jJ][sS][oO][nN]")) if x.is_file()]
-    found = [x for x in files if b'"base_code"' in x.read_bytes()]
-    if len(found) != 1:
+    files = [x for x in sorted(path.iterdir()) if x.is_file()]
+    found = [x for x in files if x.suffix.lower() == ".json" and b'"base_code"' in x.read_bytes()]
+    if len(found := found or list(filter(is_old, files))) != 1:
         names = ", ".join(x.name for x in found) or "none"
         error = ModelError if found else OtherFormat
         raise error(f"{path}: expected one Paddle program in this folder, found {names}")
     return found[0]
 
 
-def read_program(path: Path) -> Body:
-    _check_format(path)
+def read_program(source: Path, shown_as: Path | None = None) -> Body:
+    _check_format(source)
+    path = shown_as or source
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(source.read_bytes())
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path}: not a Paddle export, as it is not JSON: {error}") from None
     if not isinstance(document, dict) or "base_code" not in document:
@@ -157,12 +166,11 @@ def _varints(data: bytes) -> Iterator[int]:
             value = shift = 0
 
 
-def _read_records(path: Path, nodes: list[Node]) -> Iterator[Array]:
-    """Each array is read straight into its own aligned memory."""
+def _read_records(path: Path, nodes: Mapping[str, Node | None]) -> Iterator[Array]:
+    """Each array is read straight into its own aligned memory. One that no op reads has no node."""
     size = path.stat().st_size
     with path.open("rb") as file:
-        for node in nodes:
-            name, shape, dtype = (node.attrs[key] for key in ("name", "shape", "dtype"))
+        for name, node in nodes.items():
             try:
                 for _ in range(struct.unpack("<4xQ", file.read(12))[0]):
                     file.seek(min(struct.unpack("<Q", file.read(8))[0], size), 1)
@@ -170,6 +178,10 @@ def _read_records(path: Path, nodes: list[Node]) -> Iterator[Array]:
                 code, *dims = list(_varints(file.read(min(length, 1024))))[1::2]
             except (struct.error, ValueError):
                 raise ModelError(f'{path}: cut short or damaged at the weight "{name}"') from None
+            declared = (
+                node.attrs if node else {"shape": dims, "dtype": _RECORD_TYPES.get(code, DType.u8)}
+            )
+            shape, dtype = declared["shape"], declared["dtype"]
             if _RECORD_TYPES.get(code) is not dtype or dims != shape:
                 raise ModelError(
                     f'{path}: the weight "{name}" should be {dtype}{shape}, but its record is '
@@ -184,13 +196,20 @@ def _read_records(path: Path, nodes: list[Node]) -> Iterator[Array]:
             raise ModelError(f"{path}: has more weights than the program uses")
 
 
-def read_weights(program: Path, body: Body) -> dict[str, Array]:
-    """The records lie in the order of their names, in one file or in one each."""
+def read_weights(program: Path, body: Body, listed: list[str] | None = None) -> dict[str, Array]:
+    """The records lie in the order of their names, in one file or in one each.
+
+    By default they are those that `body` reads, and else the `listed` ones.
+    """
     stored = {
         x.attrs["name"]: x for x in body.walk() if x.kind == "parameter" and x.attrs["stored"]
     }
-    names, joint = sorted(stored), companion(program, ".pdiparams")
+    names, joint = listed or sorted(stored), companion(program, ".pdiparams")
     if program.name.lower() == "__model__.json" and not joint.exists():
-        files = [_read_records(program.parent / Path(name).name, [stored[name]]) for name in names]
+        files = [
+            _read_records(program.parent / Path(name).name, {name: stored[name]}) for name in names
+        ]
         return dict(zip(names, [array for file in files for array in file]))
-    return dict(zip(names, list(_read_records(joint, [stored[n] for n in names])) if names else ()))
+    return dict(
+        zip(names, list(_read_records(joint, {n: stored.get(n) for n in names})) if names else ())
+    )

@@ -1,9 +1,11 @@
 """The ops of a Paddle program that are not simply the `pd_op` of the same name."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ...errors import UnsupportedError
 from ..stated_shapes import stated_dims
 from .files import Node, tensor_type
 from .importer import Handler, Importer
@@ -76,7 +78,81 @@ def _rnn(im: Importer, node: Node) -> list[Any]:
     return [outputs, None, state]
 
 
+def _max_pool(im: Importer, node: Node) -> list[Any]:
+    (x,), (pooled,), attrs = im.operands(node), im.generic(node), node.attrs
+    if node.results[1] not in im.used:
+        return [pooled]
+    if attrs["adaptive"] or attrs["global_pooling"]:
+        places = im.b.op("adaptive_max_positions", x, pooled)
+    else:
+        places = im.b.op(
+            "max_pool_positions", x, pooled, window=attrs["kernel_size"], strides=attrs["strides"],
+            paddings=attrs["paddings"], dilations=(1,) * len(attrs["strides"]),
+        )  # fmt: skip
+    return [pooled, im.b.op("cast", places, dtype="int32")]
+
+
+def _unpool3d(im: Importer, node: Node) -> list[Any]:
+    size, attrs = (
+        im.b.constant(node.attrs["output_size"], "int64"),
+        {"padding": node.attrs["paddings"]},
+    )
+    operands = [*im.operands(node), size]
+    return [
+        im.emit(replace(node, kind="unpool"), operands, output_size=None, paddings=None, **attrs)
+    ]
+
+
+def _dropout(im: Importer, node: Node) -> list[Any]:
+    x, seed, share = im.operands(node)
+    if seed is None and node.attrs.get("fix_seed") and not node.attrs["is_test"]:
+        seed = im.b.constant(node.attrs["seed"], "int64")
+    return [im.emit(node, [x, seed, share])]
+
+
+def _levels(im: Importer, node: Node) -> list[Any]:
+    *listed, restore = im.emit(node, im.operands(node))
+    return [listed[: len(listed) // 2], listed[len(listed) // 2 :], restore]
+
+
+def _renamed(kind: str, **dropped: None) -> Handler:
+    return lambda im, node: im.generic(replace(node, kind=kind), **dropped)
+
+
+def _view_shape(im: Importer, node: Node) -> list[Any]:
+    return [im.b.op("reshape", *im.operands(node), im.b.constant(node.attrs["dims"], "int64"))]
+
+
+def _random_like(im: Importer, node: Node) -> list[Any]:
+    """`uniform_` and `normal_` take only the shape and the type of their operand."""
+    (x,), kind = im.operands(node), node.kind.partition("_")[0]
+    if node.attrs.get("diag_num"):
+        raise UnsupportedError("a fixed diagonal is not supported")
+    limits = [im.b.constant(np.float64(node.attrs[k])) for k in ("min", "max") if k in node.attrs]
+    unused = dict.fromkeys(("min", "max", "diag_num", "diag_step", "diag_val"))
+    operands = [im.b.op("shape64", x), *limits]
+    return [im.emit(replace(node, kind=kind), operands, dtype=x.dtype, **unused)]
+
+
 HANDLERS: dict[str, Handler] = {
+    "feed": _data,
+    **dict.fromkeys(("max_pool2d_with_index", "max_pool3d_with_index"), _max_pool),
+    "unpool3d": _unpool3d,
+    "lp_pool2d": _renamed(
+        "lp_pool2d", pooling_type=None, exclusive=None, global_pooling=None, adaptive=None
+    ),
+    "dropout": _dropout,
+    "distribute_fpn_proposals": _levels,
+    "range_v2": _renamed("arange"),
+    "view_shape": _view_shape,
+    **{
+        f"{kind}_inplace{end}": _random_like
+        for kind in ("uniform", "gaussian")
+        for end in ("", "_")
+    },
+    **dict.fromkeys(
+        ("memcpy", "copy_to", "shadow_feed", "share_data"), lambda im, node: im.operands(node)
+    ),
     "parameter": _parameter,
     "data": _data,
     "fetch": _fetch,

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
 from ...dialects import pd
+from ...dialects.base import flatten
 from ...dialects.pd.operands import Ints
 from ...errors import ModelError, UnsupportedError
 from ...shape_infer.dim_expr import Dim
@@ -25,6 +27,14 @@ _WITHOUT_EFFECT = frozenset(
 _RENAMED = {"lambda": "threshold"}
 
 Handler: TypeAlias = Callable[["Importer", Node], list[Any]]
+
+
+@dataclass(frozen=True)
+class Complex:
+    """A tensor of complex numbers, as two real ones."""
+
+    real: Value
+    imaginary: Value
 
 
 class Restart(Exception):
@@ -58,6 +68,8 @@ class Importer:
         self.values: dict[int, Any] = {0: None}
         self.buffers: Mapping[str, int] = {}
         """The parameters that the program changes."""
+        self.used: Collection[int] = ()
+        """The values that some op reads."""
         self.makers: dict[int, Node] = {}
         self.outputs: list[tuple[int, Value]] = []
 
@@ -85,13 +97,24 @@ class Importer:
             except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
                 raise ModelError(f"the op is malformed: {error!r}") from error
 
+    def handler_for(self, node: Node) -> Handler:
+        """An op with a complex operand has the handler `complex <name>`."""
+        operands = flatten([self.values.get(self.root(n)) for n in node.operands])
+        if not any(isinstance(x, Complex) for x in operands) or node.kind.startswith("builtin."):
+            return self.handlers.get(node.kind, Importer.generic)
+        if (handler := self.handlers.get(f"complex {node.kind}")) is None:
+            raise UnsupportedError(
+                "complex numbers are not supported here\n  help: paddle.as_real gives their parts"
+            )
+        return handler
+
     def block(self, body: Body) -> list[Any]:
         """Translates `body`, and gives what it yields."""
         for node in body.nodes:
             with self._at(node):
                 if node.kind == "cf.yield":
                     return self.operands(node)
-                results = self.handlers.get(node.kind, Importer.generic)(self, node)
+                results = self.handler_for(node)(self, node)
                 if (written := written_by(node)) is not None:
                     self.makers.pop(self.root(written), None)
                 self.values.update(zip(map(self.root, node.results), results))

@@ -3,7 +3,12 @@
 from ...errors import UnsupportedError
 from .files import Body, Node
 
-_WRITTEN_OPERAND = {"batch_norm_": None, "assign_out_": 1, "share_data_": None}
+_WRITTEN_OPERAND = {
+    "batch_norm_": None,
+    "sync_batch_norm_": None,
+    "assign_out_": 1,
+    "share_data_": None,
+}
 
 
 def written_by(node: Node) -> int | None:

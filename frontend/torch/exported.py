@@ -91,7 +91,9 @@ def import_exported(exported: ExportedProgram, source: str = "") -> Program:
         for spec, x in zip(signature.output_specs, outputs)
         if x is not None
     ]
-    buffers = {target: x for target, x in values if target in signature.buffers_to_mutate.values()}
+    buffers = {
+        str(target): x for target, x in values if target in signature.buffers_to_mutate.values()
+    }
     return importer.b.build([x for target, x in values if target not in buffers], buffers=buffers)
 
 

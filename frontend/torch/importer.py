@@ -17,13 +17,13 @@ from torch.utils._pytree import tree_leaves
 from ...errors import Error, UnsupportedError
 from ...runtime.dtypes import DType
 from ..builder import Builder, Value
-from . import control_flow, elementwise, indexing, layers, movement, reductions, scalars
+from . import control_flow, elementwise, indexing, layers, movement, randomness, reductions, scalars
 from .call import Call, rule_for
 from .internals import OpOverload, unset_fake_temporarily
 from .sizes import Sizes, expression, is_size
 from .tensors import TensorCopy, check_tensor, dtype_of, inverse
 
-_FAMILIES = control_flow, elementwise, indexing, layers, movement, reductions, scalars
+_FAMILIES = control_flow, elementwise, indexing, layers, movement, randomness, reductions, scalars
 _WITHOUT_EFFECT = frozenset(
     {"layout", "device", "pin_memory", "memory_format", "non_blocking", "implicit", "sparse_grad"}
     | {"dtype", "stable"}

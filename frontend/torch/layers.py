@@ -81,9 +81,8 @@ def attention(
     c: Call, q: Value, k: Value, v: Value, mask: Value | None, dropout: float, causal: bool,
     scale: Any, enable_gqa: bool = True,
 ) -> Value:  # fmt: skip
-    if dropout != 0:
-        raise UnsupportedError("dropout is random")
-    return c.op("scaled_dot_product_attention", q, k, v, mask, causal=causal, scale=c.fixed(scale))
+    attrs = {"causal": causal, "scale": c.fixed(scale), "dropout_p": c.fixed(dropout)}
+    return c.op("scaled_dot_product_attention", q, k, v, mask, **attrs)
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
@@ -218,7 +217,13 @@ def _pooling(count: int) -> None:
 
     @rule(f"adaptive_max_pool{count}d")
     def adaptive_maximum(c: Call, x: Value, sizes: list[Any]) -> list[Any]:
-        return [_pooled(c, x, count, sizes, adaptive=True), c.for_gradients]
+        batched = x if x.rank == count + 2 else c.reshape(x, [1, *x.shape])
+        y = _pooled(c, batched, count, sizes, adaptive=True)
+        shape = y.shape[-x.rank :]
+        return [
+            c.reshape(y, shape),
+            lambda: c.reshape(c.op("adaptive_max_positions", batched, y), shape),
+        ]
 
 
 _pooling(2)

@@ -172,3 +172,10 @@ def pin_statistics(body: Body, outer: frozenset[str]) -> tuple[Body, Body]:
         if x.axes <= outer and x.buffers & written and (x in used or isinstance(x, Reduce))
     ]
     return tuple(map(Let, pinned)), tuple(s for s in body if not isinstance(s, Let))
+
+
+def in_own_lanes(cpu: Cpu, root: Scalar) -> Scalar:
+    """`root`, whose reductions are each vectorised along themselves."""
+    return scalar.rewrite(
+        root, lambda x: schedule_reduction(cpu, x, None) if isinstance(x, Reduce) else x
+    )

@@ -12,7 +12,7 @@ from xdsl.rewriter import Rewriter
 from ...dialects import kernel, scalar
 from ...dialects.base import blaming
 from ...dialects.kernel import Schedule, kernel_label
-from ...dialects.scalar import Body, Loop, LoopKind, Scratch, Statement, Store, When
+from ...dialects.scalar import Bind, Body, Loop, LoopKind, Scratch, Statement, Store, When
 from ..schedule import costs
 from ..schedule.steps import Nest
 from .attention.schedule import schedule_attention
@@ -22,7 +22,7 @@ from .gemm.schedule import find_product, schedule_product
 from .gemm.swapped import schedule_swapped
 from .plan import Plan
 from .pointwise import schedule_pointwise
-from .reductions import vector_width
+from .reductions import in_own_lanes, vector_width
 from .rows import schedule_rows
 from .tuning import Tuning
 
@@ -59,6 +59,10 @@ def _statement(plan: Plan, s: Statement) -> Body:
         case Scratch():
             attention = schedule_attention(plan, Nest((), (s,)))
             return attention or (replace(s, body=schedule_body(plan, s.body)),)
+        case Bind():
+            return (
+                Bind(s.axis, in_own_lanes(plan.cpu, s.value), schedule_body(plan.serial, s.body)),
+            )
         case Store():
             return _nest(plan, Nest((), (s,)))
         case _:
@@ -70,7 +74,9 @@ def _in_order(body: Body) -> Body:
         if isinstance(s, Loop) and s.kind is LoopKind.FREE:
             s = replace(s, kind=LoopKind.SERIAL)
         s = replace(s, otherwise=_in_order(s.otherwise)) if isinstance(s, When) else s
-        return replace(s, body=_in_order(s.body)) if isinstance(s, Loop | When | Scratch) else s
+        return (
+            replace(s, body=_in_order(s.body)) if isinstance(s, Loop | Bind | When | Scratch) else s
+        )
 
     return tuple(map(visit, body))
 

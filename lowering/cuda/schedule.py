@@ -13,6 +13,7 @@ from ...dialects import kernel, scalar
 from ...dialects.base import blaming
 from ...dialects.kernel import Schedule, kernel_label
 from ...dialects.scalar import (
+    Bind,
     Body,
     Buffer,
     Call,
@@ -58,7 +59,7 @@ def _with_kinds(body: Body, kinds: dict[LoopKind, LoopKind]) -> Body:
             s = replace(s, kind=kinds[s.kind], width=1)
         if isinstance(s, When):
             s = replace(s, otherwise=_with_kinds(s.otherwise, kinds))
-        if isinstance(s, Loop | When | Scratch):
+        if isinstance(s, Loop | Bind | When | Scratch):
             s = replace(s, body=_with_kinds(s.body, kinds))
         return s
 
@@ -141,7 +142,7 @@ def _moved(body: Body, buffer: Buffer, start: Dim) -> Body:
             if isinstance(s, Store) and s.buffer == buffer:
                 s = replace(s, offset=s.offset + start)
             s = replace(s, otherwise=visit(s.otherwise)) if isinstance(s, When) else s
-            s = replace(s, body=visit(s.body)) if isinstance(s, Loop | When | Scratch) else s
+            s = replace(s, body=visit(s.body)) if isinstance(s, Loop | Bind | When | Scratch) else s
             result += s.body if isinstance(s, Scratch) and s.buffer == buffer else (s,)
         return result
 

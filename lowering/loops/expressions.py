@@ -129,7 +129,8 @@ class Expressions:
         if combiner is adds and all(self._is_native_dot(x, width) for x in parts):
             for x in parts:
                 assert x.opcode is not None
-                total = add_dot(code, x.opcode, *(self.value(y, width) for y in x.args), total)
+                a, b = (self.value(y, width) for y in x.args)
+                total = add_dot(code, x.opcode, a, b, total)
             return total
         return operate(code, combiner, term.dtype, total, self.value(term, width))
 

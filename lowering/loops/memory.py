@@ -91,7 +91,7 @@ class Memory:
         """Asks for each cache line that `width` lanes cover."""
         lanes = self.scopes.current.lanes
         stride = dx.stride_along(offset, lanes.axis) if lanes and width else 1
-        group = stride if stride in (2, 4) else 1
+        group = stride if isinstance(stride, int) and stride in (2, 4) else 1
         for n in range(0, max(width, 1) * group, line_elements(buffer.dtype)):
             self.code.add(native.Prefetch, (self.buffers[buffer], self.sizes.value(offset + n)))
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...dialects import scalar
 from ...dialects.scalar import (
     Axes,
+    Bind,
     Body,
     Choose,
     Let,
@@ -93,6 +94,8 @@ def simplify(body: Body, prover: Prover | None = None) -> Body:
                 )
             case Scratch():
                 return replace(s, body=simplify(s.body, prover))
+            case Bind():
+                return Bind(s.axis, simplify_value(s.value, prover, done), simplify(s.body, prover))
             case _:
                 value = lambda x: simplify_value(x, prover, done)  # noqa: E731
                 return scalar.map_body((s,), value, lambda x: shortest(prover, x))[0]

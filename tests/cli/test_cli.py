@@ -104,7 +104,7 @@ def test_progress_shows_on_a_terminal_and_is_erased(monkeypatch):
     with open(reader, "rb", 0) as screen, open(writer, "w") as terminal:
         monkeypatch.setattr(sys, "stderr", terminal)
         with progress.progress("starting"):
-            logging.getLogger("anyshape").info("running a pass")
+            logging.getLogger("anyshape").debug("running a pass")
             while b"s  running a pass" not in screen.read(1000):
                 pass
         terminal.write("$")

@@ -265,3 +265,32 @@ def test_narrow_options(options, error):
             x = torch.randn(rows, 96)
             assert 1e-4 < (compiled(x) - model(x)).norm() / model(x).norm() < error
             model[0].weight.mul_(-1)
+
+
+def test_random_ops_follow_torchs_seed():
+    def draws(x):
+        kept = torch.nn.functional.dropout(x + 1, 0.25)
+        noise = (
+            torch.randn_like(x),
+            torch.rand(x.shape),
+            torch.normal(x, 2.0),
+            torch.bernoulli(x + 0.3),
+        )
+        return (
+            kept,
+            *noise,
+            torch.randint(3, 9, x.shape),
+            x.clone().uniform_(2, 4),
+            x.clone().exponential_(),
+        )
+
+    compiled = torch.compile(draws, backend="anyshape", options={"strict": True})
+    x, runs = torch.zeros(50_000), []
+    for seed in 0, 1, 0:
+        torch.manual_seed(seed)
+        runs.append(compiled(x))
+    for first, other, again, eager in zip(*runs, draws(x)):
+        assert torch.equal(first, again) and not torch.equal(first, other)
+        torch.testing.assert_close(
+            *(torch.std_mean(y.float()) for y in (first, eager)), rtol=0, atol=0.05
+        )

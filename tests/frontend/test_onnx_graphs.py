@@ -276,7 +276,8 @@ def test_pieces_fuse_as_the_whole_op_does(tmp_path, whole, pieces):
     float tiny = {1e-5}>"""
     programs = [load(tmp_path, model(f"{head} {{ {body} }}", 23)) for body in (whole, pieces)]
     for program in programs:
-        assert primitives(program, *pipeline.cpu_optimisations()).count("cinn_op.group") == 1
+        names = primitives(program, *pipeline.cpu_optimisations())
+        assert names.count("cinn_op.group") + names.count("cinn_op.attention") == 1
     inputs = [normal(2, 2, 5, 16), normal(2, 2, 3, 16), normal(16)]
     check(programs[1], [(inputs, anyshape.interpret(programs[0], *inputs))], atol=1e-5)
 

@@ -14,6 +14,10 @@ RESNET50 = "microsoft/resnet-50"
 MOBILENET = "timm/mobilenetv2_100.ra_in1k"
 VIT = "google/vit-base-patch16-224"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BERT = "google-bert/bert-base-uncased"
+GPT2 = "openai-community/gpt2"
+PIPER = "rhasspy/piper-voices"
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 _IMAGES = {0: "batch", 2: "height", 3: "width"}
 
 
@@ -178,6 +182,85 @@ def mobilenet():
         inputs = {"pixel_values": (torch.zeros(2, 3, 224, 224), _IMAGES)}
         _export(path, mobilenet_module(), lambda model, pixels: model(pixels), inputs, ["logits"])
     return path
+
+
+def _traced(short_name, kind, name, output):
+    """By the TorchScript exporter, whose graphs ONNX Runtime's optimiser knows."""
+    if not (path := folder() / short_name / "model.onnx").exists():
+        import torch
+        import transformers
+
+        class Wrapper(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.model = getattr(transformers, kind).from_pretrained(
+                    name, attn_implementation="eager"
+                )
+
+            def forward(self, ids, mask):
+                return getattr(
+                    self.model(input_ids=ids, attention_mask=mask, use_cache=False), output
+                )
+
+        names, examples = (
+            ["input_ids", "attention_mask"],
+            (torch.ones(2, 5, dtype=torch.int64),) * 2,
+        )
+        axes = {name: {0: "batch", 1: "seq"} for name in [*names, output]}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        torch.onnx.export(
+            Wrapper().eval(),
+            examples,
+            staged := path.with_suffix(".part"),
+            input_names=names,
+            output_names=[output],
+            dynamic_axes=axes,
+            opset_version=17,
+            dynamo=False,
+        )
+        staged.rename(path)
+    return path
+
+
+def bert():
+    """`input_ids` and `attention_mask` of [batch, seq] -> `last_hidden_state`."""
+    return _traced("bert", "AutoModel", BERT, "last_hidden_state")
+
+
+def gpt2():
+    """`input_ids` and `attention_mask` of [batch, seq] -> `logits`."""
+    return _traced("gpt2", "AutoModelForCausalLM", GPT2, "logits")
+
+
+def optimised(source, kind, halves=False):
+    """`source` after ONNX Runtime's optimiser for transformers of this `kind`, perhaps in f16."""
+    if not (path := source.with_name("halves.onnx" if halves else "optimised.onnx")).exists():
+        from onnxruntime.transformers.optimizer import optimize_model
+
+        model = optimize_model(str(source), kind, opt_level=1)
+        if halves:
+            model.convert_float_to_float16(keep_io_types=True)
+        model.save_model_to_file(str(staged := path.with_suffix(".part")))
+        staged.rename(path)
+    return path
+
+
+def _published(repository, name):
+    if not (path := folder() / repository / name).exists():
+        from huggingface_hub import hf_hub_download
+
+        hf_hub_download(repository, name, local_dir=folder() / repository)
+    return path
+
+
+def piper():
+    """As published: phonemes, their number and three scales -> a waveform."""
+    return _published(PIPER, "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+
+
+def kokoro():
+    """As published, in int8: phonemes, a style and a speed -> a waveform."""
+    return _published(KOKORO, "onnx/model_quantized.onnx")
 
 
 EXPORTS = {

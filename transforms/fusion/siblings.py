@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -33,7 +34,9 @@ def _merge(products: list[Product]) -> None:
         assert isinstance(weight, cinn.Parameter)
         again = views.of(graph.emit(cinn.Parameter, **weight.attrs))
         weights.append(arranged(again, x.right, x.weight_order))
-    attrs = first.op.attrs | {"spec": f"{first.left},{first.weight_order}->{first.out}"}
+    attrs: dict[str, Any] = first.op.attrs | {
+        "spec": f"{first.left},{first.weight_order}->{first.out}"
+    }
     y = graph.emit(
         cinn.Contract, graph.wrap(first.op.operands[0]), graph.concat(weights, 1), **attrs
     )

@@ -75,8 +75,9 @@ class Affine(NamedTuple):
         if xs := operands_of(value, Opcode.SUBTRACT):
             value, zero = xs
         op = value.owner
-        is_widened = isinstance(op, cinn.Cast) and op.type.dtype in (DType.i32, DType.f32)
-        if not is_widened or type_of(op.operands[0]).dtype not in BYTES:
+        if not isinstance(op, cinn.Cast) or op.type.dtype not in (DType.i32, DType.f32):
+            return None
+        if type_of(op.operands[0]).dtype not in BYTES:
             return None
         return Affine(op.operands[0], zero, scale)
 

@@ -49,7 +49,8 @@ class Encoded(NamedTuple):
         )
         words = functools.reduce(operator.or_, parts)
         scales, zeros = (x.broadcast([*blocks, columns]) for x in (scales, zeros))
-        return Encoded(*(stored(x, constants) for x in (words, scales, zeros)), bits)
+        words, scales, zeros = (stored(x, constants) for x in (words, scales, zeros))
+        return Encoded(words, scales, zeros, bits)
 
     def decoded(self) -> Tensor:
         return self.words.graph.emit(cinn.Decode, *self[:3], bits=self.bits)
@@ -106,7 +107,7 @@ def _block_size(parts: list[Compact], axis: int, depth: int, count: int) -> int 
     others = {n for x in parts for n in x.blocks[:axis] + x.blocks[axis + 1 :]}
     block, *more = sizes or [dx.ceildiv(depth, count) * count]
     is_whole = isinstance(block, int) and block % count == 0
-    return int(block) if is_whole and not more and others <= {1} else None
+    return dx.fixed(block) if is_whole and not more and others <= {1} else None
 
 
 def _encode(product: Product, constants: Constants) -> None:
@@ -120,7 +121,7 @@ def _encode(product: Product, constants: Constants) -> None:
         return
     span, axis = integer_range(found.source.codes), right.index(product.summed[-1])
     assert span is not None
-    bits, depth = 4 if len(span) <= 16 else 8, int(product.extent(right[axis]))
+    bits, depth = 4 if len(span) <= 16 else 8, dx.fixed(product.extent(right[axis]))
     if (block := _block_size(parts, axis, depth, 32 // bits)) is None:
         return
     codes = found.views.of(graph.wrap(found.source.codes)).cast(DType.u8)

@@ -87,8 +87,9 @@ class Compact(NamedTuple):
     def number(self) -> float | int | None:
         """The one value, if it is known."""
         data = self.values.data
-        is_known = self.is_uniform and data is not None and not isinstance(data.item(), dx.DimExpr)
-        return data.item() if is_known else None
+        if not self.is_uniform or data is None or isinstance(data.item(), dx.DimExpr):
+            return None
+        return data.item()
 
     def after(self, views: Views) -> Compact | None:
         found: Compact | None = self

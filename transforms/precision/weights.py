@@ -68,10 +68,11 @@ def _is_lookup(op: Operation) -> bool:
     if not isinstance(op, cinn.Gather) or not isinstance(op.operands[0].owner, cinn.Parameter):
         return False
     table, rows = type_of(op.operands[0]), op.operands[1].owner
-    takes_rows = op.attrs["follow"] == (None, op.type.rank - 1) and isinstance(rows, cinn.Broadcast)
-    if not takes_rows or op.type.rank - 1 in rows.attrs["axes"]:
+    if op.attrs["follow"] != (None, op.type.rank - 1) or not isinstance(rows, cinn.Broadcast):
         return False
-    is_large = table.size >= MIN_TABLE and table.shape[1] >= BLOCK
+    if op.type.rank - 1 in rows.attrs["axes"]:
+        return False
+    is_large = dx.fixed(table.size) >= MIN_TABLE and dx.fixed(table.shape[1]) >= BLOCK
     return is_large and table.dtype.working is DType.f32 and op.type.shape[-1] == table.shape[1]
 
 
@@ -112,7 +113,7 @@ class _Narrower:
                 replace(op, [graph.value(y)])
             return
         weight = arranged(graph.wrap(b), product.right, product.weight_order)
-        if weight.shape[-2] < BLOCK:
+        if dx.fixed(weight.shape[-2]) < BLOCK:
             return
         # A table's errors go straight into a model's input and its logits, so it keeps 8 bits.
         is_tied = (

@@ -14,7 +14,8 @@ from ...dialects import cinn
 from ...dialects.cinn.structure import RegionOp
 from ...dialects.graph import Graph, Tensor
 from ...dialects.interfaces import CHECKED
-from ...dialects.sym import type_of
+from ...dialects.literals import symbols_in
+from ...dialects.sym import TensorType, symbols_used, type_of
 from ...errors import RefutedError
 from ...shape_infer.constraints import Requirement, ShapeEnv
 from ...shape_infer.dim_expr import Dim, Shape
@@ -75,6 +76,10 @@ def facts_at(op: Operation) -> Facts:
         found = replay_function(function, decompose=False)
         env.prover = found.provers.get(op, env.prover)  # A branch that is never taken has none.
         return Facts(env, found.tensors)
+    if function is not None:  # So that a new symbol differs from them, and a loop knows them.
+        types = (x.type for y in function.walk() for x in (*y.operands, *y.results))
+        names = symbols_in([x.shape for x in set(types) if isinstance(x, TensorType)])
+        env.origins = dict.fromkeys(names.union(*map(symbols_used, function.walk())), "a size")
     for need in reversed(list(_requirements_before(op))):
         with suppress(RefutedError):  # Then no run reaches `op`.
             env.admit(need, "")

@@ -29,6 +29,7 @@ from ...dialects.sym import symbols_used
 from ...errors import ShapeError
 from ...shape_infer import dim_expr as dx
 from .inlining import inline
+from .keys import bind_keys
 from .replay import Replayed, replay_function
 
 
@@ -121,5 +122,6 @@ class DecomposePass(ModulePass):
                 after.name_hint = before.name_hint
             found.block.add_op(ReturnOp(*found.results))
             function.body.add_block(found.block)
+            names = bind_keys(found.block, names)
             function.attributes |= {INPUTS: Literal.of(names), CHECKED: Literal.of(True)}
             _record(function, found)

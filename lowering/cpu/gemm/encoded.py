@@ -174,7 +174,8 @@ def _block_product(plan: Plan, nest: Nest) -> Body:
     a, word = plain_load(product.a), _words_in(product.b)
     if a is None or word is None or count not in (4, 8) or not panel.is_whole(dot):
         return ()
-    bits = 32 // int(count)
+    assert isinstance(count, int)
+    bits = 32 // count
     code = simplify_value(code_in(word, position, bits), Prover({position: count}))
     is_dense = a.dtype is DType.i8 and dx.stride_along(a.offset, position) == 1
     if not is_dense or product.b is not code or position.symbols <= word.axes:
@@ -193,7 +194,8 @@ def _row_sum(product: Contraction, word: Load) -> Scalar:
         b, scale = b.args
     b = scalar.replace_nodes(b, {word: _prefetching(word)})
     factors = [
-        [scalar.substitute(x, {position: n}) for x in (product.a, b)] for n in range(int(count))
+        [scalar.substitute(x, {position: n}) for x in (product.a, b)]
+        for n in range(dx.fixed(count))
     ]
     (x, y), *rest = factors
     term = functools.reduce(lambda total, xs: scalar.apply(Opcode.FMA, *xs, total), rest, x * y)

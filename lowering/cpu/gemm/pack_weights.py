@@ -1,6 +1,7 @@
 """Stores the weights of matrix products in the order in which the CPU's GEMM reads them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -96,7 +97,7 @@ class _Packer:
         left, right = (x.replace(depth, depth + member) for x in (product.left, right))
         order = order[:-1] + member + order[-1]
         packed = self._in_panels(arranged(weight, right, order), op, lead, width, group)
-        attrs = op.attrs | {"spec": f"{left},{order}->{product.out}"}
+        attrs: dict[str, Any] = op.attrs | {"spec": f"{left},{order}->{product.out}"}
         replace(op, [graph.value(graph.emit(cinn.Contract, a, packed, **attrs))])
 
     def encoded(self, op: Operation, first: int, lead: int = 0) -> None:
