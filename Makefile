@@ -21,7 +21,7 @@ test-models: $(VENV)/with-test $(VENV)/with-models
 	$(BIN)/pytest -q tests/models
 
 test-gpu: $(VENV)/with-test $(VENV)/with-cuda
-	$(BIN)/pytest -q -rs tests/gpu
+	ANYSHAPE_NEED_GPU=1 $(BIN)/pytest -q -rs tests/gpu
 
 lint: $(VENV)/with-lint $(VENV)/with-importers
 	$(BIN)/ruff check .

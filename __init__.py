@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         get_device,
     )
     from .frontend.net_builder import NetBuilder
-    from .runtime.executable import Executable
+    from .runtime.executable import Executable, release_memory
 
 __version__ = "0.1.0"
 
@@ -48,6 +48,7 @@ __all__ = [
     "load_executable",
     "parse",
     "register_dialect",
+    "release_memory",
     "run_passes",
 ]
 
@@ -55,6 +56,7 @@ __all__ = [
 # The other functions are in `api.py`.
 _HOMES = {
     "Executable": ".runtime.executable",
+    "release_memory": ".runtime.executable",
     "NetBuilder": ".frontend.net_builder",
     "Program": ".dialects.graph.program",
     "load_executable": ".driver.artifacts",
@@ -70,7 +72,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with delaying_fork(), without_collection():
+    with delaying_fork(), without_collection(keeps_all=True):
         globals()[name] = getattr(importlib.import_module(_HOMES.get(name, ".api"), __name__), name)
     return globals()[name]
 

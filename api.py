@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 
 @delaying_fork()
-@without_collection()
+@without_collection(keeps_all=True)
 def load(
     path: str | os.PathLike[str] | bytes | ModelProto | ExportedProgram,
     shapes: Shapes | None = None,

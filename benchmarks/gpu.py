@@ -132,8 +132,19 @@ def _median(work, calls, rounds):
     return statistics.median(seconds) / calls * 1e6
 
 
+def _device_time(work):
+    """Microseconds for work that was queued behind a delay, so that the host adds no gaps."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(30_000_000)
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) * 1e3
+
+
 def measure(run, sets):
-    """Microseconds for each call, from Python and from a graph."""
+    """Microseconds for each call, from Python and on the device alone."""
 
     def many(count):
         for n in range(count):
@@ -142,11 +153,8 @@ def measure(run, sets):
     many(3)
     count = min(max(int(6000 / _median(lambda: many(4), 4, 1)), 4), 300)
     call = _median(lambda: many(count), count, 5)
-    graph = torch.cuda.CUDAGraph()
-    graph.capture_begin()
-    many(count)
-    graph.capture_end()
-    return {"call": call, "device": _median(graph.replay, count, 5)}
+    times = [_device_time(lambda: many(min(count, 16))) for _ in range(5)]
+    return {"call": call, "device": statistics.median(times) / min(count, 16)}
 
 
 def copy_bandwidth():
@@ -162,7 +170,8 @@ def input_sets(name, sizes, dtype):
     return [first, *(inputs_of(name, sizes, dtype) for _ in range(min(more, 15)))]
 
 
-def race(name, kind, folder):
+def race(name, kind, folder, prepared):
+    prepared.result()
     module = module_of(name, TYPES[kind]).cuda()
     exact = module_of(name, TYPES[kind]).cuda().float()
     ours = anyshape.load_executable(folder / f"{name}.{kind}")
@@ -172,7 +181,7 @@ def race(name, kind, folder):
         (found,), expected = ours(*sets[0]), exact(*(x.float() for x in sets[0]))
         error = ((found - expected).norm() / expected.norm()).item()
         if not error < (1e-5 if kind == "f32" else 2e-2):
-            raise SystemExit(f"{name} in {kind} at {sizes} is off by {error}")
+            raise ArithmeticError(f"at {sizes} it is off by {error}")
         row = {"name": name, "type": kind, "sizes": sizes, "group": RACES[name].group}
         row["bytes"] = found.nbytes + sum(x.nbytes for x in sets[0])
         del found, expected
@@ -216,6 +225,21 @@ def summary(rows, bandwidth):
 
 
 @torch.no_grad()
+def collect(races, bandwidth, path):
+    """Runs each race, and keeps `path` up to date. One that fails does not stop the others."""
+    rows, failures = [], []
+    for title, found in races.items():
+        try:
+            for row in found:
+                rows.append(row)
+                print(line(row, bandwidth), flush=True)
+        except Exception as error:  # noqa: BLE001
+            failures.append(f"{title}: {error}")
+        if path:
+            path.write_text(json.dumps({"bandwidth": bandwidth, "rows": rows, "failed": failures}))
+    return rows, failures
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--only", default=",".join(RACES))
@@ -229,19 +253,17 @@ def main():
     with tempfile.TemporaryDirectory() as place, torch.cuda.stream(torch.cuda.Stream()):
         workers = min(len(os.sched_getaffinity(0)), torch.cuda.mem_get_info()[0] >> 32) or 1
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(prepare, *zip(*reversed(jobs)), [Path(place)] * len(jobs)))
-        bandwidth, rows = copy_bandwidth(), []
+            prepared = {job: pool.submit(prepare, *job, Path(place)) for job in reversed(jobs)}
+        bandwidth = copy_bandwidth()
         print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
         print(f"A copy moves {bandwidth / 1e6:.2f} TB/s. Times are call / device, in us.\n")
         print("| Workload | Type | Sizes | anyshape | Eager | torch.compile | Lead | Of copy |")
         print("|---|---|---|--:|--:|--:|--:|--:|")
-        for job in jobs:
-            for row in race(*job, Path(place)):
-                rows.append(row)
-                print(line(row, bandwidth), flush=True)
+        races = {" in ".join(job): race(*job, Path(place), prepared[job]) for job in jobs}
+        rows, failures = collect(races, bandwidth, args.json)
     print("", *summary(rows, bandwidth), sep="\n")
-    if args.json:
-        args.json.write_text(json.dumps({"bandwidth": bandwidth, "rows": rows}))
+    if failures:
+        raise SystemExit("\n".join(failures))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ NARROW_TOLERANCE = 1.0
 BURST_SECONDS = 0.04
 
 
-class _Engine:
+class Engine:
     """What runs inside a worker process."""
 
     def start(self, engine, workload, threads):
@@ -42,7 +42,10 @@ class _Engine:
         with np.load(reference) as file:
             pairs = zip(outputs, file.values(), strict=True)
             norm = np.linalg.norm if self.workload.exact else lambda x: np.abs(x).max()
-            error = max(norm(x - y) / norm(y) for x, y in pairs)
+            pairs = [(np.float64(x), np.float64(y)) for x, y in pairs]
+            error = max(
+                norm(x - y) / (norm(y) or 1) if x.shape == y.shape else np.inf for x, y in pairs
+            )
         return float(error), bytes_in([*inputs, *outputs])
 
     def burst(self):
@@ -76,7 +79,7 @@ def _serve(pipe, caches, kind):
 
 
 class Worker:
-    def __init__(self, caches, kind=_Engine):
+    def __init__(self, caches, kind=Engine):
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, caches, kind))

@@ -27,7 +27,7 @@ class Workload:
     rows: dict[str, tuple[int, ...]]
     inputs: Callable
     """From a generator and a row's sizes to the arrays."""
-    module: Callable
+    module: Callable | None
     onnx: Callable
     flops: Callable | None = None
     """For a workload that arithmetic bounds. The others are held against memory bandwidth."""
@@ -35,6 +35,9 @@ class Workload:
     """For a model in a lower precision: its file in f32, against which errors are measured."""
     precision: str = "f32"
     """What the engines are asked to compute in. A quantised file says so itself."""
+
+    optimised: Callable | None = None
+    """The file that ONNX Runtime's optimiser writes for it."""
 
     def arrays(self, row):
         return self.inputs(np.random.default_rng(0), *self.rows[row])
@@ -253,8 +256,37 @@ narrow("minilm_bf16", "minilm")
 narrow("resnet50_bf16", "resnet50", **_IMAGES)
 
 
+def published(name, onnx, rows, inputs, optimised=None):
+    """A model that is raced as an ONNX file alone. `optimised` is its kind, for a transformer."""
+    named = {" x ".join(map(str, sizes)): sizes for sizes in rows}
+    rewritten = optimised and (lambda: exports.optimised(onnx(), optimised))
+    PUBLISHED[name] = Workload(name, "model", named, inputs, None, onnx, optimised=rewritten)
+
+
+def _noise(rng, *shape):
+    return [rng.standard_normal(shape, np.float32)]
+
+
+def _phonemes(rng, length):
+    return [rng.integers(14, 60, (1, length)), np.array([length]), np.float32([0, 1, 0])]
+
+
+PUBLISHED: dict[str, Workload] = {}
+_PHOTOS = [(1, 3, 224, 224), (4, 3, 256, 256)]
+published("minilm_file", exports.minilm, TEXTS[:2], WORKLOADS["minilm"].inputs, "bert")
+published("bert", exports.bert, TEXTS[:2], _tokens, "bert")
+published("gpt2", exports.gpt2, TEXTS[:2], _tokens, "gpt2")
+published("mobilenet", exports.mobilenet, _PHOTOS, _noise)
+published("convnext", exports.convnext, _PHOTOS, _noise)
+published("vit", exports.vit, [(1, 3, 224, 224), (2, 3, 224, 224)], _noise)
+published("ocr_detector", exports.ocr_detector, [(1, 3, 320, 480), (1, 3, 736, 736)], _noise)
+published("ocr_recogniser", exports.ocr_recogniser, [(1, 3, 48, 320), (6, 3, 48, 640)], _noise)
+published("whisper_encoder", exports.whisper_encoder, [(1, 80, 3000), (2, 80, 3000)], _noise)
+published("piper", exports.piper, [(20,), (100,)], _phonemes)
+
+
 def workload_named(name):
-    return WORKLOADS.get(name) or NARROW[name]
+    return (WORKLOADS | NARROW | PUBLISHED)[name]
 
 
 def bytes_in(arrays):

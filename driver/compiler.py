@@ -72,17 +72,13 @@ def primitives_of(program: Program, decomposition: Sequence[ModulePass] | None =
     return pipeline.run_passes(decomposition or pipeline.to_primitives(), module)
 
 
-def _lowered(module: ModuleOp, target: Target) -> ModuleOp:
-    target.check_loops(module)
-    return pipeline.run_passes(target.lowering(), module)
-
-
 def lower(program: Program, target: Target, passes: Passes | None = None) -> ModuleOp:
     """A copy of the program's module, taken down to the loop dialects."""
     steps = Steps.of(program, target, passes)
     with compiling():
         module = primitives_of(program, steps.decomposition)
-        return _lowered(pipeline.run_passes(steps.optimisations, module), target)
+        target.check_loops(pipeline.run_passes(steps.optimisations, module))
+        return pipeline.run_passes(target.lowering(), module)
 
 
 def build(program: Program, target: Target, passes: Passes | None = None) -> Build:
@@ -94,7 +90,7 @@ def build(program: Program, target: Target, passes: Passes | None = None) -> Bui
         if key and (found := caching.recall(key, program.weights)):
             return found
         graph = portable.snapshot(pipeline.run_passes(steps.optimisations, module))
-        found = codegen.generate(_lowered(module, target), graph, program.weights, target)
+        found = codegen.generate(module, graph, program.weights, target)
         if key:
             caching.remember(key, found)
     return found

@@ -67,7 +67,7 @@ def _read(path: Path, shapes: Shapes, entry: str | None) -> Program:
             raise ModelError(f"{path}: this is a saved executable, not a model; it can only be run")
         if (suffix := path.suffix.lower()) == ".pt2":
             if find_spec("torch") is None:
-                raise UnsupportedError(f"{path}: this needs PyTorch: pip install 'anyshape[torch]'")
+                raise UnsupportedError(f"{path}: this needs PyTorch: pip install torch")
             from ..frontend.torch.exported import read_exported
 
             return read_exported(path)

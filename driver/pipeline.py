@@ -24,6 +24,7 @@ from ..lowering.cpu.gemm.operands import PrepareOperandsPass
 from ..lowering.cpu.gemm.pack_weights import PackWeightsPass
 from ..lowering.cpu.gemm.winograd import WinogradPass
 from ..lowering.cpu.passes import HostToLoopsPass, KernelToLoopsPass
+from ..lowering.cpu.planar import PlanarWindowsPass
 from ..lowering.cpu.schedule import ScheduleCpuPass
 from ..lowering.cpu.tuning import Tuning
 from ..lowering.cuda.attention import FuseAttentionPass
@@ -69,6 +70,7 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
         IntegerProductsPass(left, left_of_seven_bits),
         EncodeWeightsPass(),
         CanonicalizePass(),
+        PlanarWindowsPass(),
         FoldConstantsPass(),
         WinogradPass(),
         PrepareOperandsPass(cpu),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,13 +12,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
-from ..dialects import device
+from ..dialects import device, kernel
 from ..dialects.function import is_graph_function
 from ..dialects.scalar import Opcode
 from ..errors import InputError, UnsupportedError
 from ..lowering.cpu import objects
 from ..lowering.cpu.emitter import CpuEmitter
 from ..lowering.cpu.families import Cpu, cpu_named
+from ..lowering.cpu.schedule import ScheduleCpuPass
 from ..lowering.cpu.tuning import Tuning
 from ..lowering.cuda import ptx
 from ..lowering.cuda.launches import ProfiledDeviceCode
@@ -89,6 +90,10 @@ class Target(ABC):
     @abstractmethod
     def describe(self, threads: int) -> str: ...
 
+    def early_units(self, module: ModuleOp) -> Iterator[str]:
+        """Takes kernels out of `module` and gives their LLVM IR, each as soon as it is lowered."""
+        return iter(())
+
     def image_fields(self, module: ModuleOp) -> dict[str, Any]:
         """What an `Image` holds beside the host's code."""
         return {}
@@ -147,6 +152,20 @@ class CpuTarget(Target):
 
     def host_units(self, module: ModuleOp) -> tuple[list[str], Messages]:
         return objects.llvm_units(module, self.cpu)
+
+    def early_units(self, module: ModuleOp) -> Iterator[str]:
+        passes, done = self.lowering(), set()
+        first = next(n for n, x in enumerate(passes) if isinstance(x, ScheduleCpuPass))
+        schedule, to_loops = passes[first : first + 2]
+        pipeline.run_passes(passes[:first], module)
+        for function in [x for x in module.ops if isinstance(x, kernel.Func)]:
+            function.detach()
+            part = pipeline.run_passes([schedule], ModuleOp([function]))
+            for made in [x for x in part.ops if isinstance(x, kernel.Func)]:
+                if made.attrs["name"] in done:  # A routine that an earlier kernel calls too.
+                    made.detach()
+                done.add(made.attrs["name"])
+            yield from self.host_units(pipeline.run_passes([to_loops], part))[0]
 
     def profiled_host_code(self, work: Sequence[tuple[Dim, Dim]], address: int) -> HostCode:
         return ProfiledHostCode(work, address)

@@ -20,6 +20,7 @@ _PASSES = (
     "cinn-canonicalize",
     "cinn-fold-constants",
     "cinn-winograd",
+    "cpu-planar-windows",
     "cpu-prepare-operands",
     "cinn-pack-weights",
     "cinn-key-ranges",

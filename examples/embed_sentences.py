@@ -1,6 +1,6 @@
 """Ranks sentences by their likeness to the first: `python embed_sentences.py [SENTENCE...]`.
 
-Needs `pip install 'anyshape[onnx]' huggingface_hub tokenizers`.
+Needs `pip install onnx huggingface_hub tokenizers`.
 """
 
 import sys

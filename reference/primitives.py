@@ -173,6 +173,6 @@ RULES: dict[str, Callable[..., Any]] = {
     "gather": lambda x, *indices, follow: x[_places(x, indices, follow)],
     "scatter": _scatter,
     "scatter_in_place": _scatter,
-    "scan": lambda x, *, kind, axis: _COMBINE[kind].accumulate(_wide(x), axis, _wide(x).dtype),
+    "scan": lambda x, *, kind, axis, **_: _COMBINE[kind].accumulate(_wide(x), axis, _wide(x).dtype),
     "contract": _contract,
 }

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..errors import InputError
+from . import system
 from .files import PARTIAL, replacing
 
 DEFAULT_SIZE = "512M"
@@ -51,12 +52,11 @@ def get(key: str) -> bytes | None:
         return None
     try:
         with open(os.path.join(folder(), key + _SUFFIX), "rb") as file:
-            status = os.fstat(file.fileno())
-            if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+            if not system.is_private(os.fstat(file.fileno())):
                 return None
             checksum, data = file.read(32), file.read()
             with suppress(OSError):
-                os.utime(file.fileno())
+                os.utime(file.name)
     except OSError:
         return None
     return data if checksum == _checksum(key, data) else None

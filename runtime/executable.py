@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, ShapeError
-from . import artifact, frame, linking
+from . import artifact, frame, linking, system
 from .files import replacing
 from .forking import delaying_fork
 from .image import Image
@@ -24,13 +25,17 @@ _NONE: Mapping[str, Any] = {}
 def thread_count(threads: int | None) -> int:
     """`threads`, or by default as many as this process may run at once."""
     if threads is None:
-        known = hasattr(os, "sched_getaffinity")
-        return min(
-            len(os.sched_getaffinity(0)) if known else os.cpu_count() or 1, frame.MAX_THREADS
-        )
+        return min(system.usable_cores(), frame.MAX_THREADS)
     if not isinstance(threads, int | np.integer) or not 1 <= threads <= frame.MAX_THREADS:
         raise InputError(f"threads must be from 1 to {frame.MAX_THREADS}, not {threads!r}")
     return int(threads)
+
+
+def release_memory() -> None:
+    """Gives back the buffers that are kept for later calls, on the CPU and the GPU."""
+    linking.trim()
+    if cuda := sys.modules.get(f"{__package__}.cuda.device"):
+        cuda.release_memory()
 
 
 class Executable:
@@ -63,6 +68,7 @@ class Executable:
         specs = [*image.inputs, *image.outputs]
         table = [self._library[frame.ENTRY], self._addresses.ctypes.data, self._threads]
         table += [len(image.inputs), len(image.outputs), sum(len(x.shape) + 1 for x in specs)]
+        table += [id(np.ndarray)]
         table += [word for x in specs for word in (id(x.dtype), len(x.shape))]
         self._run = linking.python_entry(np.array(table, np.uint64))
 

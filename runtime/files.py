@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from ..errors import Error
+from . import system
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
@@ -51,16 +52,13 @@ def _remove(path: str) -> None:
 
 def _take_access(path: str, model: str) -> None:
     """Gives `path` the group, the permissions, the ACL and, if it may, the owner of `model`."""
-    status = os.stat(model)
-    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
-        with suppress(PermissionError):
-            os.chown(path, owner, group)
+    system.take_owner(path, os.stat(model))
     shutil.copystat(model, path)
     os.utime(path)
 
 
 def _flush(path: str) -> None:
-    with open(path, "rb") as file:
+    with open(path, "r+b") as file:
         os.fsync(file.fileno())
 
 
@@ -93,7 +91,11 @@ def replacing_together(*paths: AnyPath, private: bool = False) -> Iterator[list[
     try:
         with _naming(paths[-1]):
             for partial in partials:
-                os.close(os.open(partial, os.O_CREAT | os.O_EXCL, 0o600 if guarded else 0o666))
+                os.close(
+                    os.open(
+                        partial, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600 if guarded else 0o666
+                    )
+                )
             yield partials
             for partial, final in zip(partials, finals) if not private else ():
                 _flush(partial)

@@ -9,11 +9,12 @@ LLVM's own. So a fork waits until no other thread is in such a section.
 # so importing them first lets ours wait for that compile before those locks are taken.
 import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Generic, TypeVar
+
+from . import system
 
 T = TypeVar("T")
 
@@ -50,7 +51,7 @@ class _Gate:
 
 
 _gate = _Gate()
-os.register_at_fork(
+system.on_fork(
     before=_gate.before_fork,
     after_in_parent=_gate.after_fork_in_parent,
     after_in_child=_gate.after_fork_in_child,

@@ -2,13 +2,9 @@
 
 import ctypes
 import itertools
-import mmap
-import os
-import platform
 import re
 import string
 import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
@@ -19,7 +15,7 @@ import numpy as np
 from numpy._core import _multiarray_umath  # pyright: ignore[reportAttributeAccessIssue]
 
 from ..errors import ModelError
-from . import frame
+from . import frame, system
 from .cache import fetch, key_of
 from .forking import hold_during_fork
 from .llvmlite_internals import LOCK
@@ -27,7 +23,7 @@ from .llvmlite_internals import LOCK
 SERVICES = [f"anyshape_{x}" for x in ("alloc", "free", "grow", "nanoseconds", "parallel", "poll")]
 """What compiled code may call."""
 _FASTCALL = 0x80
-_NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+_NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 """Places in NumPy's table of C functions, which its ABI fixes."""
 
 _lock = threading.RLock()
@@ -35,6 +31,24 @@ hold_during_fork(_lock)
 hold_during_fork(LOCK)
 _library_code = bytearray()
 _names = (f"anyshape_{n}" for n in itertools.count())
+
+
+def portable_triple(triple: str) -> str:
+    """Without macOS's version, on which no code depends. On Windows, the linker takes ELF."""
+    triple = re.sub(r"-darwin[\d.]*$", "-darwin", triple)
+    return f"{triple}-elf" if triple.endswith("-windows-msvc") else triple
+
+
+@cache
+def process_triple() -> str:
+    return portable_triple(llvm.get_process_triple())
+
+
+def _host_features() -> Mapping[str, bool]:
+    try:
+        return llvm.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot ask every system.
+        return {}
 
 
 def target_machine(triple: str, cpu: str = "", features: str = "", opt: int = 2) -> Any:
@@ -48,9 +62,9 @@ def target_machine(triple: str, cpu: str = "", features: str = "", opt: int = 2)
 
 def lacking(triple: str, features: str) -> str:
     """What this machine lacks to run code for `triple` with LLVM's `features`, if anything."""
-    if triple != llvm.get_process_triple():
+    if triple != process_triple():
         return triple
-    present = llvm.get_host_cpu_features()
+    present = _host_features()
     names = [flag[1:] for flag in features.split(",") if flag.startswith("+")]
     return ", ".join(name for name in names if not present.get(name, name == "neon"))
 
@@ -66,31 +80,35 @@ def runtime_version() -> str:
 def runtime_source() -> str:
     """The allocator, the thread pool and the call entry, as LLVM IR for this process."""
     folder = Path(__file__).parent / "native"
-    text = "".join((folder / f"{name}.ll").read_text() for name in ("pool", "memory", "entry"))
+    text = "".join(
+        (folder / name).read_text("utf-8")
+        for name in (system.NATIVE_FILE, "pool.ll", "memory.ll", "entry.ll")
+    )
     return string.Template(text).substitute(
-        vars(frame),
+        vars(frame) | system.constants(),
         HEAD=object.__basicsize__,
         DENSE=0x101,  # NumPy's flags: C order and aligned.
         WRITABLE=0x501,
-        CLOCK=int(time.CLOCK_MONOTONIC),
-        HUGE_PAGES=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
-        PAUSE="pause" if platform.machine() == "x86_64" else "yield",
+        PAUSE="pause" if process_triple().startswith("x86_64") else "yield",
         SPIN_NANOSECONDS=1_000_000,
         MAX_BYTES=1 << 56,
+        MIN_MAPPED=1 << 16,
         MAX_KEPT=1 << 30,
+        ALWAYS_KEPT=1 << 24,
+        UNUSED_SECONDS=2,
     )
 
 
 @cache
 def library_key() -> str:
-    return key_of(runtime_source(), llvm.get_process_triple(), llvm.llvm_version_info)
+    return key_of(runtime_source(), process_triple(), llvm.llvm_version_info)
 
 
 def library_code(stored: bytes | None = None) -> bytes:
     """The object file of `runtime_source`. An artifact offers its `stored` copy, to save time."""
 
     def build() -> bytes:
-        machine = target_machine(llvm.get_process_triple())
+        machine = target_machine(process_triple())
         return machine.emit_object(llvm.parse_assembly(runtime_source()))
 
     with _lock:
@@ -110,10 +128,11 @@ def _python_symbols(source: str) -> dict[str, int]:
 
 class _Runtime:
     def __init__(self) -> None:
-        source, machine = runtime_source(), target_machine(llvm.get_process_triple())
+        source, machine = runtime_source(), target_machine(process_triple())
         # JITLink keeps an object's sections together. The default linker maps each on its own,
         # and aborts the process if they land further apart than a 32-bit offset reaches.
         self.jit = llvm.create_lljit_compiler(machine, use_jit_link=True)
+        self.system_symbols = system.symbols(source)
         self.library = self.link(
             [library_code()],
             re.findall(r"^define \w+ @(anyshape_\w+)", source, re.MULTILINE),
@@ -124,7 +143,7 @@ class _Runtime:
         self.name = ctypes.create_string_buffer(b"run")
         words = ctypes.addressof(self.name), self.library["anyshape_call"], _FASTCALL, 0
         self.method = (ctypes.c_size_t * 4)(*words)
-        os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(self.library["anyshape_forked"]))
+        system.on_fork(after_in_child=ctypes.PYFUNCTYPE(None)(self.library["anyshape_forked"]))
 
     def link(
         self, code: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]
@@ -132,7 +151,7 @@ class _Runtime:
         builder = llvm.JITLibraryBuilder().add_current_process()
         for data in code:
             builder.add_object_img(data)
-        for name, address in imports.items():
+        for name, address in {**self.system_symbols, **imports}.items():
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
@@ -143,6 +162,12 @@ class _Runtime:
 
 
 _runtime = cache(_Runtime)
+
+
+def trim() -> None:
+    """Empties the allocator's lists, if it has been started."""
+    if _runtime.cache_info().currsize:
+        ctypes.CFUNCTYPE(None)(runtime_address("anyshape_trim"))()
 
 
 def runtime_address(name: str) -> int:

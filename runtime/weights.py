@@ -35,7 +35,9 @@ def lay_out(
     step = ALIGNMENT if total < HUGE_PAGE else HUGE_PAGE
     try:
         size = total + step
-        memory = bytearray(size) if total < HUGE_PAGE else mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        memory = (
+            bytearray(size) if total < HUGE_PAGE else mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        )
     except (OSError, OverflowError):
         raise MemoryError from None
     if not hurry:

@@ -466,15 +466,23 @@ def _substitute(dim: Dim, pairs: tuple[tuple[DimExpr, Dim], ...]) -> Dim:
     return rebuild(dim, change) if pairs else dim
 
 
-def evaluate(dim: Dim, values: Mapping[str, int]) -> int:
-    """The value of `dim`, on Python's integers alone."""
+def evaluate(dim: Dim, values: Mapping[str, int], known: dict[DimExpr, int] | None = None) -> int:
+    """The value of `dim`, on Python's integers alone. `known` gathers those of its parts."""
     if isinstance(dim, int):
         return int(dim)
+    known = {} if known is None else known
+    if dim not in known:
+        known[dim] = _evaluate(dim, values, known)
+    return known[dim]
+
+
+def _evaluate(dim: DimExpr, values: Mapping[str, int], known: dict[DimExpr, int]) -> int:
     if dim.kind == "symbol":
         return int(values[str(dim)])
     if not dim.args:
-        return sum(c * math.prod(evaluate(x, values) for x in p) for p, c in dim.terms.items())
-    args = [evaluate(arg, values) for arg in dim.args]
+        terms = dim.terms.items()
+        return sum(c * math.prod(evaluate(x, values, known) for x in p) for p, c in terms)
+    args = [evaluate(arg, values, known) for arg in dim.args]
     if dim.kind in ("floordiv", "mod"):
         _check_divisor(dim.args[0], args[1])
         return divmod(args[0], args[1])[dim.kind == "mod"]

@@ -23,6 +23,7 @@ _TRIALS = [
 class _Example(dict[str, int]):
     def __init__(self, sizes: tuple[int, ...]) -> None:
         self._sizes = sizes
+        self.known: dict[DimExpr, int] = {}
 
     def __missing__(self, name: str) -> int:
         return self._sizes[sum(name.encode()) % len(self._sizes)]
@@ -147,7 +148,7 @@ class Prover:
     def _has_counterexample(self, dim: Dim, fails: Callable[[int], bool]) -> bool:
         """Only ever saves the search for a proof that cannot exist."""
         with suppress(ShapeError):
-            return any(fails(dx.evaluate(dim, example)) for example in self._examples)
+            return any(fails(dx.evaluate(dim, x, x.known)) for x in self._examples)
         return False
 
     def _by_elimination(self, dim: DimExpr, depth: int) -> bool:

@@ -10,25 +10,32 @@ from anyshape.cli.main import COMMANDS
 ERRORS = ["Error", "ExecutionError", "InputError", "ModelError", "ShapeError", "UnsupportedError"]
 SIGNATURES = {
     "compile": "(program, target='cpu', *, threads=None, passes=None, cpu='host', "
-    "entry=None, precision=None, weights=None, state=None, check=False)",
+    "entry=None, precision=None, weights=None, state=None, seed=None, check=False)",
     "emit": "(program, form, target=None, *, passes=None, cpu='host', entry=None, "
     "precision=None, weights=None, state=None)",
+    "grad": "(program, wrt=None, *, of=None)",
     "interpret": "(program, /, *args, **named)",
     "link": "(module, target='cpu', **options)",
     "load": "(path, shapes=None, *, entry=None)",
     "load_executable": "(path, *, threads=None)",
     "parse": "(text, weights=None, *, entry=None)",
     "register_dialect": "(dialect)",
+    "release_memory": "()",
     "run_passes": "(program, passes)",
 }
 MEMBERS = {
-    "Executable": ["inputs", "outputs", "save", "session", "threads"],
+    "Executable": ["inputs", "outputs", "reseed", "save", "session", "threads"],
     "Program": ["inputs", "outputs"],
 }
+LIKE_ONNX_RUNTIME = [
+    "ExecutionMode", "GraphOptimizationLevel", "InferenceSession", "SessionOptions",
+    "get_available_providers", "get_device",
+]  # fmt: skip
 
 
 def test_names():
-    assert sorted(anyshape.__all__) == sorted([*ERRORS, *SIGNATURES, *MEMBERS, "NetBuilder"])
+    names = [*ERRORS, *SIGNATURES, *MEMBERS, *LIKE_ONNX_RUNTIME, "NetBuilder"]
+    assert sorted(anyshape.__all__) == sorted(names)
     assert all(issubclass(getattr(anyshape, name), anyshape.Error) for name in ERRORS)
     assert all(getattr(anyshape, name).__doc__ for name in anyshape.__all__)
     assert sorted(shape_infer.__all__) == ["Dim", "DimExpr"]

@@ -36,6 +36,20 @@ def _pads_windows(op: PrimitiveInterface) -> bool:
     return isinstance(op, cinn.Pad) and any(isinstance(x, cinn.Window) for x in users)
 
 
+def _picks_slices(op: cinn.Gather) -> bool:
+    """Whether `op` takes whole slices along one axis, at a vector of places."""
+    follow, places = op.attrs["follow"], op.operands[1].owner
+    if (
+        len(op.operands) != 2
+        or len(follow) != op.type.rank
+        or not isinstance(places, cinn.Broadcast)
+    ):
+        return False
+    return all(n in (None, axis) for axis, n in enumerate(follow)) and places.attrs["axes"] == (
+        follow.index(None),
+    )
+
+
 def _is_one(value: SSAValue) -> bool:
     return isinstance(value.owner, cinn.Fill) and value.owner.attrs["value"] == 1
 
@@ -77,6 +91,8 @@ class _Simplifier:
                 return self._make(
                     op, cinn.Broadcast, source.operands[0], axes=axes, shape=attrs["shape"]
                 )
+            case cinn.Gather() if isinstance(source, cinn.Transpose) and _picks_slices(op):
+                return self._gather_first(op, source)
             case cinn.Cast() if isinstance(source, cinn.Cast):
                 first = source.operands[0]
                 if first.type == op.type and type_of(x).dtype is op.type.dtype.working:
@@ -117,6 +133,20 @@ class _Simplifier:
         order = [axis if n == 1 else next(moved) for axis, n in enumerate(shape)]
         x = self._make(op, cinn.Reshape, x, shape=[shape[axis] for axis in order])
         return self._make(op, cinn.Transpose, x, perm=_inverse(order))
+
+    def _gather_first(self, op: cinn.Gather, source: cinn.Transpose) -> SSAValue:
+        """A resize of an image that lies channels-first needs no other layout."""
+        perm = source.attrs["perm"]
+        places = self._transposed(op, op.operands[1], _inverse(perm))
+        follow = [
+            None if op.attrs["follow"][n] is None else axis for axis, n in enumerate(_inverse(perm))
+        ]
+        return self._make(
+            op,
+            cinn.Transpose,
+            self._make(op, cinn.Gather, source.operands[0], places, follow=follow),
+            perm=perm,
+        )
 
     def _sink_transpose(self, op: PrimitiveInterface) -> SSAValue | None:
         """Moves a transpose past `op`, towards its inverse or the program's end."""

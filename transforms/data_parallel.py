@@ -1,6 +1,7 @@
-"""Sorting and compaction as data-parallel steps, for targets on which one thread is slow."""
+"""Sorting, compaction and scans as data-parallel steps, for targets on which one thread is slow."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -60,9 +61,13 @@ def _arg_sort(g: Graph, keys: Tensor, count: Dim) -> Tensor:
     return first & (2**_INDEX_BITS - 1)
 
 
+def _scan(g: Graph, x: Tensor, *, accumulator: DType, **attrs: Any) -> Tensor:
+    return g.emit(cinn.Scan, x.cast(accumulator), **attrs)
+
+
 def _true_positions(g: Graph, mask: Tensor, count: Dim) -> Tensor:
     """The other positions all land in one spare place at the end."""
-    places = g.where(mask, mask.cast(DType.i64).scan("sum", 0) - 1, count)
+    places = g.where(mask, _scan(g, mask, kind="sum", axis=0, accumulator=DType.i64) - 1, count)
     room = g.fill([count + 1], 0, DType.i64)
     return g.scatter(room, [places], g.iota(mask.shape), proved=True).narrow(
         0, 0, count, proved=True
@@ -80,7 +85,11 @@ class DataParallelPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for x in [x for block in rewriting.blocks_of(op) for x in block.ops]:
-            if isinstance(x, cinn.ArgSort | cinn.TruePositions):
+            if isinstance(x, cinn.Scan) and x.attrs.get("accumulator"):
+                graph = Graph.before_op(x)
+                found = _scan(graph, graph.wrap(x.operands[0]), **x.attrs).cast(x.type.dtype)
+                rewriting.replace(x, [graph.value(found)])
+            elif isinstance(x, cinn.ArgSort | cinn.TruePositions):
                 graph = rewriting.graph_before(x)
                 found = _EXPANSIONS[type(x)](graph, graph.wrap(x.operands[0]), x.attrs["count"])
                 rewriting.replace(x, [graph.value(found)])

@@ -11,7 +11,8 @@ from .indexing import Gather, Scatter
 from .movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, Window
 from .primitive import Primitive
 from .randomness import KEY_TYPE, NewKey, Threefry
-from .reduction import REDUCTIONS, Contract, KeyRange, Reduce, Scan
+from .reduction import REDUCTIONS, Contract, KeyRange, Reduce
+from .scan import Scan
 from .selection import Suppress, TruePositions
 from .sorting import ArgSort
 from .sources import Constant, Fill, GenerateShape, Iota, Parameter

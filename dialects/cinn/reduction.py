@@ -1,4 +1,4 @@
-"""Primitives that combine many elements: reductions, scans and contractions."""
+"""Primitives that combine many elements: reductions and contractions."""
 
 import functools
 import operator
@@ -13,12 +13,12 @@ from ...shape_infer.dim_expr import Dim, Shape
 from .. import scalar
 from ..derived import define_op
 from ..interfaces import Role
-from ..scalar import Body, Operand, Scalar, Stored
+from ..scalar import Operand, Scalar
 from ..sym import TensorType
 from .primitive import Primitive, same_dtype
 
 
-def _check_kind(kind: str, x: TensorType) -> None:
+def check_kind(kind: str, x: TensorType) -> None:
     if kind not in REDUCTIONS or (x.dtype is DType.bool and kind in ("sum", "prod")):
         raise ShapeError(f"there is no {kind} of {x.dtype} elements")
 
@@ -31,7 +31,7 @@ class Reduce(Primitive):
 
     @classmethod
     def infer(cls, x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
-        _check_kind(cls.kind, x)
+        check_kind(cls.kind, x)
         if list(axes) != sorted(set(axes) & set(range(x.rank))):
             raise ShapeError(f"axes {list(axes)} must rise, and stay below rank {x.rank}")
         return TensorType.of([d for axis, d in enumerate(x.shape) if axis not in axes], x.dtype)
@@ -59,34 +59,6 @@ REDUCTIONS: dict[str, type[Reduce]] = {
     kind: define_op(f"cinn_op.reduce_{kind}", Reduce, kind=kind)
     for kind in ("sum", "prod", "max", "min")
 }
-
-
-class Scan(Primitive):
-    """The running `kind` (sum, prod, max or min) along `axis`, each element included."""
-
-    name = "cinn_op.scan"
-    role = Role.OPAQUE
-
-    @staticmethod
-    def infer(x: TensorType, *, kind: str, axis: int) -> TensorType:
-        _check_kind(kind, x)
-        if axis not in range(x.rank):
-            raise ShapeError(f"axis {axis} is out of range for rank {x.rank}")
-        return x
-
-    @staticmethod
-    def compute(out: Stored, x: Operand, *, kind: str, axis: int) -> Body:
-        loops = tuple((scalar.axis(f"i{n}"), extent) for n, extent in enumerate(x.shape))
-        index = [name for name, _ in loops]
-        before = out[[*index[:axis], index[axis] - 1, *index[axis + 1 :]]]
-        so_far = scalar.choose(
-            scalar.above(index[axis], 0), before, scalar.identity(kind, before.dtype)
-        )
-        step = out.write(index, scalar.apply(scalar.COMBINERS[kind], so_far, x[index]))
-        inner = scalar.nest(loops[axis + 1 :], step)
-        return scalar.nest(
-            loops[:axis], *scalar.nest(loops[axis : axis + 1], *inner, kind=scalar.LoopKind.SERIAL)
-        )
 
 
 @functools.cache
@@ -134,7 +106,7 @@ class Contract(Primitive):
             same_dtype(a, b)
         elif not {a.dtype, b.dtype} <= _ACCUMULATED.get(accumulator, set()):
             raise ShapeError(f"{a.dtype} by {b.dtype} cannot be summed in {accumulator}")
-        _check_kind("sum", a)
+        check_kind("sum", a)
         pairs = list(zip(left + right, a.shape + b.shape, strict=False))
         sizes = dict(pairs)
         if (len(left), len(right)) != (a.rank, b.rank) or any(sizes[k] != n for k, n in pairs):

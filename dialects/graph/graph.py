@@ -15,6 +15,9 @@ from ..cinn.reduction import parse_spec
 from .tensor import Like, Tensor
 from .tracer import Tracer
 
+MAX_JOINED = 12
+"""Many tensors are joined so many at a time, since a kernel's cost grows faster than its parts."""
+
 
 class Graph(Tracer):
     """Makes operands fit the primitives' strict rules, adding the requirements that this takes."""
@@ -115,6 +118,8 @@ class Graph(Tracer):
         shape = [_plainest(dims) for dims in zip(*(x.shape for x in xs), strict=True)]
         xs = [x.conform([*shape[:axis], x.shape[axis], *shape[axis + 1 :]], reason) for x in xs]
         xs = [x for x in xs if x.shape[axis] != 0] or xs[:1]
+        while len(xs) > 2 * MAX_JOINED:
+            xs = [self.concat(xs[n : n + MAX_JOINED], axis) for n in range(0, len(xs), MAX_JOINED)]
         return xs[0] if len(xs) == 1 else self.emit(cinn.Concat, *xs, axis=axis)
 
     def stack(self, xs: Sequence[Tensor], axis: int) -> Tensor:

@@ -235,8 +235,9 @@ class Tensor:
 
     def scan(self, kind: str, axis: int) -> Tensor:
         """The running `kind` along `axis`. Float sums and products run in f64."""
-        wide = self.cast(DType.f64) if self.dtype.is_float and kind in ("sum", "prod") else self
-        return self.graph.emit(cinn.Scan, wide, kind=kind, axis=self.axis(axis)).cast(self.dtype)
+        is_inexact = self.dtype.is_float and kind in ("sum", "prod")
+        wide = DType.f64 if is_inexact else self.dtype.working
+        return self.graph.emit(cinn.Scan, self, kind=kind, axis=self.axis(axis), accumulator=wide)
 
     def __add__(self, other: Like) -> Tensor:
         return self.apply("add", other)

@@ -8,6 +8,8 @@ from .arithmetic import floating
 from .convolution import is_channels_first
 from .registry import op, register
 
+_MISH_IS_LINEAR = 20.0
+
 
 @op
 def relu(g: Graph, x: Tensor) -> Tensor:
@@ -100,7 +102,11 @@ def softplus(g: Graph, x: Tensor, *, beta: float = 1.0, threshold: float = 20.0)
 @op
 def mish(g: Graph, x: Tensor, *, threshold: float = 20.0) -> Tensor:
     y = x.widened()
-    return (y * softplus(g, y, threshold=threshold).apply("tanh")).cast(x.dtype)
+    if threshold < _MISH_IS_LINEAR:
+        return (y * softplus(g, y, threshold=threshold).apply("tanh")).cast(x.dtype)
+    power = y.minimum(_MISH_IS_LINEAR).apply("exp")
+    rise = power * (power + 2)  # The hyperbolic tangent of `log(1 + power)`, as a fraction.
+    return (y * (rise / (rise + 2))).cast(x.dtype)
 
 
 @op

@@ -15,6 +15,9 @@ from .operands import Ints, sizes_of
 from .registry import op
 from .resizing import cubic_weight
 
+MIN_CHANNELS = 8
+"""From so many on, channels go last, so that a pixel's are read together."""
+
 Taps = list[tuple[Tensor, Tensor]]
 """Whole coordinates along one axis, each with its weight."""
 
@@ -29,15 +32,24 @@ def _taps(g: Graph, at: Tensor, method: str) -> Taps:
 
 
 def _terms(
-    g: Graph, x: Tensor, shape: Sequence[Dim], lead: list[Tensor | int], taps: list[Taps]
-) -> list[Tensor]:
-    """Each weighted pixel, in `shape`. `lead` picks the other axes. Outside of `x` lie zeros."""
+    g: Graph, x: Tensor, shape: Sequence[Dim], lead: list[Tensor | int], taps: list[Taps],
+    trail: Sequence[int] = (),
+) -> list[Tensor]:  # fmt: skip
+    """Each weighted pixel, in `shape`. `lead` and `trail` pick the other axes. Outside is 0."""
+    axes = [
+        [
+            [
+                y.broadcast(shape)
+                for y in (at.cast(DType.i64), weight.cast(x.dtype), (at >= 0) & (at < size))
+            ]
+            for at, weight in along
+        ]
+        for along, size in zip(taps, x.shape[len(lead) :])
+    ]
     terms = []
-    for corner in itertools.product(*taps):
-        places, weights = zip(*corner)
-        inside = [(at >= 0) & (at < size) for at, size in zip(places, x.shape[len(lead) :])]
-        pixel = g.gather(x, [*lead, *(at.cast(DType.i64).broadcast(shape) for at in places)])
-        weighted = pixel * functools.reduce(operator.mul, weights).cast(x.dtype)
+    for corner in itertools.product(*axes):
+        places, weights, inside = zip(*corner)
+        weighted = g.gather(x, [*lead, *places, *trail]) * functools.reduce(operator.mul, weights)
         terms.append(g.where(functools.reduce(operator.and_, inside), weighted, 0))
     return terms
 
@@ -77,17 +89,20 @@ def sample_grid(
             return _reflected(at, size, align_corners)
         return at.clip(0, size - 1) if padding_mode == "border" else at
 
-    taps = []
+    taps, is_deep = [], dx.hint(channels) >= MIN_CHANNELS
     for n, size in enumerate(sizes):
-        at = grid.pick(-1, len(sizes) - 1 - n).unsqueeze(1) + 1
+        at = grid.pick(-1, len(sizes) - 1 - n).unsqueeze(-1 if is_deep else 1) + 1
         at = at * 0.5 * (size - 1) if align_corners else (at * size - 1) * 0.5
         if method == "cubic":
             taps.append([(kept_inside(p, size), weight) for p, weight in _taps(g, at, method)])
         else:
             taps.append(_taps(g, kept_inside(at, size), method))
     y = x.widened() if x.dtype.is_float else x if method == "nearest" else x.cast(grid.dtype)
-    terms = _terms(g, y, [batch, channels, *grid.shape[1:-1]], [0, 1], taps)
-    return functools.reduce(operator.add, terms).cast(x.dtype)
+    if not is_deep:
+        terms = _terms(g, y, [batch, channels, *grid.shape[1:-1]], [0, 1], taps)
+        return functools.reduce(operator.add, terms).cast(x.dtype)
+    terms = _terms(g, y.move_axis(1, -1), [*grid.shape[:-1], channels], [0], taps, [x.rank - 1])
+    return functools.reduce(operator.add, terms).cast(x.dtype).move_axis(-1, 1)
 
 
 @op
@@ -111,28 +126,28 @@ def sample_boxes(
     (count,) = images.shape
     boxes = boxes.conform([count, 4], "each box must have an image").widened() * scale
     boxes = (boxes - 0.5 if aligned else boxes).reshape([count, 4, 1, 1, 1, 1])
-    taps, lengths, used, area = [], [], g.fill([], True, DType.bool), g.fill([], 1, boxes.dtype)
+    taps, counts, lengths = [], [], []
     for n, (cells, extent) in enumerate(zip(size, x.shape[2:], strict=True)):
         start, end = (boxes.narrow(1, side - n, 1) for side in (1, 3))
         cell = (end - start if aligned else (end - start).maximum(1)) / cells
         each = g.fill([], samples, cell.dtype) if samples > 0 else cell.apply("ceil").maximum(0)
+        counts.append(each.cast(DType.i64))
         lengths.append(samples if samples > 0 else each.reduce("max").as_size())
-        sample = g.iota([lengths[-1], *[1] * (1 - n)], dtype=cell.dtype)
-        at = start + g.iota([cells, *[1] * (3 - n)], dtype=cell.dtype) * cell
+        sample = g.iota([lengths[-1], *[1] * (2 - n)], dtype=cell.dtype)
+        at = start + g.iota([cells, *[1] * (4 - n)], dtype=cell.dtype) * cell
         at = at + (sample + 0.5) * cell / each
         near = (at >= -1) & (at <= extent)
         taps.append(_taps(g, g.where(near, at.clip(0, extent - 1), -2), "linear"))
-        used, area = used & (sample < each), area * each
-    shape = [count, x.shape[1], *size, *lengths]
+    shape = [count, *size, *lengths, x.shape[1]]
     image = g.position(images, x.shape[0], wrap=False).broadcast(shape, [0])
-    terms = _terms(g, x.widened(), shape, [image, 1], taps)
-    if maximum:
-        y = g.where(used, functools.reduce(Tensor.maximum, terms), x.dtype.lowest)
-        y = g.where(area > 0, y.reduce("max", [4, 5], keepdim=True), 0)
-    else:
-        y = g.where(used, functools.reduce(operator.add, terms), 0)
-        y = y.reduce("sum", [4, 5], keepdim=True) / area.maximum(1)
-    return y.squeeze([4, 5]).cast(x.dtype)
+    terms = _terms(g, x.widened().move_axis(1, -1), shape, [image], taps, [5])
+    y = functools.reduce(Tensor.maximum if maximum else operator.add, terms)
+    if samples <= 0:  # In this form, each box's loops stop at its own number of samples.
+        used = (g.iota(shape, 3) < counts[0]) & (g.iota(shape, 4) < counts[1])
+        y = g.where(used, y, y.dtype.lowest if maximum else 0)
+    y, area = y.reduce("max" if maximum else "sum", [3, 4], keepdim=True), counts[0] * counts[1]
+    y = g.where(area > 0, y, 0) if maximum else y / area.maximum(1).cast(y.dtype)
+    return y.squeeze([3, 4]).cast(x.dtype).move_axis(-1, 1)
 
 
 def _window_places(

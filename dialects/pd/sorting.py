@@ -32,6 +32,19 @@ def order_of(g: Graph, rows: Tensor, count: Dim | None = None, descending: bool 
     return g.emit(cinn.ArgSort, _keys(g, rows, descending), count=count)
 
 
+def best_eligible(g: Graph, scores: Tensor, eligible: Tensor, count: Dim) -> Tensor:
+    """Like `order_of` for falling scores, with those that are not `eligible` last.
+
+    Their keys rise along the row, since many equal keys would all have to be sorted.
+    """
+    keys = _keys(g, scores, descending=True)
+    spare = 2**23 - 1  # So many keys lie above that of -inf.
+    last = g.iota(keys.shape, keys.rank - 1, keys.dtype).minimum(spare) + (
+        keys.dtype.highest - spare
+    )
+    return g.emit(cinn.ArgSort, g.where(eligible, keys, last), count=count)
+
+
 def from_rows(g: Graph, rows: Tensor, places: Tensor) -> Tensor:
     """The elements at `places` of each row, which are known to exist."""
     return g.gather(rows, [*range(rows.rank - 1), places], proved=True)

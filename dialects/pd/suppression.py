@@ -3,10 +3,7 @@
 Each takes the best candidates of every class, as many as the fullest class has, in order of score.
 """
 
-import math
 from typing import NamedTuple
-
-import numpy as np
 
 from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
@@ -16,7 +13,7 @@ from ..graph import Graph, Tensor
 from ..graph.tensor import Like
 from .indexing import coordinates, true_positions
 from .registry import op
-from .sorting import from_rows, order_of
+from .sorting import best_eligible, from_rows
 
 
 class Candidates(NamedTuple):
@@ -34,9 +31,7 @@ def _candidates(
     """For scores of `[batch, classes, count]`, and boxes of `[batch, classes or 1, count, 4]`."""
     counts = eligible.cast(DType.i32).reduce("sum", 2, keepdim=True)
     width = counts.reduce("max").minimum(most) if most >= 0 else counts.reduce("max")
-    # A score of -inf may be eligible, and so must sort above those that are not.
-    keys = g.where(eligible, scores.maximum(-float(np.finfo(scores.dtype.numpy).max)), -math.inf)
-    order = order_of(g, keys, width.as_size(), descending=True)
+    order = best_eligible(g, scores, eligible, width.as_size())
     shape = [*order.shape[:2], 4, order.shape[2]]
     kind = g.fill(shape, 0, DType.i64) if boxes.shape[1] == 1 else 1
     picked = g.gather(boxes, [0, kind, order.broadcast(shape, [0, 1, 3]), 2], proved=True)
@@ -111,7 +106,7 @@ def _best_of_image(g: Graph, scores: Tensor, kept: Tensor, most: int) -> tuple[T
     shape = [kept.shape[0], dx.product(kept.shape[1:])]
     counts = kept.reshape(shape).cast(DType.i64).reduce("sum", 1, keepdim=True)
     width = counts.reduce("max").minimum(most) if most >= 0 else counts.reduce("max")
-    order = order_of(g, g.where(kept, scores, -math.inf).reshape(shape), width.as_size(), True)
+    order = best_eligible(g, scores.reshape(shape), kept.reshape(shape), width.as_size())
     return order, g.iota(order.shape, 1) < counts
 
 

@@ -1,8 +1,9 @@
 """Spreads work that releases the GIL over the cores."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from ...runtime.executable import thread_count
@@ -10,21 +11,28 @@ from ...runtime.executable import thread_count
 T = TypeVar("T")
 
 
+def _started(pool: ThreadPoolExecutor, function: Callable[..., T], args: Any) -> Callable[[], T]:
+    try:
+        return pool.submit(function, *args).result
+    except RuntimeError:  # No thread can start, or the main one has ended.
+        pool.shutdown(wait=False)
+        return partial(function, *args)
+
+
 @contextmanager
 def in_background(
-    function: Callable[..., T], *columns: Sequence[Any], most: int | None = None
+    function: Callable[..., T], *columns: Iterable[Any], most: int | None = None
 ) -> Iterator[Iterable[T]]:
-    """Like `map`, on at `most` so many threads. Leaving early drops the calls not yet begun."""
+    """Like `map`, on at `most` so many threads. Leaving early drops the calls not yet begun.
+
+    Each call starts as soon as `columns` give its arguments.
+    """
     if most == 1:
         yield map(function, *columns)
         return
     pool = ThreadPoolExecutor(min(cores := thread_count(None), most or cores))
     try:
-        try:
-            results = pool.map(function, *columns)
-        except RuntimeError:  # No thread can start, or the main one has ended.
-            pool.shutdown(cancel_futures=True)
-            results = map(function, *columns)
-        yield results
+        futures = [_started(pool, function, args) for args in zip(*columns)]
+        yield (result() for result in futures)
     finally:
         pool.shutdown(cancel_futures=True)

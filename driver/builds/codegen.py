@@ -1,8 +1,10 @@
 """From a lowered module to machine code and weights."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -21,8 +23,10 @@ from ...lowering.cpu import objects
 from ...lowering.cpu.families import Cpu
 from ...runtime import cache
 from ...runtime.image import Image
+from ...runtime.llvmlite_internals import take_bytes
 from ...runtime.signature import TensorSpec
 from ...runtime.state import StateLayout
+from .. import pipeline
 from ..targets import Target
 from . import portable
 from .background import in_background
@@ -44,21 +48,50 @@ def _initial(state: StateLayout | None, given: Mapping[str, Array]) -> list[Tens
     return [replace(inputs[x.input], name=x.initial) for x in states]
 
 
-def _object_code(text: str, machine: Cpu) -> bytes:
-    key = cache.key_of(text, machine.model, machine.flags, fingerprint())
-    return cache.fetch(key, lambda: objects.object_code(text, machine))
+class _Objects:
+    """The object file of each unit of LLVM IR, from the cache if it is there."""
+
+    def __init__(self, machine: Cpu) -> None:
+        self.machine = machine
+        self.found: dict[str, bytes | None] = {}
+
+    def jobs(self, units: Iterable[str]) -> Iterator[Callable[[], Any]]:
+        for text in units:
+            key = cache.key_of(text, self.machine.model, self.machine.flags, fingerprint())
+            self.found[key] = cache.get(key)
+            if self.found[key] is None:
+                yield objects.code_generator(text, self.machine)
+
+    def collect(self, buffers: Iterable[Any]) -> tuple[bytes, ...]:
+        """`buffers` are the results of the jobs."""
+        missing = [key for key, code in self.found.items() if code is None]
+        for key, code in zip(missing, map(take_bytes, buffers), strict=True):
+            cache.put(key, code)
+            self.found[key] = code
+        return tuple(filter(None, self.found.values()))
 
 
 def generate(
     module: ModuleOp, graph: ModuleOp, given: Mapping[str, Array], target: Target
 ) -> Build:
-    """`graph` is the portable snapshot that was taken of `module` on its way down."""
-    if (entry := lowered_entry(module)) is None:
-        raise ModelError("expected one function over tensors, or one called @main")
-    machine, (texts, messages) = target.cpu, target.host_units(module)
-    logging.getLogger("anyshape").debug("generating code for %d functions", len(texts))
-    texts.sort(key=len, reverse=True)
-    with in_background(lambda text: _object_code(text, machine), texts) as pending:
+    """Lowers what is left to lower in `module`, while LLVM works on the kernels that are ready.
+
+    `graph` is the portable snapshot that was taken of `module` on its way down.
+    """
+    machine, messages = target.cpu, []
+
+    def units() -> Iterator[str]:
+        target.check_loops(module)
+        yield from target.early_units(module)
+        texts, found = target.host_units(pipeline.run_passes(target.lowering(), module))
+        logging.getLogger("anyshape").debug("generating code")
+        messages.extend(found)
+        yield from texts
+
+    made = _Objects(machine)
+    with in_background(operator.call, made.jobs(units())) as pending:
+        if (entry := lowered_entry(module)) is None:
+            raise ModelError("expected one function over tensors, or one called @main")
         inputs, outputs = map(_without_sympy, signature(module))
         specs = lowered_specs(literal(entry.attributes, LOWERED_WEIGHTS, ()))
         state = next(filter(None, map(state_layout, graph_functions(graph))), None)
@@ -68,8 +101,8 @@ def generate(
         )
         weights, text = recipe.prepare(given), portable.text_of(graph)
         more = target.image_fields(module)
-        code = tuple(pending)
-    about = machine.triple, machine.flags, inputs, outputs, specs, messages
+        code = made.collect(pending)
+    about = machine.triple, machine.flags, inputs, outputs, specs, tuple(messages)
     return Build(
         Image(code, *about, program=text, target=target.name, state=state, **more), recipe, weights
     )

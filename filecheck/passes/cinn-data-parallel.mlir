@@ -9,7 +9,7 @@
 // CHECK:     cinn_op.scatter
 // CHECK-NOT: cinn_op.true_positions
 func.func @main(%x: !sym.tensor<[n], f32>) -> (!sym.tensor<[n], i64>, !sym.tensor<[?, 1], i64>) {
-  %values, %order = pd_op.argsort %x : !sym.tensor<[n], f32> -> !sym.tensor<[n], f32>, !sym.tensor<[n], i64>
-  %places = pd_op.nonzero %x : !sym.tensor<[n], f32> -> !sym.tensor<[?, 1], i64>
+  %values, %order = pd_op.argsort %x : !sym.tensor<[n], f32>, !sym.tensor<[n], i64>
+  %places = pd_op.nonzero %x : !sym.tensor<[?, 1], i64>
   func.return %order, %places : !sym.tensor<[n], i64>, !sym.tensor<[?, 1], i64>
 }

@@ -7,9 +7,7 @@ from ...errors import UnsupportedError
 try:
     import onnx
 except ImportError:
-    raise UnsupportedError(
-        "ONNX models need the onnx package: pip install 'anyshape[onnx]'"
-    ) from None
+    raise UnsupportedError("ONNX models need the onnx package: pip install onnx") from None
 
 from ...dialects.graph.program import Program
 from ..stated_shapes import Shapes

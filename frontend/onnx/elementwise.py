@@ -156,3 +156,6 @@ def hard_sigmoid(c: Call, x: Value, *, alpha: float = 0.2, beta: float = 0.5) ->
 def gelu(c: Call, x: Value, *, approximate: str = "none") -> Value:
     tanh = choice("approximation", approximate, {"none": False, "tanh": True})
     return c.op("gelu", x, approximate=tanh)
+
+
+rule("Mish")(lambda c, x: c.op("mish", x))

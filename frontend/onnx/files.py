@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from ...errors import ModelError, UnsupportedError
+from ...runtime import system
 from ...runtime.dtypes import DType
 from ..weights import DeferredArray
 
@@ -63,7 +64,7 @@ class _DataFile:
     """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._file = path, path.open("rb")
+        self._path, self._file = path, system.open_shared(path)
         weakref.finalize(self, self._file.close)
         self._at_load = self._status()
         self.size = self._at_load[0]
@@ -75,7 +76,7 @@ class _DataFile:
     def read(self, offset: int, size: int) -> Array:
         data, done = np.empty(size, np.uint8), 0
         try:
-            while count := os.preadv(self._file.fileno(), [data[done:].data], offset + done):
+            while count := system.read_at(self._file, data[done:].data, offset + done):
                 done += count
         except OSError as error:
             raise ModelError(f"{self._path}: {error.strerror}") from None

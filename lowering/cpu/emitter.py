@@ -1,5 +1,8 @@
 """What one family of CPUs adds to the emitter of LLVM IR."""
 
+from collections.abc import Callable
+from functools import partial
+
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import native
@@ -92,6 +95,43 @@ class CpuEmitter(Emitter):
                 f"{kind} {x}", f"{kind} poison", [(start + n) % lanes for n in range(16)]
             )
         return f"<16 x float> {x}"
+
+    def _unless_whole(
+        self, mask: SSAValue, masked: Callable[[], str], plain: Callable[[], str]
+    ) -> list[str]:
+        """Branches around a masked access if all lanes are on. Gives each arm's edge for a phi."""
+        bits = f"i{lanes_of(mask)}"
+        is_whole = self.put(
+            f"icmp eq {bits} {self.put(f'bitcast {self.typed(mask)} to {bits}')}, -1"
+        )
+        arms, done, edges = [self.fresh("whole"), self.fresh("part")], self.fresh("done"), []
+        self.lines.append(f"br i1 {is_whole}, label %{arms[0]}, label %{arms[1]}")
+        for label, write in zip(arms, (plain, masked)):
+            self.begin(label)
+            edges.append(f"[{write()}, %{label}]")
+            self.lines.append(f"br label %{done}")
+        self.begin(done)
+        return edges
+
+    def masked_load(
+        self, op: Operation, base: SSAValue, at: SSAValue, mask: SSAValue, *fill: SSAValue
+    ) -> str:
+        """Without an instruction for it, LLVM tests and loads lane by lane."""
+        masked = partial(super().masked_load, op, base, at, mask, *fill)
+        if not fill or bits_of(fill[0]) >= self.cpu.min_masked_bits:
+            return masked()
+        edges = self._unless_whole(mask, masked, partial(self.load, op, base, at))
+        return self.put(f"phi {self.kind(fill[0])} {', '.join(edges)}")
+
+    def masked_store(self, op: Operation, *xs: SSAValue) -> None:
+        """Before AVX-512, a masked store costs many plain ones."""
+        (base, at, mask, x), masked = xs, partial(super().masked_store, op, *xs)
+        if lanes_of(at) or self.cpu.has_narrowing_stores:
+            masked()
+        else:
+            self._unless_whole(
+                mask, lambda: str(masked()), lambda: str(self.store(op, x, base, at))
+            )
 
     def store_mask(self, base: SSAValue, mask: SSAValue) -> str:
         """Hides `mask` from LLVM, which makes a narrowing store of one known lane too wide."""

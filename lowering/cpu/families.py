@@ -1,16 +1,15 @@
 """The CPUs that code can be generated for."""
 
+import math
 import os
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-import llvmlite.binding as llvm
-
 from ...dialects.scalar import DOTS, Opcode
 from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
-from ...runtime.linking import lacking
+from ...runtime.linking import lacking, process_triple
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,11 @@ class Cpu:
     def has_narrowing_stores(self) -> bool:
         """Whether LLVM may merge a truncation into a masked store."""
         return "+avx512f" in self.flags
+
+    @property
+    def min_masked_bits(self) -> float:
+        """The narrowest elements that a masked load is one instruction for."""
+        return 8 if "+avx512bw" in self.flags else 32 if "+avx2" in self.flags else math.inf
 
     def lanes(self, dtype: DType = DType.f32) -> int:
         return self.vector_bytes // max(dtype.working.size, 4)
@@ -95,7 +99,7 @@ NAMES = ("host", *_FAMILIES)
 @cache
 def _family(name: str) -> Cpu:
     architecture, flags, vector_bytes, registers, features = _FAMILIES[name]
-    triple = llvm.get_process_triple()
+    triple = process_triple()
     if not triple.replace("arm64", "aarch64").startswith(architecture):
         triple = f"{architecture}-unknown-linux-gnu"
     return Cpu(name, triple, "", flags, vector_bytes, registers, frozenset(features))
@@ -115,4 +119,4 @@ def _host() -> Cpu:
     for cpu in map(_family, _FAMILIES):
         if cpu.runs_here:
             return cpu
-    raise UnsupportedError(f"{llvm.get_process_triple()} is neither x86-64 nor AArch64")
+    raise UnsupportedError(f"{process_triple()} is neither x86-64 nor AArch64")

@@ -1,5 +1,7 @@
 """Machine code for a module of the loop dialects."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -9,7 +11,7 @@ from xdsl.dialects.func import FuncOp
 from ...dialects.function import lowered_entry
 from ...errors import ModelError
 from ...runtime.linking import target_machine
-from ...runtime.llvmlite_internals import emit_object
+from ...runtime.llvmlite_internals import emit_to_buffer
 from .emitter import CpuEmitter
 from .families import Cpu
 
@@ -46,9 +48,12 @@ def _parsed(text: str) -> Any:
     return module
 
 
-def object_code(text: str, cpu: Cpu) -> bytes:
-    """Vectors are explicit and loops are final, so no IR pass runs before code generation."""
-    return emit_object(target_machine(cpu.triple, cpu.model, cpu.flags), _parsed(text))
+def code_generator(text: str, cpu: Cpu) -> Callable[[], Any]:
+    """The slow step, which any thread may run. `take_bytes` makes an object file of its result.
+
+    Vectors are explicit and loops are final, so no IR pass runs before code generation.
+    """
+    return partial(emit_to_buffer, target_machine(cpu.triple, cpu.model, cpu.flags), _parsed(text))
 
 
 def assembly(text: str, cpu: Cpu) -> str:

@@ -18,7 +18,7 @@ from ...dialects.scalar import (
     When,
     above,
     all_of,
-    at_most,
+    below,
 )
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
@@ -33,12 +33,15 @@ from ..schedule.steps import (
     partition,
     split_divisions,
     unroll_cases,
+    unrolled,
 )
 from . import reductions
 from .partials import schedule_partials
 from .plan import Plan
 from .streaming import prefetching, streamed, streaming_flag
 from .transposes import schedule_transposed
+
+MAX_COPIED_NODES = 30
 
 
 def _ordered(nest: Nest) -> Nest:
@@ -55,6 +58,26 @@ def _vector_axis(nest: Nest) -> DimExpr | None:
     return None if any(reductions.prefers_own_lanes(x, axis) for x in across) else axis
 
 
+def _without_short_rows(nest: Nest) -> Nest:
+    """Writes out a last axis of a few elements, so that vectors run along the one before it."""
+    if (
+        len(nest.axes) < 2
+        or len(nest.body) != 1
+        or scalar.written_in(nest.body) & scalar.read_in(nest.body)
+    ):
+        return nest
+    (store,), (*outer, (axis, extent)) = nest.stores, nest.axes
+    strides = [dx.stride_along(store.offset, x) for x in (outer[-1][0], axis)]
+    if extent not in (2, 3, 4) or strides != [extent, 1] or store.dynamic is not None:
+        return nest
+    loads = costs.loads_along(nest.nodes, outer[-1][0])
+    if len(nest.nodes) > MAX_COPIED_NODES or any(
+        costs.stride(x, outer[-1][0]) not in range(5) for x in loads
+    ):
+        return nest
+    return merge_loops(Nest(tuple(outer), unrolled(Loop(axis, extent, nest.body))))
+
+
 def schedule_pointwise(plan: Plan, nest: Nest) -> Body:
     def plainly(nest: Nest) -> Body:
         return _Loops(plan, nest).build()
@@ -64,6 +87,7 @@ def schedule_pointwise(plan: Plan, nest: Nest) -> Body:
         nest = merge_loops(_ordered(nest))
         return schedule_partials(plan, nest, _vector_axis(nest), plainly) or plainly(nest)
     nest = merge_loops(unroll_cases(nest, dense_axis(nest)))
+    nest = _without_short_rows(nest)
     if len(nest.axes) == 1:
         pieces = partition(Loop(*nest.axes[0], nest.body), Prover())
         return tuple(s for x in pieces for s in plainly(Nest.of((x,))))
@@ -171,12 +195,11 @@ class _Loops:
             or dx.bounds(length)[1] <= self.plan.tuning.long_row
         ):
             return body
-        # A few long rows that do not divide among the threads are each shared by all of them.
+        # Long rows that are fewer than the threads are each shared by all of them.
         rows, shared = dx.product(dict(outer).values()), Nest(((axis, length),), self.nest.body)
         few = all_of(
             above(length, self.plan.tuning.long_row),
-            at_most(rows, 4 * THREADS),
-            above(rows % THREADS, 0),
+            below(rows, THREADS),
         )
         each = scalar.nest(outer, *schedule_pointwise(self.plan, shared), kind=LoopKind.SERIAL)
         return (When(few, each, body),)

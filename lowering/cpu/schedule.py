@@ -14,6 +14,8 @@ from ...dialects.base import blaming
 from ...dialects.kernel import Schedule, kernel_label
 from ...dialects.scalar import Bind, Body, Loop, LoopKind, Scratch, Statement, Store, When
 from ..schedule import costs
+from ..schedule.contraction import dense_axis
+from ..schedule.limits import limits_from_data
 from ..schedule.steps import Nest
 from .attention.schedule import schedule_attention
 from .families import cpu_named
@@ -24,6 +26,7 @@ from .plan import Plan
 from .pointwise import schedule_pointwise
 from .reductions import in_own_lanes, vector_width
 from .rows import schedule_rows
+from .stencils import schedule_stencil
 from .tuning import Tuning
 
 
@@ -81,6 +84,20 @@ def _in_order(body: Body) -> Body:
     return tuple(map(visit, body))
 
 
+def _with_bound_limits(plan: Plan, nest: Nest) -> Body:
+    """Lets reductions stop at a limit from data, where a select would discard the further terms."""
+    limits, inner = limits_from_data(nest, dense_axis(nest), lambda: plan.axis("limit"))
+    if not limits:
+        return ()
+    names = frozenset().union(*(x.axes for x in limits.values()))
+    outer = tuple(pair for pair in nest.axes if pair[0].symbols <= names)
+    rest = tuple(pair for pair in nest.axes if pair not in outer)
+    body = schedule_pointwise(plan.serial if outer else plan, Nest(rest, inner))
+    for axis, limit in limits.items():
+        body = (Bind(axis, limit, body),)
+    return plan.tasks(outer, body, costs.nest_work(nest))
+
+
 def _nest(plan: Plan, nest: Nest) -> Body:
     if 0 in dict(nest.axes).values():
         return ()
@@ -90,6 +107,8 @@ def _nest(plan: Plan, nest: Nest) -> Body:
     if nest.body and len(nest.stores) == len(nest.body):
         if encoded := schedule_encoded(plan, nest):
             return encoded
+        if special := schedule_stencil(plan, nest) or _with_bound_limits(plan, nest):
+            return special
         product = find_product(nest)
         if product is None:
             return schedule_pointwise(plan, nest)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...dialects import scalar
-from ...dialects.scalar import Body, Call, Choose, Loop, LoopKind, Pointer, Scalar, Scratch
+from ...dialects.scalar import Axes, Body, Call, Choose, Loop, LoopKind, Pointer, Scalar, Scratch
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import DimExpr
@@ -26,7 +26,8 @@ def schedule_transposed(plan: Plan, nest: Nest, column: DimExpr) -> Body:
     ]
     rows = [axis for axis, n in nest.axes if dx.bounds(n)[1] >= MIN_LANES]
     row = next((axis for x in loads for axis in rows if costs.stride(x, axis) == 1), None)
-    if row is None or dx.bounds(extents[column])[1] < 2:
+    is_dense = all(dx.stride_along(s.offset, column) == 1 for s in nest.stores[:1])
+    if row is None or dx.bounds(extents[column])[1] < 2 or not is_dense:
         return ()
     tiles = {x: plan.buffer("tile", x.dtype) for x in loads if costs.stride(x, row) == 1}
     side = min(plan.cpu.lanes(x.dtype) for x in tiles)
@@ -43,8 +44,10 @@ def schedule_transposed(plan: Plan, nest: Nest, column: DimExpr) -> Body:
         call = Call(name, Pointer(tile, 0), (Pointer(x.buffer, corner),), sizes)
         body = (Scratch(tile, side * side, (call, *body)),)
     rest = tuple(pair for pair in nest.axes if pair[0] not in (row, column))
-    outer, inner = down.axes, across.axes
-    if dx.hint(extents[column]) > 8 * dx.hint(extents[row]):
-        outer, inner = inner, outer
-    body = scalar.nest(inner, *body, kind=LoopKind.SERIAL)
-    return plan.tasks(rest + outer, body, costs.nest_work(nest))
+    tasks: Axes = ()
+    for axes, size in zip((across.axes, down.axes), plan.tuning.transposed_block):
+        for axis, count in axes:
+            part = block(axis, count, size // side)
+            body = (Loop(axis, part.length, body, LoopKind.SERIAL, start=part.start),)
+            tasks = part.axes + tasks
+    return plan.tasks(rest + tasks, body, costs.nest_work(nest))

@@ -27,6 +27,8 @@ class Tuning:
     rows_at_once: int = 16
     """How many rows a reduction down columns reads side by side."""
     columns_at_once: int = 8192
+    transposed_block: tuple[int, int] = (512, 16)
+    """The columns and the rows that one task of a transposition writes."""
     block_tiles: int = 32
     """How many tiles of rows meet one panel of a product before the next panel is taken."""
     prefetching_tiles: int = 8

@@ -104,9 +104,11 @@ class LaneReductions(Reductions):
 
 
 class ThreadExpressions(Expressions):
+    max_shuffled_stride = 0
+
     def __init__(self, sizes: Sizes, allow_approximate: bool) -> None:
         super().__init__(sizes, MAX_LANES, FEATURES)
-        self.memory = AlignedMemory(sizes, self.value)
+        self.memory = AlignedMemory(sizes, self.value, self.max_shuffled_stride)
         self.reductions = LaneReductions(sizes, self.value, self.accumulate, MAX_LANES)
         self._allow_approximate = allow_approximate
 

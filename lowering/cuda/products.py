@@ -59,6 +59,8 @@ def _matrix(buffer: Buffer, offset: Dim, batch: Axes, first: Axes, second: Axes)
     start = dx.substitute(offset, dict.fromkeys(dict(batch + first + second), 0))
     # An empty product reads nothing, so each extent may be taken to be at least 1.
     prover = Prover(facts=tuple(extent - 1 for _, extent in batch + first + second))
+    if not prover.at_least(step, 0):
+        return None
     for flipped, (dense, lead, run) in enumerate([(along, down, second), (down, along, first)]):
         if dense == 1 and prover.at_least(lead, size_of(run)):
             return Matrix(buffer, start, step, dx.maximum(lead, 1), bool(flipped))

@@ -65,6 +65,11 @@ class HostEmitter(Emitter):
         self.call("void", "anyshape_cuda_launch", *args)
 
 
+def most_registers(threads: int) -> int:
+    """For each thread of a block. They are given out by eights, to four warps at a time."""
+    return _BLOCK_REGISTERS // (-(-threads // 128) * 128) // 8 * 8
+
+
 class DeviceEmitter(Emitter):
     def function(self, op: FuncOp, is_entry: bool = False) -> None:
         name, args = word(op.sym_name.data), op.body.block.args
@@ -73,8 +78,8 @@ class DeviceEmitter(Emitter):
         listed = [self._parameter(x, is_read_only=x.index in reads) for x in args]
         head = f"define ptx_kernel void @{name}({', '.join(listed)})"
         # With no limit, ptxas picks registers for occupancy, and does not spill to get there.
-        most = _BLOCK_REGISTERS // int(literal(op.attributes, device.MOST_THREADS, MAX_THREADS))
-        limit = f' "nvvm.maxnreg"="{most // 8 * 8}"' if most < _THREAD_REGISTERS else ""
+        most = most_registers(int(literal(op.attributes, device.MOST_THREADS, MAX_THREADS)))
+        limit = f' "nvvm.maxnreg"="{most}"' if most < _THREAD_REGISTERS else ""
         self.define(name, f"{head} convergent{limit}", op.body.block)
 
     def _parameter(self, x: SSAValue, is_read_only: bool) -> str:

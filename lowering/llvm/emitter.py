@@ -87,6 +87,16 @@ def word(text: Any) -> str:
     return text
 
 
+def _has_own_loops(block: Block) -> bool:
+    """Whether `block` has a loop or a vector outside its parallel regions."""
+    return any(
+        op.name in ("scf.for", "scf.while")
+        or any(isinstance(x, VectorType) for x in op.result_types)
+        or (op.name == "scf.if" and any(_has_own_loops(x) for y in op.regions for x in y.blocks))
+        for op in block.ops
+    )
+
+
 class Emitter:
     """Writes one module. `messages` collects the ways in which its host function can fail."""
 
@@ -117,8 +127,9 @@ class Emitter:
     def function(self, op: FuncOp, is_entry: bool = False) -> None:
         name = frame.ENTRY if is_entry else word(op.sym_name.data)
         head = f"define {'' if is_entry else self.linkage}void @{name}"
-        # The host function is long and runs once, so it is not worth LLVM's time.
-        tail = "nounwind noinline optnone" if is_entry else "nounwind noinline"
+        # What runs once is not worth LLVM's time: the host function, and the start of a task.
+        is_cold = is_entry or not _has_own_loops(op.body.block)
+        tail = "nounwind noinline optnone" if is_cold else "nounwind noinline"
         self.define(name, f"{head}({self.parameters(op.body.block.args)}) {tail}", op.body.block)
 
     def parameters(self, args: Sequence[SSAValue]) -> str:

@@ -44,10 +44,13 @@ class Expressions:
     A target with operations of its own overrides `apply`.
     """
 
+    max_shuffled_stride = 4
+    """Up to this stride, a load is made of dense ones, which need not be aligned."""
+
     def __init__(self, sizes: Sizes, native_lanes: int, features: frozenset[str]) -> None:
         self.sizes, self.scopes, self.code = sizes, sizes.scopes, sizes.code
         self.native_lanes, self.features = native_lanes, features
-        self.memory = Memory(sizes, self.value)
+        self.memory = Memory(sizes, self.value, self.max_shuffled_stride)
         self.reductions = Reductions(sizes, self.value, self.accumulate, native_lanes)
 
     def value(self, node: Scalar, width: int = 0) -> SSAValue:

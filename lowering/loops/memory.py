@@ -39,23 +39,43 @@ class Address(NamedTuple):
 class Memory:
     """`value` lowers the part of an address that comes from data."""
 
-    def __init__(self, sizes: Sizes, value: Callable[[Scalar], SSAValue]) -> None:
+    def __init__(
+        self, sizes: Sizes, value: Callable[[Scalar], SSAValue], max_shuffled_stride: int
+    ) -> None:
         self.sizes, self.scopes, self.code, self._value = sizes, sizes.scopes, sizes.code, value
         self.buffers: dict[Buffer, SSAValue] = {}
+        self.max_shuffled_stride = max_shuffled_stride
 
     def _mask(self, width: int) -> SSAValue | None:
         lanes = self.scopes.current.lanes
         return lanes.mask if lanes and width else None
 
     def load(self, address: Address, width: int) -> SSAValue:
-        code, mask = self.code, self._mask(width)
-        (x,) = self.access(
-            address,
-            width,
-            lambda base, at: [code.load(base, at, width, mask)],
-            broadcast=lambda base, at: [code.splat(code.load(base, at), width)],
-        )
+        code, mask, lanes = self.code, self._mask(width), self.scopes.current.lanes
+        is_whole = lanes is not None and width >= 4 and not mask and address.dynamic is None
+        stride = dx.stride_along(address.offset, lanes.axis) if lanes and is_whole else None
+        if isinstance(stride, int) and 2 <= stride <= self.max_shuffled_stride:
+            x = self._deinterleaved(address, stride, width)
+        else:
+            (x,) = self.access(
+                address,
+                width,
+                lambda base, at: [code.load(base, at, width, mask)],
+                broadcast=lambda base, at: [code.splat(code.load(base, at), width)],
+            )
         return code.compare("ne", x, code.like(0, x)) if address.buffer.dtype is DType.bool else x
+
+    def _deinterleaved(self, address: Address, stride: int, width: int) -> SSAValue:
+        """Dense loads and shuffles, which beat a gather. The last load ends at the last element."""
+        code, base, x = self.code, self.buffers[address.buffer], None
+        for n in range(stride):
+            start = min(n * width, stride * (width - 1) + 1 - width)
+            part = code.load(base, self.sizes.value(address.offset + start), width)
+            picks = [lane * stride - start for lane in range(width)]
+            picks = [width + at if 0 <= at < width else lane for lane, at in enumerate(picks)]
+            x = code.shuffle(x or part, part, picks)
+        assert x is not None
+        return x
 
     def load_word(self, node: LoadWord, width: int) -> SSAValue:
         """Words need not be aligned, so they are loaded as the narrow elements that they hold."""
@@ -86,6 +106,21 @@ class Memory:
 
         self.access(address, lanes_of(x), write)
         self.scopes.forget(address.buffer)
+
+    def store_interleaved(self, buffer: Buffer, offset: Dim, xs: Values) -> None:
+        """Stores the first lane of each of `xs`, then the second of each, and so on."""
+        code, width, count = self.code, lanes_of(xs[0]), len(xs)
+        if buffer.dtype is DType.bool:
+            xs = [code.convert("zext", x, builtin.i8) for x in xs]
+        for start in range(0, width * count, width):
+            sources, result = [divmod(start + lane, count) for lane in range(width)], xs[0]
+            for n, x in enumerate(xs):
+                picks = [
+                    width + at if which == n else lane for lane, (at, which) in enumerate(sources)
+                ]
+                result = code.shuffle(result, x, picks)
+            code.store(result, self.buffers[buffer], self.sizes.value(offset + start))
+        self.scopes.forget(buffer)
 
     def prefetch(self, buffer: Buffer, offset: Dim, width: int) -> None:
         """Asks for each cache line that `width` lanes cover."""

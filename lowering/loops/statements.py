@@ -46,6 +46,25 @@ def _is_on_stack(s: Scratch) -> bool:
     return dx.bounds(s.size)[1] * s.buffer.dtype.size <= MAX_STACK_BYTES
 
 
+def _is_few_stores(s: Loop) -> bool:
+    """Whether scalar stores beat the masked one that the vector loop `s` would be."""
+    return s.extent in (1, 3) and all(isinstance(x, Store) and not x.value.axes for x in s.body)
+
+
+def _interleaved(batch: Body, axis: DimExpr) -> list[Store]:
+    """The first stores of `batch`, if together they fill a run of memory, each every few places."""
+    first = batch[0]
+    stride = dx.stride_along(first.offset, axis) if isinstance(first, Store) else None
+    if not isinstance(first, Store) or not isinstance(stride, int) or not 2 <= stride <= len(batch):
+        return []
+    stores = [
+        s for n, s in enumerate(batch[:stride])
+        if isinstance(s, Store) and (s.buffer, s.offset) == (first.buffer, first.offset + n)
+        and s.dynamic is None and s.buffer not in s.value.buffers
+    ]  # fmt: skip
+    return stores if len(stores) == stride else []
+
+
 def _share(scratch: Scratch, loop: Loop) -> Dim:
     """How many elements each thread needs for `scratch`, in any iteration of `loop`."""
     loops = [x for x in scalar.statements((loop,)) if isinstance(x, Loop)]
@@ -91,6 +110,12 @@ class Statements:
             if is_flat:
                 roots, written = scalar.values_in(batch), scalar.written_in(batch)
                 self.expressions.reductions.prepare(roots, written)
+            lanes = self.scopes.current.lanes
+            may_shuffle = is_flat and lanes and not lanes.mask and self.memory.max_shuffled_stride
+            while may_shuffle and lanes and batch and (stores := _interleaved(batch, lanes.axis)):
+                xs = [self.expressions.value(s.value, lanes.width) for s in stores]
+                self.memory.store_interleaved(stores[0].buffer, stores[0].offset, xs)
+                batch = batch[len(stores) :]
             for statement in batch:
                 self.statement(statement)
         return []
@@ -134,7 +159,12 @@ class Statements:
             self._parallel(s)
         elif s.kind in (LoopKind.UNROLL, LoopKind.JAM) and isinstance(s.extent, int):
             self.body(unrolled(s))
-        elif s.kind is LoopKind.VECTOR and isinstance(s.width, int) and s.width > 1:
+        elif (
+            s.kind is LoopKind.VECTOR
+            and isinstance(s.width, int)
+            and s.width > 1
+            and not _is_few_stores(s)
+        ):
             for part in vector_ranges(s.start, s.extent, s.width, self.expressions.native_lanes):
                 run_vectors(self.sizes, s.axis, part, step, writes=writes)
         else:

@@ -21,8 +21,8 @@ from ..cache import fetch, key_of
 DRIVER_FAILED, BLAS_FAILED = -1, -2
 """The statuses of a run that a library stopped."""
 
-_EXTRA = 'pip install "anyshape[cuda]"'
-_NO_MEMORY, _NO_DEVICE = 2, 100
+_EXTRA = "pip install cuda-bindings cuda-pathfinder nvidia-cublas-cu12"
+_NO_MEMORY, _NO_DEVICE, _CAPTURING = 2, 100, 900
 _API_VERSION = 12000
 _OLDEST = 8
 _FASTCALL = 0x80
@@ -30,6 +30,7 @@ _NO_HALF_SUMS = 16
 """cuBLAS's mode in which partial sums are never rounded to the result's type."""
 
 _lock = threading.RLock()
+_opened: list[Device] = []
 
 
 class _Record(ctypes.Structure):
@@ -40,7 +41,8 @@ class _Record(ctypes.Structure):
         ("kind", ctypes.c_int32),
         ("ordinal", ctypes.c_int32),
         ("most_kept", ctypes.c_int64),
-        *((name, ctypes.c_void_p) for name in ("blas", "set_stream", "gemm")),
+        *((name, ctypes.c_void_p) for name in ("blas", "set_stream", "gemm", "set_workspace")),
+        ("workspace_bytes", ctypes.c_int64),
     ]
 
 
@@ -65,7 +67,9 @@ def _bindings() -> Any:
 def _native_source() -> str:
     text = "".join((Path(__file__).parent / f"{x}.ll").read_text() for x in ("services", "entry"))
     own = {"DRIVER_FAILED": DRIVER_FAILED, "BLAS_FAILED": BLAS_FAILED, "NO_MEMORY": _NO_MEMORY}
-    return string.Template(text).substitute(vars(frame) | own, MAX_BYTES=1 << 56)
+    return string.Template(text).substitute(
+        vars(frame) | own, CAPTURING=_CAPTURING, MAX_BYTES=1 << 56
+    )
 
 
 def _address(function: Any) -> int:
@@ -92,14 +96,17 @@ class Device:
         self._record.context, self._record.kind = int(self._context), self.kind
         self._record.ordinal = ordinal
         self._record.most_kept = self.call("cuDeviceTotalMem", handle) // 4
+        # The sizes that NVIDIA recommends.
+        self._record.workspace_bytes = (32 if major >= 9 else 4) << 20
         self._name = ctypes.create_string_buffer(b"run")
         words = ctypes.addressof(self._name), self.services["anyshape_cuda_call"], _FASTCALL, 0
         self._method = (ctypes.c_size_t * 4)(*words)
         # Live tensors point into the library until the process ends.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        _opened.append(self)
 
     def _link(self) -> dict[str, int]:
-        source, machine = _native_source(), linking.target_machine(llvm.get_process_triple())
+        source, machine = _native_source(), linking.target_machine(linking.process_triple())
         key = key_of(source, machine.triple, llvm.llvm_version_info)
         code = fetch(key, lambda: machine.emit_object(llvm.parse_assembly(source)))
         imports = {
@@ -124,6 +131,8 @@ class Device:
             return ExecutionError(f"cuBLAS stopped {doing} with status {code}")
         if code == _NO_MEMORY:
             return ExecutionError(f"out of memory on GPU {self.ordinal}, in {doing}")
+        if code == _CAPTURING:
+            return UnsupportedError("a call cannot be captured in a CUDA graph")
         text = self.api.cuGetErrorString(self.api.CUresult(code))[1] or b"an unknown status"
         return ExecutionError(f"NVIDIA's driver stopped {doing}: {text.decode()} (status {code})")
 
@@ -143,6 +152,14 @@ class Device:
         capsule = wrap(("PyCapsule_New", ctypes.pythonapi))(words, None, None)
         return create(("PyCFunction_NewEx", ctypes.pythonapi))(self._method, capsule, None), words
 
+    def trim(self) -> None:
+        """Returns the arena's unused memory to the driver."""
+        words = (ctypes.c_int64 * frame.WORDS)()
+        with self.current():
+            ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.services["anyshape_cuda_trim"])(words)
+        if words[0]:
+            raise self.error(words[0], words[frame.FIRST], "the release of memory")
+
     def load_blas(self) -> Any:
         try:
             from cuda.pathfinder import load_nvidia_dynamic_lib  # pyright: ignore
@@ -160,11 +177,17 @@ class Device:
             if code := code or blas.cublasSetMathMode(handle, _NO_HALF_SUMS):
                 raise self.error(BLAS_FAILED, code, "its own start")
             self._record.set_stream = _address(blas.cublasSetStream_v2)
+            self._record.set_workspace = _address(blas.cublasSetWorkspace_v2)
             self._record.gemm = _address(blas.cublasGemmStridedBatchedEx_64)
             self._record.blas = handle
 
 
 _device = cache(Device)
+
+
+def release_memory() -> None:
+    for device in _opened:
+        device.trim()
 
 
 def current_device() -> Device:

@@ -217,13 +217,18 @@ enter:
   %pushed = call i32 @cuCtxPushCurrent(ptr %context)
   call void @check(ptr %frame, i64 $DRIVER_FAILED, i32 %pushed)
   %inside = icmp eq i32 %pushed, 0
-  br i1 %inside, label %work, label %failed
+  br i1 %inside, label %begin, label %failed
+begin:
+  %allowed = call i1 @run.begin(ptr %frame, ptr %run)
+  br i1 %allowed, label %work, label %leave
 work:
   %state = call ptr @PyEval_SaveThread()
   %state.at = getelementptr i64, ptr %frame, i64 $PYTHON
   store ptr %state, ptr %state.at
   call void %main(ptr %frame, ptr %weights, ptr %io)
   call void @PyEval_RestoreThread(ptr %state)
+  br label %leave
+leave:
   %left = call i32 @cuCtxPopCurrent(ptr %popped)
   call void @check(ptr %frame, i64 $DRIVER_FAILED, i32 %left)
   %outcome = load i64, ptr %frame

@@ -3,16 +3,16 @@
 ; Each device has its own copy of this code. The frame's DEVICE word points at a %run. A call that
 ; fails leaves a status in the frame, with the library's own status as the first value.
 
-%device = type { ptr, i64, i64, ptr, ptr, ptr } ; context, DLPack's device, most bytes kept, cuBLAS's handle, set stream, gemm
-%run = type { ptr, ptr } ; stream, kernels
-%block = type { ptr, ptr, i64, i64, ptr } ; next, address, class, capacity, stream
+; context, DLPack's device, most bytes kept, cuBLAS's handle, set stream, gemm, set workspace, its bytes
+%device = type { ptr, i64, i64, ptr, ptr, ptr, ptr, i64 }
+%run = type { ptr, ptr, ptr } ; stream, kernels, the stream's id
+%block = type { ptr, ptr, i64, i64, ptr } ; next, address, class, capacity, the stream's id
 
 @anyshape_cuda_device = global %device zeroinitializer
 @arena.lock = internal global i32 0
 @arena.lists = internal global [256 x ptr] zeroinitializer
 @arena.kept = internal global i64 0
 @blas.lock = internal global i32 0
-@blas.stream = internal global ptr null
 @blas.f32 = internal constant [2 x float] [float 1.0, float 0.0]
 @blas.f64 = internal constant [2 x double] [double 1.0, double 0.0]
 
@@ -20,6 +20,9 @@ declare i32 @cuMemAlloc(ptr, i64)
 declare i32 @cuMemFree(ptr)
 declare i32 @cuCtxSynchronize()
 declare i32 @cuStreamSynchronize(ptr)
+declare i32 @cuStreamGetId(ptr, ptr)
+declare i32 @cuStreamIsCapturing(ptr, ptr)
+declare i32 @cuMemsetD2D8Async(ptr, i64, i8, i64, i64, ptr)
 declare i32 @cuMemcpyDtoDAsync(ptr, ptr, i64, ptr)
 declare i32 @cuMemcpyDtoHAsync(ptr, ptr, i64, ptr)
 declare i32 @cuLaunchKernel(ptr, i32, i32, i32, i32, i32, i32, i32, ptr, ptr, ptr)
@@ -74,6 +77,30 @@ define internal ptr @run.field(ptr %frame, i64 %n) {
   %at = getelementptr ptr, ptr %run, i64 %n
   %field = load ptr, ptr %at
   ret ptr %field
+}
+
+; Whether the run may use its stream. A captured graph would outlive the memory that it points at.
+; The arena goes by the stream's id, since one handle is a different stream in each thread.
+define internal i1 @run.begin(ptr %frame, ptr %run) {
+start:
+  %state = alloca i32
+  store i32 0, ptr %state
+  %stream = load ptr, ptr %run
+  %asked = call i32 @cuStreamIsCapturing(ptr %stream, ptr %state)
+  %capture = load i32, ptr %state
+  %captured = icmp ne i32 %capture, 0
+  %refusal = select i1 %captured, i32 $CAPTURING, i32 %asked
+  %allowed = icmp eq i32 %refusal, 0
+  br i1 %allowed, label %identify, label %done
+identify:
+  %id.at = getelementptr %run, ptr %run, i64 0, i32 2
+  %identified = call i32 @cuStreamGetId(ptr %stream, ptr %id.at)
+  br label %done
+done:
+  %code = phi i32 [%refusal, %start], [%identified, %identify]
+  call void @check(ptr %frame, i64 $DRIVER_FAILED, i32 %code)
+  %fine = icmp eq i32 %code, 0
+  ret i1 %fine
 }
 
 ; Takes off `list` the first block whose word `n` is `wanted`, or gives null.
@@ -171,7 +198,7 @@ classify:
   %first = shl i64 %scale, 2
   %class = add i64 %first, %top
   %list = getelementptr ptr, ptr @arena.lists, i64 %class
-  %stream = call ptr @run.field(ptr %frame, i64 0)
+  %stream = call ptr @run.field(ptr %frame, i64 2)
   call void @lock(ptr @arena.lock)
   %old = call ptr @block.take(ptr %list, i64 4, ptr %stream)
   call void @unlock(ptr @arena.lock)
@@ -299,6 +326,30 @@ define i64 @anyshape_cuda_read(ptr %frame, ptr %from, i64 %bytes) {
   ret i64 %value
 }
 
+; Zeroes a batch of column-major matrices.
+define internal void @blas.clear(ptr %frame, ptr %c, i64 %m, i64 %n, i64 %batch, i64 %lead, i64 %step, i64 %type) {
+start:
+  %stream = call ptr @run.field(ptr %frame, i64 0)
+  %is.half = icmp ugt i64 %type, 1
+  %whole = shl i64 4, %type
+  %size = select i1 %is.half, i64 2, i64 %whole
+  %pitch = mul i64 %lead, %size
+  %width = mul i64 %m, %size
+  %stride = mul i64 %step, %size
+  br label %matrix
+matrix:
+  %at = phi ptr [%c, %start], [%next, %matrix]
+  %left = phi i64 [%batch, %start], [%fewer, %matrix]
+  %code = call i32 @cuMemsetD2D8Async(ptr %at, i64 %pitch, i8 0, i64 %width, i64 %n, ptr %stream)
+  call void @check(ptr %frame, i64 $DRIVER_FAILED, i32 %code)
+  %next = getelementptr i8, ptr %at, i64 %stride
+  %fewer = sub i64 %left, 1
+  %more = icmp ne i64 %fewer, 0
+  br i1 %more, label %matrix, label %done
+done:
+  ret void
+}
+
 ; A batch of column-major products `c = a @ b`. The types are cuBLAS's own numbers.
 define void @anyshape_cuda_gemm(ptr %frame, ptr %c, ptr %a, ptr %b, i64 %a.flipped, i64 %b.flipped,
     i64 %m, i64 %n, i64 %k, i64 %batch, i64 %c.lead, i64 %c.step, i64 %a.lead, i64 %a.step,
@@ -307,22 +358,33 @@ start:
   %side = call i64 @llvm.umin.i64(i64 %m, i64 %n)
   %least = call i64 @llvm.umin.i64(i64 %side, i64 %batch)
   %empty = icmp eq i64 %least, 0
-  br i1 %empty, label %done, label %enter
-enter:
+  br i1 %empty, label %done, label %measure
+measure:
+  %no.terms = icmp eq i64 %k, 0 ; cuBLAS may then leave `c` unwritten
+  br i1 %no.terms, label %clear, label %reserve
+clear:
+  call void @blas.clear(ptr %frame, ptr %c, i64 %m, i64 %n, i64 %batch, i64 %c.lead, i64 %c.step, i64 %c.type)
+  br label %done
+reserve:
   %device = load %device, ptr @anyshape_cuda_device
+  %bytes = extractvalue %device %device, 7
+  %workspace = call ptr @anyshape_cuda_alloc(ptr %frame, i64 %bytes)
+  %short = icmp eq ptr %workspace, null
+  br i1 %short, label %done, label %enter
+enter:
   %handle = extractvalue %device %device, 3
   %stream = call ptr @run.field(ptr %frame, i64 0)
   call void @lock(ptr @blas.lock)
-  %before = load ptr, ptr @blas.stream
-  %same = icmp eq ptr %before, %stream
-  br i1 %same, label %multiply, label %switch
-switch:
   %set = extractvalue %device %device, 4
   %switched = call i32 %set(ptr %handle, ptr %stream)
   %fine = icmp eq i32 %switched, 0
-  br i1 %fine, label %multiply, label %leave
+  br i1 %fine, label %lend, label %leave
+lend: ; Setting the stream forgets the workspace.
+  %set.workspace = extractvalue %device %device, 6
+  %lent = call i32 %set.workspace(ptr %handle, ptr %workspace, i64 %bytes)
+  %ready = icmp eq i32 %lent, 0
+  br i1 %ready, label %multiply, label %leave
 multiply:
-  store ptr %stream, ptr @blas.stream
   %is.double = icmp eq i64 %type, 1
   %one = select i1 %is.double, ptr @blas.f64, ptr @blas.f32
   %zero = select i1 %is.double, ptr getelementptr (double, ptr @blas.f64, i64 1), ptr getelementptr (float, ptr @blas.f32, i64 1)
@@ -337,8 +399,9 @@ multiply:
       ptr %c, i32 %out, i64 %c.lead, i64 %c.step, i64 %batch, i32 %how, i32 -1)
   br label %leave
 leave:
-  %code = phi i32 [%switched, %switch], [%multiplied, %multiply]
+  %code = phi i32 [%switched, %enter], [%lent, %lend], [%multiplied, %multiply]
   call void @unlock(ptr @blas.lock)
+  call void @anyshape_cuda_free(ptr %frame, ptr %workspace)
   call void @check(ptr %frame, i64 $BLAS_FAILED, i32 %code)
   br label %done
 done:

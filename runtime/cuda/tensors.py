@@ -108,7 +108,7 @@ def library_of(device: Device, x: Any) -> Library | None:
     return Library(
         stream,
         lambda y: y.__dlpack__(stream=stream() or _LEGACY_STREAM),
-        home.ascontiguousarray if is_cupy else lambda y: y,
+        partial(home.asarray, order="C") if is_cupy else lambda y: y,
         home and (lambda capsule: home.from_dlpack(_Handover(device, stream, capsule))),
     )
 

@@ -1,15 +1,15 @@
 ; The Python function through which every executable is called.
 ;
 ; Its `self` is an array of words: the program's main, its weights, the threads, the number of
-; inputs, the number of outputs and the length of `io`; then a dtype and a rank for each input and
-; output. It returns the outputs as a tuple, a failure as the list [status, first, second], or None
+; inputs, the number of outputs, the length of `io` and the type of arrays; then a dtype and a rank
+; for each input and output.
+; It returns the outputs as a tuple, a failure as the list [status, first, second], or None
 ; if the arguments are not dense arrays of exactly these dtypes and ranks.
 
 %array = type { [$HEAD x i8], ptr, i32, ptr, ptr, ptr, ptr, i32 } ; -, data, rank, dims, -, -, dtype, flags
 
 @entry.three = internal constant [6 x i8] c"[LLL]\00"
 @entry.none = internal constant [1 x i8] zeroinitializer
-@PyArray_Type = external global i8
 
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
@@ -63,12 +63,12 @@ define internal void @entry.collect(ptr %capsule) {
 }
 
 ; Copies an input's address and dims to `io`, and gives the place after them, or null.
-define internal ptr @entry.input(ptr %object, ptr %spec, ptr %io) {
+define internal ptr @entry.input(ptr %object, ptr %class, ptr %spec, ptr %io) {
 start:
   %body = getelementptr %array, ptr %object, i64 0, i32 1
   %type.at = getelementptr ptr, ptr %body, i64 -1
   %type = load ptr, ptr %type.at
-  %is.array = icmp eq ptr %type, @PyArray_Type
+  %is.array = icmp eq ptr %type, %class
   br i1 %is.array, label %check, label %refuse
 check:
   %dtype = load ptr, ptr %spec
@@ -103,7 +103,7 @@ refuse:
 }
 
 ; An array over an output's buffer, which is recycled when its last view dies.
-define internal ptr @entry.output(ptr %dtype, i64 %rank, ptr %io) {
+define internal ptr @entry.output(ptr %class, ptr %dtype, i64 %rank, ptr %io) {
 start:
   %buffer = load ptr, ptr %io
   %dims = getelementptr i64, ptr %io, i64 1
@@ -114,7 +114,7 @@ wrap:
   call void @memory.disown(ptr %buffer)
   call void @Py_IncRef(ptr %dtype)
   %narrow = trunc i64 %rank to i32
-  %result = call ptr @PyArray_NewFromDescr(ptr @PyArray_Type, ptr %dtype, i32 %narrow, ptr %dims, ptr null, ptr %buffer, i32 $WRITABLE, ptr null)
+  %result = call ptr @PyArray_NewFromDescr(ptr %class, ptr %dtype, i32 %narrow, ptr %dims, ptr null, ptr %buffer, i32 $WRITABLE, ptr null)
   %no.array = icmp eq ptr %result, null
   br i1 %no.array, label %fail, label %own
 own:
@@ -138,7 +138,9 @@ start:
   %outputs = extractvalue { ptr, ptr, i64, i64, i64, i64 } %head, 4
   %words = extractvalue { ptr, ptr, i64, i64, i64, i64 } %head, 5
   %io = alloca i64, i64 %words
-  %specs = getelementptr i64, ptr %table, i64 6
+  %class.at = getelementptr i64, ptr %table, i64 6
+  %class = load ptr, ptr %class.at
+  %specs = getelementptr i64, ptr %table, i64 7
   %complete = icmp eq i64 %given, %inputs
   br i1 %complete, label %inputs.loop, label %refuse
 inputs.loop:
@@ -150,7 +152,7 @@ inputs.loop:
 input:
   %object.at = getelementptr ptr, ptr %args, i64 %n
   %object = load ptr, ptr %object.at
-  %place.next = call ptr @entry.input(ptr %object, ptr %spec, ptr %place)
+  %place.next = call ptr @entry.input(ptr %object, ptr %class, ptr %spec, ptr %place)
   %n.next = add i64 %n, 1
   %unfit = icmp eq ptr %place.next, null
   br i1 %unfit, label %refuse, label %inputs.loop
@@ -190,7 +192,7 @@ output:
   %dtype = load ptr, ptr %dtype.at
   %rank.at = getelementptr i64, ptr %dtype.at, i64 1
   %rank = load i64, ptr %rank.at
-  %result = call ptr @entry.output(ptr %dtype, i64 %rank, ptr %from)
+  %result = call ptr @entry.output(ptr %class, ptr %dtype, i64 %rank, ptr %from)
   %no.result = icmp eq ptr %result, null
   br i1 %no.result, label %drop, label %keep
 keep:

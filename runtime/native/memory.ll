@@ -1,18 +1,22 @@
 ; Buffers for intermediates and outputs. Freed ones are kept by size class, four classes to each
 ; power of two, so that a repeated call touches no new page.
 ;
+; While much is kept, a thread wakes now and then, and returns what lay unused while it slept.
+;
 ; The words before a buffer: -1 its class, -2 its capacity, -3 what the system gave, -4 the next
-; buffer of its list, -5 the word that points at it while a run owns it.
+; buffer of its list, -5 the word that points at it while a run owns it, -6 the epoch in which it was
+; freed, -7 how many bytes the system gave.
 
 @memory.lock = internal global i32 0
-@memory.lists = internal global [256 x ptr] zeroinitializer
+@memory.lists = internal global [264 x ptr] zeroinitializer
 @memory.used = internal global i64 0
 @memory.peak = internal global i64 0
 @memory.kept = internal global i64 0
 @memory.colour = internal global i64 0
+@memory.epoch = internal global i64 0
+@memory.sweeping = internal global i1 false
 
-declare i32 @posix_memalign(ptr, i64, i64)
-declare i32 @madvise(ptr, i64, i32)
+declare ptr @malloc(i64)
 declare void @free(ptr)
 declare i64 @llvm.ctlz.i64(i64, i1)
 
@@ -24,79 +28,164 @@ try:
   %got = icmp eq i32 %held, 0
   br i1 %got, label %done, label %wait
 wait:
-  call i32 @sched_yield()
+  call void @system.yield()
   br label %try
 done:
   ret void
 }
 
 define internal void @memory.destroy(ptr %buffer) {
-  %at = getelementptr i64, ptr %buffer, i64 -3
-  %raw = load ptr, ptr %at
+start:
+  %raw.at = getelementptr i64, ptr %buffer, i64 -3
+  %raw = load ptr, ptr %raw.at
+  %total.at = getelementptr i64, ptr %buffer, i64 -7
+  %total = load i64, ptr %total.at
+  %mapped = icmp uge i64 %total, $MIN_MAPPED
+  br i1 %mapped, label %unmap, label %free
+unmap:
+  call void @system.unmap(ptr %raw, i64 %total)
+  ret void
+free:
   call void @free(ptr %raw)
+  ret void
+}
+
+; Returns the kept buffers that were freed before the epoch `before`. The system gets them once the
+; lock is free again.
+define internal void @memory.drop(i64 %before) {
+start:
+  %stale = alloca ptr
+  store ptr null, ptr %stale
+  call void @memory.acquire()
+  br label %class
+class:
+  %n = phi i64 [0, %start], [%after, %next]
+  %list = getelementptr ptr, ptr @memory.lists, i64 %n
+  br label %look
+look:
+  %word = phi ptr [%list, %class], [%link, %check], [%word, %unlink]
+  %buffer = load ptr, ptr %word
+  %last = icmp eq ptr %buffer, null
+  br i1 %last, label %next, label %check
+check:
+  %link = getelementptr i64, ptr %buffer, i64 -4
+  %epoch.at = getelementptr i64, ptr %buffer, i64 -6
+  %epoch = load i64, ptr %epoch.at
+  %old = icmp ult i64 %epoch, %before
+  br i1 %old, label %unlink, label %look
+unlink:
+  call void @memory.take(ptr %word)
+  %others = load ptr, ptr %stale
+  store ptr %others, ptr %link
+  store ptr %buffer, ptr %stale
+  br label %look
+next:
+  %after = add i64 %n, 1
+  %more = icmp ult i64 %after, 256
+  br i1 %more, label %class, label %unlock
+unlock:
+  store atomic i32 0, ptr @memory.lock release, align 4
+  br label %return
+return:
+  %first = load ptr, ptr %stale
+  %none = icmp eq ptr %first, null
+  br i1 %none, label %done, label %destroy
+destroy:
+  %rest.at = getelementptr i64, ptr %first, i64 -4
+  %rest = load ptr, ptr %rest.at
+  store ptr %rest, ptr %stale
+  call void @memory.destroy(ptr %first)
+  br label %return
+done:
+  ret void
+}
+
+; Takes the kept buffer that `word` points at off its list. The caller holds the lock.
+define internal void @memory.take(ptr %word) {
+  %buffer = load ptr, ptr %word
+  %link = getelementptr i64, ptr %buffer, i64 -4
+  %rest = load ptr, ptr %link
+  store ptr %rest, ptr %word
+  %capacity.at = getelementptr i64, ptr %buffer, i64 -2
+  %capacity = load i64, ptr %capacity.at
+  %kept = load i64, ptr @memory.kept
+  %less = sub i64 %kept, %capacity
+  store i64 %less, ptr @memory.kept
   ret void
 }
 
 ; Returns every kept buffer to the system.
 define void @anyshape_trim() {
-start:
-  call void @memory.acquire()
-  br label %class
-class:
-  %n = phi i64 [0, %start], [%n, %drop], [%after, %next]
-  %list = getelementptr ptr, ptr @memory.lists, i64 %n
-  %buffer = load ptr, ptr %list
-  %empty = icmp eq ptr %buffer, null
-  br i1 %empty, label %next, label %drop
-drop:
-  %link = getelementptr i64, ptr %buffer, i64 -4
-  %rest = load ptr, ptr %link
-  store ptr %rest, ptr %list
-  call void @memory.destroy(ptr %buffer)
-  br label %class
-next:
-  %after = add i64 %n, 1
-  %more = icmp ult i64 %after, 256
-  br i1 %more, label %class, label %done
-done:
-  store i64 0, ptr @memory.kept
-  store atomic i32 0, ptr @memory.lock release, align 4
+  call void @memory.drop(i64 -1)
   ret void
+}
+
+define internal ptr @memory.sweep(ptr %unused) {
+start:
+  br label %again
+again:
+  %ended = atomicrmw add ptr @memory.epoch, i64 1 monotonic
+  %current = add i64 %ended, 1
+  call void @system.sleep(i32 $UNUSED_SECONDS)
+  call void @memory.drop(i64 %current)
+  call void @memory.acquire()
+  %kept = load i64, ptr @memory.kept
+  %much = icmp ugt i64 %kept, $ALWAYS_KEPT
+  store i1 %much, ptr @memory.sweeping
+  store atomic i32 0, ptr @memory.lock release, align 4
+  br i1 %much, label %again, label %done
+done:
+  ret ptr null
 }
 
 ; Large buffers start at different places in a page, or their streams would alias in the cache.
 define internal ptr @memory.create(i64 %class, i64 %capacity) {
 start:
-  %result = alloca ptr
   %turn = atomicrmw add ptr @memory.colour, i64 5 monotonic
   %colour = and i64 %turn, 15
   %shift = mul i64 %colour, 256
   %large = icmp uge i64 %capacity, 16384
   %skip = select i1 %large, i64 %shift, i64 0
   %lead = add i64 %skip, 64
-  %total = add i64 %capacity, %lead
+  %needed = add i64 %capacity, %lead
   %huge = icmp uge i64 %capacity, 2097152
   %align = select i1 %huge, i64 2097152, i64 64
-  %error = call i32 @posix_memalign(ptr %result, i64 %align, i64 %total)
-  %failed = icmp ne i32 %error, 0
+  %total = add i64 %needed, %align
+  %mapped = icmp uge i64 %total, $MIN_MAPPED
+  br i1 %mapped, label %map, label %allocate
+map:
+  %pages = call ptr @system.map(i64 %total)
+  br label %check
+allocate:
+  %block = call ptr @malloc(i64 %total)
+  br label %check
+check:
+  %raw = phi ptr [%pages, %map], [%block, %allocate]
+  %failed = icmp eq ptr %raw, null
   br i1 %failed, label %none, label %given
 none:
   ret ptr null
 given:
-  %raw = load ptr, ptr %result
+  %address = ptrtoint ptr %raw to i64
+  %negated = sub i64 0, %address
+  %mask = sub i64 %align, 1
+  %gap = and i64 %negated, %mask
+  %aligned = getelementptr i8, ptr %raw, i64 %gap
   br i1 %huge, label %advise, label %label
 advise:
-  %whole = and i64 %total, -2097152
-  call i32 @madvise(ptr %raw, i64 %whole, i32 $HUGE_PAGES)
+  %whole = and i64 %needed, -2097152
+  call void @system.prefer_huge_pages(ptr %aligned, i64 %whole)
   br label %label
 label:
-  %buffer = getelementptr i8, ptr %raw, i64 %lead
+  %buffer = getelementptr i8, ptr %aligned, i64 %lead
   %class.at = getelementptr i64, ptr %buffer, i64 -1
   store i64 %class, ptr %class.at
   %capacity.at = getelementptr i64, ptr %buffer, i64 -2
   store i64 %capacity, ptr %capacity.at
   %raw.at = getelementptr i64, ptr %buffer, i64 -3
   store ptr %raw, ptr %raw.at
+  %total.at = getelementptr i64, ptr %buffer, i64 -7
+  store i64 %total, ptr %total.at
   ret ptr %buffer
 }
 
@@ -115,18 +204,23 @@ classify:
   %capacity = shl i64 %steps, %scale
   %first = shl i64 %scale, 2
   %class = add i64 %first, %top
-  %list = getelementptr ptr, ptr @memory.lists, i64 %class
+  %enough = add i64 %class, 8
   call void @memory.acquire()
   %kept = load i64, ptr @memory.kept
+  br label %search
+search:
+  ; A kept buffer may be up to four times as large as it need be.
+  %tried = phi i64 [%class, %classify], [%larger, %empty]
+  %list = getelementptr ptr, ptr @memory.lists, i64 %tried
   %old = load ptr, ptr %list
   %miss = icmp eq ptr %old, null
-  br i1 %miss, label %missed, label %reuse
+  br i1 %miss, label %empty, label %reuse
+empty:
+  %larger = add i64 %tried, 1
+  %worthwhile = icmp ule i64 %larger, %enough
+  br i1 %worthwhile, label %search, label %missed
 reuse:
-  %link = getelementptr i64, ptr %old, i64 -4
-  %rest = load ptr, ptr %link
-  store ptr %rest, ptr %list
-  %less = sub i64 %kept, %capacity
-  store i64 %less, ptr @memory.kept
+  call void @memory.take(ptr %list)
   br label %own
 missed:
   ; What is kept and does not fit is from other sizes. It may grow as large as a run has been.
@@ -151,7 +245,9 @@ created:
 own:
   %buffer = phi ptr [%old, %reuse], [%made, %created]
   %used = load i64, ptr @memory.used
-  %now = add i64 %used, %capacity
+  %held.at = getelementptr i64, ptr %buffer, i64 -2
+  %held = load i64, ptr %held.at
+  %now = add i64 %used, %held
   store i64 %now, ptr @memory.used
   %highest = load i64, ptr @memory.peak
   %higher = call i64 @llvm.umax.i64(i64 %highest, i64 %now)
@@ -215,6 +311,18 @@ keep:
   store ptr %rest, ptr %link
   store ptr %buffer, ptr %list
   store i64 %more, ptr @memory.kept
+  %epoch = load atomic i64, ptr @memory.epoch monotonic, align 8
+  %epoch.at = getelementptr i64, ptr %buffer, i64 -6
+  store i64 %epoch, ptr %epoch.at
+  %much = icmp ugt i64 %more, $ALWAYS_KEPT
+  %sweeping = load i1, ptr @memory.sweeping
+  %unswept = icmp ugt i1 %much, %sweeping
+  br i1 %unswept, label %sweep, label %done
+sweep:
+  %started = call i1 @system.start(ptr @memory.sweep, ptr null)
+  store i1 %started, ptr @memory.sweeping
+  br label %done
+done:
   store atomic i32 0, ptr @memory.lock release, align 4
   ret void
 drop:
@@ -270,6 +378,7 @@ done:
 ; If another thread was changing the lists when the process forked, the child starts without them.
 define internal void @memory.forked() {
 start:
+  store i1 false, ptr @memory.sweeping
   %held = load i32, ptr @memory.lock
   %clean = icmp eq i32 %held, 0
   br i1 %clean, label %done, label %forget

@@ -13,29 +13,9 @@
 @pool.busy = internal global i32 0, align 128
 @pool.threads = internal global i64 1
 
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_signal(ptr)
-declare i32 @sched_yield()
-declare i32 @clock_gettime(i32, ptr)
 declare i64 @llvm.umax.i64(i64, i64)
 declare i64 @llvm.smin.i64(i64, i64)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
-
-define i64 @anyshape_nanoseconds() {
-  %time = alloca i64, i64 2
-  call i32 @clock_gettime(i32 $CLOCK, ptr %time)
-  %seconds = load i64, ptr %time
-  %part.at = getelementptr i64, ptr %time, i64 1
-  %part = load i64, ptr %part.at
-  %whole = mul i64 %seconds, 1000000000
-  %total = add i64 %whole, %part
-  ret i64 %total
-}
 
 define internal void @pool.work(i64 %id, i64 %count) {
 start:
@@ -92,19 +72,19 @@ start:
   %asleep = getelementptr %slot, ptr @pool.slots, i64 %id, i32 2
   %mutex = getelementptr %slot, ptr @pool.slots, i64 %id, i32 4
   %cond = getelementptr %slot, ptr @pool.slots, i64 %id, i32 5
-  call i32 @pthread_mutex_lock(ptr %mutex)
+  call void @system.lock(ptr %mutex)
   store atomic i64 1, ptr %asleep seq_cst, align 8
   %gate = load atomic i64, ptr @pool.job seq_cst, align 8
   %wanted = call i1 @pool.wants(i64 %gate, i64 %id, i64 %finished)
   br i1 %wanted, label %done, label %wait
 wait:
-  call i32 @pthread_cond_wait(ptr %cond, ptr %mutex)
+  call void @system.wait(ptr %cond, ptr %mutex)
   %flag = load atomic i64, ptr %asleep seq_cst, align 8
   %woken = icmp eq i64 %flag, 0
   br i1 %woken, label %done, label %wait
 done:
   store atomic i64 0, ptr %asleep seq_cst, align 8
-  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call void @system.unlock(ptr %mutex)
   ret void
 }
 
@@ -127,7 +107,7 @@ pause:
   %again = icmp ult i64 %spun, 1024
   br i1 %again, label %spin, label %clock
 clock:
-  call i32 @sched_yield()
+  call void @system.yield()
   %now = call i64 @anyshape_nanoseconds()
   %waited = sub i64 %now, %since
   %patient = icmp ult i64 %waited, $SPIN_NANOSECONDS
@@ -152,7 +132,6 @@ enter:
 ; Starts threads until there are `count`. If the system refuses one, the others do its work.
 define internal void @pool.grow(i64 %count) {
 start:
-  %handle = alloca i64
   br label %check
 check:
   %id = load i64, ptr @pool.threads
@@ -163,11 +142,9 @@ create:
   %mutex = getelementptr %slot, ptr @pool.slots, i64 %id, i32 4
   %cond = getelementptr %slot, ptr @pool.slots, i64 %id, i32 5
   store i64 0, ptr %asleep
-  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
-  call i32 @pthread_cond_init(ptr %cond, ptr null)
+  call void @system.prepare(ptr %mutex, ptr %cond)
   %argument = inttoptr i64 %id to ptr
-  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @pool.worker, ptr %argument)
-  %started = icmp eq i32 %error, 0
+  %started = call i1 @system.start(ptr @pool.worker, ptr %argument)
   br i1 %started, label %note, label %done
 note:
   %more = add i64 %id, 1
@@ -189,10 +166,10 @@ check:
 signal:
   %mutex = getelementptr %slot, ptr @pool.slots, i64 %id, i32 4
   %cond = getelementptr %slot, ptr @pool.slots, i64 %id, i32 5
-  call i32 @pthread_mutex_lock(ptr %mutex)
+  call void @system.lock(ptr %mutex)
   store atomic i64 0, ptr %asleep seq_cst, align 8
-  call i32 @pthread_mutex_unlock(ptr %mutex)
-  call i32 @pthread_cond_signal(ptr %cond)
+  call void @system.unlock(ptr %mutex)
+  call void @system.signal(ptr %cond)
   br label %next
 next:
   %after = add i64 %id, 1
@@ -272,7 +249,7 @@ pause:
   %again = icmp ult i64 %spun, 1024
   br i1 %again, label %join, label %yield
 yield:
-  call i32 @sched_yield()
+  call void @system.yield()
   br label %join
 close:
   store atomic i32 0, ptr @pool.busy release, align 4

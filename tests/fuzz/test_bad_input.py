@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import anyshape
@@ -121,16 +122,16 @@ def test_ctrl_c_stops_code_generation(monkeypatch, request):
     # A background job starts with the signal ignored.
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
-    started, main, real = [], threading.get_ident(), objects.object_code
+    started, main, real = [], threading.get_ident(), objects.code_generator
 
-    def interrupt(text, cpu):
+    def interrupt(job):
         if not started:
             signal.pthread_kill(main, signal.SIGINT)
-        started.append(text)
-        return real(text, cpu)
+        started.append(job)
+        return job()
 
     monkeypatch.setattr(background, "thread_count", lambda _: 1)
-    monkeypatch.setattr(objects, "object_code", interrupt)
+    monkeypatch.setattr(objects, "code_generator", lambda *xs: partial(interrupt, real(*xs)))
     with pytest.raises(KeyboardInterrupt):
         anyshape.compile(anyshape.load(CORPUS / "mlp"))
     assert 1 <= len(started) < 4

@@ -15,4 +15,6 @@ def _device():
         with exact_allocations() if os.environ.get("ANYSHAPE_EXACT_BUFFERS") else nullcontext():
             current_device()
     except anyshape.UnsupportedError as error:
+        if os.environ.get("ANYSHAPE_NEED_GPU"):
+            pytest.exit(str(error), returncode=1)
         pytest.skip(str(error))

@@ -2,9 +2,15 @@
 
 import ctypes
 import gc
+import os
 import pickle
 import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import anyshape
 import numpy as np
@@ -14,7 +20,7 @@ from anyshape.driver.ir.files import parse_program
 from anyshape.driver.pass_names import named_passes
 from anyshape.driver.pipeline import run_passes
 from anyshape.driver.targets import CudaTarget
-from anyshape.lowering.cuda import expressions, vectors
+from anyshape.lowering.cuda import expressions, ptx, vectors
 from anyshape.lowering.loops.code import Code
 from anyshape.runtime.cuda import device
 from command import cli, output_of, python
@@ -23,7 +29,7 @@ from gpu_cases import CASES, check_assembles, check_case, check_graph, check_mod
 from harness import assert_close, in_child, normal
 from paddle_corpus import CORPUS
 from random_schedules import random_case
-from simulated_gpu import compile_simulated, simulation
+from simulated_gpu import PER_THREAD_STREAM, compile_simulated, simulation
 
 exactly = partial(compile_simulated, exact=True)
 SLOW = (
@@ -252,7 +258,7 @@ def test_ptx_needs_neither_a_gpu_nor_the_bindings():
     """
     output = output_of(python(script, CORPUS / "swiglu"))
     assert ".target sm_80" in output
-    assert 'needs NVIDIA\'s bindings: pip install "anyshape[cuda]"' in output
+    assert "needs NVIDIA's bindings: pip install cuda-bindings" in output
 
 
 @pytest.mark.parametrize(
@@ -271,3 +277,78 @@ def test_a_missing_driver_or_device_is_named(status, message, monkeypatch):
     monkeypatch.setattr(device, "_bindings", device._bindings.__wrapped__)
     with pytest.raises(anyshape.UnsupportedError, match=message):
         anyshape.compile(program_of("row sum", "f32"), "cuda")
+
+
+def test_registers_are_limited_for_a_block_that_is_rounded_up():
+    assert [ptx.most_registers(n) for n in (416, 512, 544, 1024)] == [128, 128, 96, 64]
+
+
+def test_products_without_terms_and_with_flipped_batches():
+    b = anyshape.NetBuilder()
+    x, y = b.input("x", ["b", "m", "k"]), b.input("y", ["b", "k", "n"])
+    run = compile_simulated(b.build(b.flip(x, [0]) @ y))
+    for k in (5, 0):
+        x, y = normal(3, 4, k), normal(3, k, 6)
+        assert_close(run(x, y)[0], x[::-1] @ y)
+
+
+class OnStream(Foreign):
+    """What CuPy's arrays do."""
+
+    stream = SimpleNamespace(ptr=0)
+
+
+@pytest.fixture
+def cupy(monkeypatch):
+    module = SimpleNamespace(
+        ndarray=OnStream,
+        cuda=SimpleNamespace(get_current_stream=lambda: OnStream.stream),
+        asarray=lambda x, order: OnStream(np.asarray(x.array, order=order)),
+        from_dlpack=lambda x: OnStream(np.from_dlpack(x)),
+    )
+    monkeypatch.setitem(sys.modules, "cupy", module)
+    return module
+
+
+def test_a_scalar_from_cupy_keeps_its_rank(cupy):
+    b = anyshape.NetBuilder()
+    run = compile_simulated(b.build(-b.input("x", [])))
+    assert run(OnStream(np.array(2, np.float32)))[0].array.tolist() == -2
+
+
+def test_threads_do_not_share_the_memory_of_their_own_streams(row_sum, cupy, monkeypatch):
+    monkeypatch.setattr(OnStream.stream, "ptr", PER_THREAD_STREAM)
+    run, x = row_sum[0], OnStream(normal(3, 16))
+
+    def address():
+        return run(x)[0].array.ctypes.data
+
+    with ThreadPoolExecutor(1) as other:
+        assert address() == address() != other.submit(address).result()
+
+
+def test_a_captured_call_is_refused(row_sum, cupy, monkeypatch):
+    run, driver = row_sum
+    monkeypatch.setattr(OnStream.stream, "ptr", 77)
+    monkeypatch.setattr(driver, "capturing", {77})
+    with pytest.raises(anyshape.UnsupportedError, match="captured in a CUDA graph"):
+        run(OnStream(normal(3, 16)))
+
+
+def test_the_arena_can_be_emptied(row_sum):
+    run, driver = row_sum
+    anyshape.release_memory()
+    before = len(driver.memory)
+    run(normal(2, 50_000))
+    assert len(driver.memory) > before
+    anyshape.release_memory()
+    assert len(driver.memory) == before
+
+
+def test_the_gpu_tests_fail_when_they_are_required_and_cannot_run():
+    script = "import pytest, sys; print(int(pytest.main(['-q', sys.argv[1]])))"
+    hidden = {"ANYSHAPE_NEED_GPU": "1", "CUDA_VISIBLE_DEVICES": ""}
+    tests = Path(__file__).parents[1] / "gpu" / "test_runtime.py"
+    command = [sys.executable, "-c", script, tests]
+    ran = subprocess.run(command, env=os.environ | hidden, capture_output=True, text=True)
+    assert ran.stdout.split()[-1] == "1"

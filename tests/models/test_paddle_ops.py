@@ -199,7 +199,7 @@ def spectra(x, signal):
     real = [
         fft.irfft(z, 8),
         fft.hfft(z, 7),
-        fft.irfft2(found[4], [3, 6]),
+        fft.irfft2(found[4]),
         z.abs(),
         (z + 0.1).angle().cos(),
         z.imag(),

@@ -26,8 +26,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def generated(monkeypatch):
     """The texts that LLVM is given."""
-    texts, real = [], objects.object_code
-    monkeypatch.setattr(objects, "object_code", lambda x, cpu: texts.append(x) or real(x, cpu))
+    texts, real = [], objects.code_generator
+    monkeypatch.setattr(objects, "code_generator", lambda x, cpu: texts.append(x) or real(x, cpu))
     return texts
 
 

@@ -77,14 +77,14 @@ def emulating(name):
     if cpu_named(name).runs_here:
         yield
         return
-    host, real = cpu_named(), objects.object_code
+    host, real = cpu_named(), objects.code_generator
 
-    def object_code(text, cpu):
+    def code_generator(text, cpu):
         real(text, cpu)  # LLVM must be able to select the true instructions too.
         return real(_emulated(text).replace(cpu.triple, host.triple), host)
 
     with (
-        mock.patch.object(objects, "object_code", object_code),
+        mock.patch.object(objects, "code_generator", code_generator),
         mock.patch.object(Cpu, "runs_here", True),
     ):
         yield

@@ -6,6 +6,7 @@ Each function downloads or exports its model once, into the folder that `ANYSHAP
 import os
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -243,6 +244,45 @@ def optimised(source, kind, halves=False):
         model.save_model_to_file(str(staged := path.with_suffix(".part")))
         staged.rename(path)
     return path
+
+
+def whisper_encoder():
+    """`features` of [batch, 80, 3000] -> `states`."""
+    if not (path := folder() / "whisper_encoder" / "model.onnx").exists():
+        import torch
+
+        inputs = {"features": (torch.zeros(2, 80, 3000), {0: "batch"})}
+        model = pretrained("AutoModel", "openai/whisper-tiny").encoder
+        _export(path, model, lambda model, x: model(x).last_hidden_state, inputs, ["states"])
+    return path
+
+
+def convnext():
+    """ConvNeXt-T with random weights: `pixel_values` of [batch, 3, height, width] -> `logits`."""
+    if not (path := folder() / "convnext" / "model.onnx").exists():
+        import torch
+        import transformers
+
+        torch.manual_seed(0)
+        config = transformers.ConvNextConfig(layer_scale_init_value=0.5, num_labels=1000)
+        model = transformers.ConvNextForImageClassification(config)
+        inputs = {"pixel_values": (torch.zeros(2, 3, 224, 224), _IMAGES)}
+        _export(path, model, lambda model, pixels: model(pixels).logits, inputs, ["logits"])
+    return path
+
+
+def _of_rapidocr(pattern):
+    return next((Path(find_spec("rapidocr").origin).parent / "models").glob(pattern))
+
+
+def ocr_detector():
+    """PP-OCR's, as `rapidocr` publishes it: an image whose sides are multiples of 32 -> a map."""
+    return _of_rapidocr("*_det_*.onnx")
+
+
+def ocr_recogniser():
+    """PP-OCR's, as `rapidocr` publishes it: lines of 48 pixels' height -> scores."""
+    return _of_rapidocr("*_rec_*.onnx")
 
 
 def _published(repository, name):

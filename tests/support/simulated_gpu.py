@@ -5,6 +5,7 @@ a coroutine, which stops at each shuffle and barrier.
 """
 
 import ctypes
+import itertools
 import mmap
 import os
 import re
@@ -26,8 +27,14 @@ from anyshape.runtime import linking
 from anyshape.runtime.cuda import device
 
 MEMORY = 1 << 30
-INVALID_VALUE, OUT_OF_MEMORY = 1, 2
-_TEXTS = {1: b"invalid argument", 716: b"misaligned address", 719: b"threads diverged"}
+INVALID_VALUE, OUT_OF_MEMORY, OUT_OF_RESOURCES = 1, 2, 701
+PER_THREAD_STREAM = 2
+_TEXTS = {
+    1: b"invalid argument",
+    701: b"too many resources",
+    716: b"misaligned address",
+    719: b"threads diverged",
+}
 _BLAS_TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
 _KERNEL = re.compile(
     r"define ptx_kernel void @(\w+)\((.*?)\) [^\n]*\nstart:\n(.*?)\n}\n", re.DOTALL
@@ -124,9 +131,9 @@ def _object_code(text):
 
 
 def _matrices(address, kind, count, step, rows, columns, lead, flipped):
-    """A batch of column-major matrices, or None if cuBLAS would refuse their leading size."""
+    """A batch of column-major matrices, or None if cuBLAS would refuse their strides."""
     dtype = np.dtype(_BLAS_TYPES[kind])
-    if lead < max(columns if flipped else rows, 1):
+    if lead < max(columns if flipped else rows, 1) or step < 0:
         return None
     shape, steps = (count, rows, columns), (step, *((lead, 1) if flipped else (1, lead)))
     first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address or 16), dtype)
@@ -144,11 +151,13 @@ class Driver:
     def __init__(self):
         self.memory, self.modules, self.kernels, self.callbacks = {}, {}, [], []
         self.launches, self.products, self.allocations = [], [], 0
+        self.capturing, self._workspace, self._registers = set(), None, {}
+        self._thread, self._ids = threading.local(), itertools.count(1 << 32)
         self._frames, self._lock = np.empty(1 << 24, np.uint8), threading.Lock()
 
     def __getattr__(self, name):
         """The functions that have nothing to do, since all work is done at once."""
-        answers = {"cuDeviceGetAttribute": 9, "cuDeviceTotalMem": MEMORY}
+        answers = {"cuDeviceGetAttribute": 8, "cuDeviceTotalMem": MEMORY}
         if not name.startswith(("cuCtx", "cuDevice", "cuStream")):
             raise AttributeError(name)
         return lambda *_: (0, answers.get(name, 1))
@@ -183,6 +192,8 @@ class Driver:
         names = ["gpu_launch", *(x[0] for x in _KERNEL.findall(text))]
         library = linking.link([_object_code(text)], names)
         self.modules[id(library)] = library
+        limits = dict(re.findall(r'ptx_kernel void @(\w+).*"nvvm.maxnreg"="(\d+)"', text))
+        self._registers[id(library)] = {name: int(limits.get(name, 255)) for name in names}
         return 0, id(library)
 
     def cuModuleUnload(self, module):
@@ -192,13 +203,15 @@ class Driver:
     def cuModuleGetFunction(self, module, name):
         library, name = self.modules[module], name.decode()
         launch = CFUNCTYPE(c_int64, *[c_void_p] * 3, c_int, c_int, c_int64)(library["gpu_launch"])
-        self.kernels.append((name, launch, library[name]))
+        self.kernels.append((name, launch, library[name], self._registers[module][name]))
         return 0, len(self.kernels)
 
     def _launch(self, kernel, blocks, _y, _z, width, height, _depth, _shared, stream, args, _extra):
-        name, launch, start = self.kernels[kernel - 1]
+        name, launch, start, registers = self.kernels[kernel - 1]
         if blocks >= 1 << 31 or width * height % 32 or not 0 < width * height <= ptx.MAX_THREADS:
             return INVALID_VALUE
+        if -(-registers // 8) * 8 * -(-width * height // 128) * 128 > 65536:
+            return OUT_OF_RESOURCES
         self.launches.append((name, blocks, width, height))
         with self._lock:
             frames = -(-self._frames.ctypes.data // 64) * 64
@@ -208,14 +221,34 @@ class Driver:
         status, c_void_p.from_address(result).value = self.cuMemAlloc(size)
         return status
 
+    def _stream_id(self, stream, result):
+        own = vars(self._thread).setdefault("stream", next(self._ids))
+        c_int64.from_address(result).value = own if stream == PER_THREAD_STREAM else stream
+        return 0
+
+    def _is_capturing(self, stream, result):
+        c_int.from_address(result).value = stream in self.capturing
+        return 0
+
+    def _clear(self, address, pitch, byte, width, height, _stream):
+        for row in range(height):
+            ctypes.memset(address + row * pitch, byte, width)
+        return 0
+
+    def _lend(self, _, address=None, _size=0):
+        self._workspace = address
+        return 0
+
     def _gemm(self, _, a_op, b_op, m, n, k, _one, *rest):
         (a, a_type, lda, a_step), (b, b_type, ldb, b_step) = rest[:4], rest[4:8]
         c, c_type, ldc, c_step, count, compute, _ = rest[9:]
         a = _matrices(a, a_type, count, a_step, m, k, lda, a_op)
         b = _matrices(b, b_type, count, b_step, k, n, ldb, b_op)
         c = _matrices(c, c_type, count, c_step, m, n, ldc, False)
-        if a is None or b is None or c is None:
+        if a is None or b is None or c is None or not self._workspace:
             return 7
+        if k == 0:
+            return 0
         wide = np.float64 if a_type == 1 else np.float32
         with np.errstate(all="ignore"):
             c[...] = a.astype(wide) @ b.astype(wide)
@@ -230,6 +263,9 @@ class Driver:
         native = {
             b"cuLaunchKernel": (self._launch, c_int64, *[c_uint] * 7, *[c_void_p] * 3),
             b"cuMemAlloc": (self._allocate, c_void_p, c_int64),
+            b"cuStreamGetId": (self._stream_id, c_int64, c_void_p),
+            b"cuStreamIsCapturing": (self._is_capturing, c_int64, c_void_p),
+            b"cuMemsetD2D8Async": (self._clear, *[c_int64] * 2, ctypes.c_uint8, *[c_int64] * 3),
         }
         call = getattr(self, name.decode(), None)
         count = 4 if b"Memcpy" in name else 1
@@ -247,7 +283,8 @@ class Driver:
         return SimpleNamespace(
             cublasCreate_v2=create,
             cublasSetMathMode=lambda *_: 0,
-            cublasSetStream_v2=self.callback(lambda: 0),
+            cublasSetStream_v2=self.callback(self._lend, c_int64),
+            cublasSetWorkspace_v2=self.callback(self._lend, *[c_int64] * 3),
             cublasGemmStridedBatchedEx_64=self.callback(self._gemm, *kinds, c_int64, c_int, c_int),
         )
 

@@ -16,6 +16,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import cinn, scalar
 from ...dialects.cinn import Role
+from ...dialects.graph.graph import MAX_JOINED
 from ...dialects.interfaces import PrimitiveInterface
 from ...dialects.scalar import Axes, Buffer, Reduce, Scalar
 from ...dialects.sym import type_of
@@ -29,6 +30,7 @@ MAX_ACCESSES = 4
 """How often one kernel may repeat an op, as a norm does in each of its passes over a row."""
 MAX_VIEW_ACCESSES = 64
 MAX_OPS = 160
+MIN_ROW = 8
 MAX_SERIAL = 1 << 14
 """A reduction of more elements to a single one gets a kernel of its own, which can use threads."""
 
@@ -174,6 +176,22 @@ def _dequantizes(op: Operation | Block, steps: int = 2) -> bool:
     return isinstance(number, cinn.Fill) and _dequantizes(x, steps - 1)
 
 
+def _needs_last_axis(op: Operation) -> bool:
+    """Whether `op` reads whole rows of channels from a window, or from places that data picks."""
+    if isinstance(op, cinn.Gather):
+        reads_rows = op.attrs["follow"][-1] == op.type.rank - 1
+    else:
+        reads_rows = isinstance(op, cinn.Reduce) and isinstance(op.operands[0].owner, cinn.Window)
+    shape = type_of(op.results[0]).shape if reads_rows else ()
+    return len(shape) > 2 and dx.hint(shape[-1]) >= MIN_ROW
+
+
+def _keeps_last_axis(op: Operation) -> bool:
+    if isinstance(op, cinn.Reduce | cinn.Reshape):
+        return op.type.shape[-1:] == type_of(op.operands[0]).shape[-1:]
+    return isinstance(op, cinn.Elementwise)
+
+
 class Planner:
     """`refusals` says, for each op that starts a kernel, why it did not join its users."""
 
@@ -192,6 +210,12 @@ class Planner:
                 follows and isinstance(op, cinn.Elementwise | cinn.Reshape)
             ):
                 self._statistics.add(op)
+        self._along_last: set[Operation] = set()
+        """Ops that are only fast with vectors along their last axis, and what follows them."""
+        for op in ops:
+            follows = any(x.owner in self._along_last for x in op.operands)
+            if _needs_last_axis(op) or (follows and _keeps_last_axis(op)):
+                self._along_last.add(op)
 
     def start(self, roots: list[PrimitiveInterface]) -> None:
         """Begins a kernel that stores `roots`, which have one shape."""
@@ -223,6 +247,9 @@ class Planner:
         for cluster in dict.fromkeys(access.cluster for access in accesses):
             cluster.ops.append(op)
             cluster.roles.add(op.role)
+        turns = isinstance(op, cinn.Transpose) and op.attrs["perm"][-1] != op.type.rank - 1
+        if turns and op.operands[0].owner in self._along_last:
+            self._stored[op.operands[0]] = "its users read it in another order"
         for n in op.in_memory:
             self._stored[op.operands[n]] = "it is indexed by data"
         for access in accesses:
@@ -247,7 +274,8 @@ class Planner:
             return "it has loops of its own"
         if any(access.cluster is not cluster for access in accesses):
             return "several kernels use it"
-        if len(cluster.ops) > MAX_OPS:
+        is_wide = isinstance(op, cinn.Concat) and len(op.operands) >= MAX_JOINED
+        if len(cluster.ops) > MAX_OPS or (is_wide and Role.GUARDED in cluster.roles):
             return "its users' kernel is large already"
         if op.role in (Role.REDUCTION, Role.CONTRACTION):
             if reason := _loop_refusal(op, accesses):

@@ -5,11 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ....dialects import scalar
-from ....dialects.scalar import DOTS, Axes, Body, Buffer, Opcode, Scratch, Store
+from ....dialects.scalar import (
+    DOTS,
+    Axes,
+    Body,
+    Buffer,
+    Opcode,
+    Scalar,
+    Scratch,
+    Store,
+    When,
+    below,
+)
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim, DimExpr
 from ....shape_infer.prover import Prover
 from ....shape_infer.rules import linearize
+from ...schedule import costs
 from ...schedule.contraction import Contraction, plain_load
 from ...schedule.steps import Nest, known_stride, shortest
 from ..plan import Plan
@@ -103,28 +115,33 @@ def _panels_in_place(plan: Plan, product: Contraction, panel: DimExpr) -> Panels
 
 
 def _copy_to_panels(plan: Plan, product: Contraction, panel: DimExpr) -> Packing:
-    """A dense copy, whose rows are an odd number of vectors long so that they do not alias."""
-    column, columns, lanes = product.column, product.columns, plan.cpu.lanes(product.dot.dtype)
+    """A copy in which the rows of each panel follow each other."""
+    column, lanes, width = (
+        product.column,
+        plan.cpu.lanes(product.dot.dtype),
+        panel_width(plan, product),
+    )
     value = product.b
     if (grouping := product.grouping) and (b := plain_load(value)) is not None:
         value = grouping.word(b, grouping.dot.words[1])
     packed = plan.buffer("packed", value.dtype)
     batch = [(axis, extent) for axis, extent in product.batch if axis.symbols <= product.b.axes]
-    axes = (*batch, *product.depth)
-    row_length = (dx.ceildiv(columns, lanes) // 2 * 2 + 1) * lanes
-    shape = [*dict(axes).values(), row_length]
-    row = linearize([*dict(axes), 0], shape)
-    nests = [Nest((*axes, (column, columns)), (Store(packed, row + column, value),))]
-    if columns % lanes != 0:
+    outer = (*batch, (panel, dx.ceildiv(product.columns, width)))
+    shape = [*dict(outer + product.depth).values(), width]
+    row = linearize([*dict(outer + product.depth), 0], shape)
+    value = scalar.substitute(value, {column: panel * width + column})
+
+    def copy(count: Dim, x: Scalar) -> Body:
+        nest = Nest((*product.depth, (column, count)), (Store(packed, row + column, x),))
+        return schedule_pointwise(plan.serial, _with_own_axes(plan, nest, product.depth))
+
+    left = product.columns - panel * width
+    body = copy(width if product.columns % width == 0 else dx.minimum(left, width), value)
+    if product.columns % lanes != 0:
         # The lanes past the last column are never used, but denormals there would cost time.
-        last_vector = row + columns // lanes * lanes
-        zero = Store(packed, last_vector + column, scalar.const(0, packed.dtype))
-        nests.insert(0, Nest((*axes, (column, lanes)), (zero,)))
-    body: Body = ()
-    for nest in nests:
-        body += schedule_pointwise(plan, _with_own_axes(plan, nest, product.depth))
-    panels = Panels(packed, panel, row + panel * panel_width(plan, product))
-    return Packing(panels, dx.product(shape) + lanes, body)
+        body = (When(below(left, width), copy(width, scalar.const(0, packed.dtype))), *body)
+    body = plan.tasks(outer, body, 2 * costs.STORE * dx.product(shape))
+    return Packing(Panels(packed, panel, row), dx.product(shape) + lanes, body)
 
 
 def _with_own_axes(plan: Plan, nest: Nest, depth: Axes) -> Nest:

@@ -8,21 +8,23 @@ An output that is not finite is therefore computed again, from the filters as th
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ....dialects import cinn
 from ....dialects.cinn.reduction import parse_spec
 from ....dialects.cinn.structure import GroupKind
 from ....dialects.graph import Graph, Tensor
-from ....dialects.interfaces import PrimitiveInterface
 from ....dialects.sym import type_of
 from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
+from ....shape_infer.constraints import ShapeEnv
+from ....shape_infer.dim_expr import Dim
 from ....transforms.constants import Constants
 from ....transforms.fusion.groups import make_group
 from ....transforms.rewriting import (
@@ -31,7 +33,10 @@ from ....transforms.rewriting import (
     remove_dead,
     replace,
 )
+from ....transforms.shapes.facts import facts_at
 
+BLOCK_TILES = 384
+"""About so many tiles are transformed and multiplied at a time, which keeps them in the cache."""
 _FILTER = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 _WINDOW = {"axes": (1, 2), "size": (3, 3), "stride": (1, 1), "dilation": (1, 1)}
 
@@ -65,12 +70,25 @@ def _gather(m: Tensor, axis: int) -> Tensor:
     return first + sign.broadcast(first.shape, [axis]) * (second + third)
 
 
-def _rewrite(op: cinn.Contract, constants: Constants) -> None:
+def _as_one_kernel(after: Any, result: SSAValue) -> SSAValue:
+    """A group of the ops from `after` on, up to the one that gives `result`."""
+    ops = [after.next_op]
+    while ops[-1] is not result.owner:
+        ops.append(ops[-1].next_op)
+    group = make_group(
+        ops, [result], kind=GroupKind.PINNED, why="a matrix product reads it from memory"
+    )
+    after.parent.insert_op_after(group, result.owner)
+    return group.results[0]
+
+
+def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv) -> None:
     graph, window, (batch, height, width, filters) = (
         Graph.before_op(op),
         op.operands[0].owner,
         op.type.shape,
     )
+    graph.env = env
     assert isinstance(window, Operation) and op.parent is not None
     weight = graph.wrap(op.operands[1])
     plain_weight = graph.wrap(constants.as_weight(op.operands[1], op))
@@ -78,23 +96,41 @@ def _rewrite(op: cinn.Contract, constants: Constants) -> None:
     weight = graph.contract("ijxy,xycf->ijcf", both, weight)
     weight = graph.wrap(constants.as_weight(graph.value(weight), op))
 
-    source, low, high, before = window.operands[0], [0] * 4, [0] * 4, op.prev_op
+    source, low, high = window.operands[0], [0] * 4, [0] * 4
     if isinstance(pad := source.owner, cinn.Pad) and _pads_image_with_zeros(pad):
         source, low, high = pad.operands[0], pad.attrs["low"], pad.attrs["high"]
     rows, columns = dx.ceildiv(height, 2), dx.ceildiv(width, 2)
     high = [high[0], high[1] + 2 * rows - height, high[2] + 2 * columns - width, high[3]]
-    x = graph.wrap(source).pad(low, high, proved=True)
-    x = graph.emit(cinn.Window, x, **_WINDOW | {"size": (4, 4), "stride": (2, 2)}, proved=True)
-    x = graph.value(_spread(_spread(x.transpose([4, 5, 0, 1, 2, 3]), 0), 1))
-    made: list[Operation] = [op]
-    while (previous := made[-1].prev_op) is not before and previous is not None:
-        made.append(previous)
-    ops = [y for y in made[:0:-1] if isinstance(y, PrimitiveInterface)]
-    tiles = make_group(ops, [x], kind=GroupKind.PINNED, why="a matrix product reads it from memory")
-    op.parent.insert_op_before(tiles, op)
+    bands, step = batch * rows, dx.ceildiv(BLOCK_TILES, dx.maximum(columns, 1))
 
-    y = graph.emit(cinn.Contract, graph.wrap(tiles.results[0]), weight, spec="ijnhwc,ijcf->ijnhwf")
-    y = _gather(_gather(y, 0), 1).transpose([2, 3, 0, 4, 1, 5])
+    def multiply(first: Dim, count: Dim) -> Tensor:
+        """The results of `count` bands of tiles, which are numbered through all images."""
+        marker = graph.value(graph.fill([], 0, DType.i64)).owner
+        x = graph.wrap(source).pad(low, high, proved=True)
+        x = graph.emit(cinn.Window, x, **_WINDOW | {"size": (4, 4), "stride": (2, 2)}, proved=True)
+        x = graph.emit(cinn.Reshape, x, shape=[bands, *x.shape[2:]], proved=True)
+        x = x.narrow(0, first, count, proved=True).transpose([3, 4, 0, 1, 2])
+        tiles = graph.wrap(_as_one_kernel(marker, graph.value(_spread(_spread(x, 0), 1))))
+        y = graph.emit(cinn.Contract, tiles, weight, spec="ijhwc,ijcf->ijhwf")
+        return _gather(_gather(y, 0), 1).transpose([2, 0, 3, 1, 4])
+
+    def each_block(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        start, y = carried
+        first = graph.bind(start)
+        count = dx.maximum(dx.minimum(share, bands - first), 0)
+        y = graph.emit(cinn.Update, y, multiply(first, count), axis=0, start=first, proved=True)
+        return start + share < bands, [start + share, y]
+
+    if dx.bounds(bands * columns)[1] <= 2 * BLOCK_TILES:
+        y = multiply(0, bands)
+    else:
+        share = dx.ceildiv(bands, dx.maximum(bands // step, 1))
+        nothing, start = (
+            graph.wrap(graph.value(graph.fill([0], 0, DType.f32))),
+            graph.fill([], 0, DType.i64),
+        )
+        y = graph.emit(cinn.Grow, nothing, shape=[bands, 2, columns, 2, filters], proved=True)
+        y = graph.loop(start < bands, [start, y], each_block)[1]
     y = graph.emit(cinn.Reshape, y, shape=[batch, 2 * rows, 2 * columns, filters], proved=True)
     y = y.narrow(1, 0, height, proved=True).narrow(2, 0, width, proved=True)
     y = graph.emit(cinn.FiniteOrConvolve, y, graph.wrap(source), plain_weight, low=low[1:3])
@@ -107,17 +143,18 @@ class WinogradPass(ModulePass):
 
     name = "cinn-winograd"
 
-    channels: int = 128
+    channels: int = 32
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         found = [x for block in blocks_of(op) for x in block.ops if isinstance(x, cinn.Contract)]
         found = [x for x in found if _is_f32(x) and _is_convolution(x)]
         if not found:
             return
-        constants = Constants(op)
+        constants, env = Constants(op), ShapeEnv()
+        env.origins = facts_at(found[0]).env.origins
         for x in found:
             sizes = x.operands[1].type.shape[2:]  # pyright: ignore[reportAttributeAccessIssue]
             if x.operands[1] in constants and min(sizes) >= self.channels and x.type.size != 0:
-                _rewrite(x, constants)
+                _rewrite(x, constants, env)
         for function in checked_functions(op):
             remove_dead(function.body.block)

@@ -1,0 +1,115 @@
+"""Running sums, products and extremes."""
+
+import itertools
+from dataclasses import replace
+from functools import partial
+
+from ...errors import ShapeError
+from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
+from .. import scalar
+from ..interfaces import Role
+from ..scalar import Body, Loop, Operand, Statement, Stored
+from ..scalar.sequential import array, in_lanes, in_turn, with_scratch
+from ..sym import TensorType
+from .primitive import Primitive
+from .reduction import check_kind
+
+STEP = 8
+"""How many elements of a row are combined before the running total takes them."""
+COLUMNS = 512
+"""How many running totals one task keeps, if the scan is not along the last axis."""
+
+
+def _from_previous(out: Stored, x: Operand, kind: str, axis: int) -> Body:
+    """Each result is computed from the one before it, which is the form that a GPU splits."""
+    loops = tuple((scalar.axis(f"i{n}"), extent) for n, extent in enumerate(x.shape))
+    index = [name for name, _ in loops]
+    before = out[[*index[:axis], index[axis] - 1, *index[axis + 1 :]]]
+    so_far = scalar.choose(
+        scalar.above(index[axis], 0), before, scalar.identity(kind, before.dtype)
+    )
+    step = out.write(index, scalar.apply(scalar.COMBINERS[kind], so_far, x[index]))
+    inner = scalar.nest(loops[axis + 1 :], step)
+    return scalar.nest(
+        loops[:axis], *scalar.nest(loops[axis : axis + 1], *inner, kind=scalar.LoopKind.SERIAL)
+    )
+
+
+def _with_totals(out: Stored, x: Operand, kind: str, axis: int, accumulator: DType) -> Body:
+    loops = tuple((scalar.axis(f"i{n}"), extent) for n, extent in enumerate(x.shape))
+    index, (along, length) = [name for name, _ in loops], loops[axis]
+    combine, block = partial(scalar.apply, scalar.COMBINERS[kind]), scalar.axis("block")
+    nothing, term = scalar.identity(kind, accumulator), x[index].to(accumulator)
+    inner = [pair for pair in loops[axis + 1 :] if pair[1] != 1]
+    totals, (column, width) = (
+        array("totals", accumulator, COLUMNS if inner else 1),
+        inner[-1] if inner else (None, 1),
+    )
+    others = tuple(pair for pair in loops if pair[0] not in (along, column))
+    slot = [0 if column is None else column - block * COLUMNS]
+    total = combine(totals[slot], term)
+    advance = (
+        scalar.Let(total),
+        totals.write(slot, total),
+        out.write(index, total.to(x.dtype.working)),
+    )
+    if column is not None:
+
+        def across(*body: Statement) -> Loop:
+            return replace(
+                in_lanes(column, dx.minimum(COLUMNS, width - block * COLUMNS), *body),
+                start=block * COLUMNS,
+            )
+
+        body = across(totals.write(slot, nothing)), in_turn(along, length, across(*advance))
+        return scalar.nest(
+            (*others, (block, dx.ceildiv(width, COLUMNS))), *with_scratch([totals], *body)
+        )
+    # Only one addition in each step waits for the step before.
+    places = [{along: block * STEP + n} for n in range(STEP)]
+    sums = [
+        combine(totals[slot], y)
+        for y in itertools.accumulate((scalar.substitute(term, at) for at in places), combine)
+    ]
+    stores = (
+        out.write([at.get(i, i) for i in index], y.to(x.dtype.working))
+        for at, y in zip(places, sums)
+    )
+    body = (
+        totals.write(slot, nothing),
+        in_turn(block, length // STEP, *stores, totals.write(slot, sums[-1])),
+        in_turn(along, length % STEP, *advance, start=length // STEP * STEP),
+    )
+    return scalar.nest(others, *with_scratch([totals], *body))
+
+
+class Scan(Primitive):
+    """The running `kind` (sum, prod, max or min) along `axis`, each element included.
+
+    With an `accumulator`, the running value is kept in that type.
+    """
+
+    name = "cinn_op.scan"
+    role = Role.OPAQUE
+
+    @staticmethod
+    def infer(
+        x: TensorType, *, kind: str, axis: int, accumulator: DType | None = None
+    ) -> TensorType:
+        check_kind(kind, x)
+        if axis not in range(x.rank):
+            raise ShapeError(f"axis {axis} is out of range for rank {x.rank}")
+        if accumulator not in (None, x.dtype.working) and not (
+            x.dtype.is_float and accumulator is DType.f64
+        ):
+            raise ShapeError(f"{x.dtype} cannot be accumulated in {accumulator}")
+        return x
+
+    @staticmethod
+    def compute(
+        out: Stored, x: Operand, *, kind: str, axis: int, accumulator: DType | None = None
+    ) -> Body:
+        if accumulator is None:
+            return _from_previous(out, x, kind, axis)
+        return _with_totals(out, x, kind, axis, accumulator)

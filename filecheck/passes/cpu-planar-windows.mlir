@@ -1,0 +1,21 @@
+// RUN: anyshape-opt %s -p pd-decompose,cinn-canonicalize,cpu-planar-windows | filecheck %s
+
+// CHECK-LABEL: func.func @depthwise(
+// CHECK:         cinn_op.window {{.*}} {axes = [3, 4],
+// CHECK:         cinn_op.contract {{.*}}->ngfhw"}
+// CHECK-NOT:     cinn_op.transpose
+// CHECK:         func.return
+func.func @depthwise(%x: !sym.tensor<[n, 8, h, w], f32>) -> !sym.tensor<[?, ?, ?, ?], f32> {
+  %w = pd_op.parameter {name = "w"} : !sym.tensor<[8, 1, 3, 3], f32>
+  %0 = pd_op.conv2d %x, %w {groups = 8, paddings = [1, 1]} : !sym.tensor<[?, ?, ?, ?], f32>
+  func.return %0 : !sym.tensor<[?, ?, ?, ?], f32>
+}
+
+// Rows of 6 would leave most lanes empty.
+// CHECK-LABEL: func.func @narrow(
+// CHECK:         cinn_op.window {{.*}} {axes = [1, 2],
+func.func @narrow(%x: !sym.tensor<[n, 8, 6, 6], f32>) -> !sym.tensor<[?, ?, ?, ?], f32> {
+  %w = pd_op.parameter {name = "w"} : !sym.tensor<[8, 1, 3, 3], f32>
+  %0 = pd_op.conv2d %x, %w {groups = 8, paddings = [1, 1]} : !sym.tensor<[?, ?, ?, ?], f32>
+  func.return %0 : !sym.tensor<[?, ?, ?, ?], f32>
+}

@@ -1,0 +1,121 @@
+"""The CPU schedule of a window that slides over an image: depthwise convolution and pooling.
+
+Each step computes neighbouring results along one sliding axis. Their windows overlap, so they share
+loads. The last step of an axis overlaps the one before it, and so needs no tail or mask.
+"""
+
+import itertools
+from typing import NamedTuple
+
+from ...dialects import scalar
+from ...dialects.scalar import (
+    Body,
+    Choose,
+    Load,
+    Loop,
+    LoopKind,
+    Opcode,
+    Reduce,
+    ReduceKind,
+    Scalar,
+    When,
+    all_of,
+    at_least,
+)
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import DimExpr
+from ..schedule import costs
+from ..schedule.contraction import dense_axis
+from ..schedule.steps import Nest, block, define, split_divisions
+from .plan import Plan
+
+RESULTS = 4
+"""How many vectors of results one step holds in registers."""
+MAX_UNROLLED = 9
+"""How many taps are written out."""
+STEPS_PER_TASK = 16
+
+
+class _Slide(NamedTuple):
+    """The window of `axis` runs along `tap`."""
+
+    axis: DimExpr
+    tap: DimExpr
+
+
+def _find_slide(nest: Nest, window: Reduce, vector: DimExpr) -> _Slide | None:
+    loads = [x for x in scalar.walk(window.body) if isinstance(x, Load)]
+    if any(x.dynamic is not None or costs.stride(x, vector) not in (0, 1, 2) for x in loads):
+        return None
+    pairs = itertools.product(reversed(dict(nest.axes)), reversed(dict(window.loops)))
+    for axis, tap in pairs:
+        match costs.loads_along(loads, axis):
+            case [image] if axis is not vector and vector.symbols <= image.axes:
+                step = costs.stride(image, tap)
+                overlaps = range(1, min(dx.fixed(dict(window.loops)[tap]), 3))
+                if step is not None and costs.stride(image, axis) in [n * step for n in overlaps]:
+                    return _Slide(axis, tap)
+            case _:
+                pass
+    return None
+
+
+def _unrolled(window: Reduce, first: DimExpr) -> Scalar:
+    """With the taps along `first` written out, and as many others as fit."""
+    loops, terms = dict(window.loops), [window.body]
+    for tap in sorted(loops, key=lambda x: x is not first):
+        if len(terms) * (count := dx.fixed(loops[tap])) > MAX_UNROLLED:
+            break
+        terms = [scalar.substitute(x, {tap: n}) for n in range(count) for x in terms]
+        del loops[tap]
+    total, *others = terms
+    for term in others:
+        if window.kind is ReduceKind.DOT and term.opcode is Opcode.MULTIPLY and term.dtype.is_float:
+            total = scalar.apply(Opcode.FMA, *term.args, total)
+        else:
+            total = scalar.apply(scalar.COMBINERS[window.kind], total, term)
+    return scalar.reduce(window.kind, tuple(loops.items()), total)
+
+
+def schedule_stencil(plan: Plan, nest: Nest) -> Body:
+    """Gives nothing unless `nest` has one window of a fixed size, with no guard inside."""
+    nest = split_divisions(nest)
+    if len(found := nest.reductions) != 1 or (vector := dense_axis(nest)) is None:
+        return ()
+    (window,), extents, lanes = found, dict(nest.axes), plan.cpu.lanes(found[0].dtype)
+    is_plain = (
+        all(isinstance(n, int) for n in window.dims)
+        and dx.fixed(dx.product(window.dims)) <= 1024
+        and not any(isinstance(x, Choose) for x in scalar.walk(window.body))
+        and window in set(costs.surface(scalar.values_in(nest.body), (Choose,)))
+        and not scalar.written_in(nest.body) & scalar.read_in(nest.body)
+        and all(s.dynamic is None and dx.stride_along(s.offset, vector) == 1 for s in nest.stores)
+    )
+    if not is_plain or (slide := _find_slide(nest, window, vector)) is None:
+        return ()
+    length, width = extents[slide.axis], extents[vector]
+    fits = all_of(at_least(length, RESULTS), at_least(width, lanes))
+    if fits.never_holds:
+        return ()
+    unrolled = _unrolled(window, slide.tap)
+    body = nest.with_values(lambda root: scalar.replace_nodes(root, {window: unrolled})).body
+    copies = [scalar.substitute_body(body, {slide.axis: slide.axis + n}) for n in range(RESULTS)]
+    step, part = plan.axis("step"), plan.axis("part")
+    start = dx.minimum(part * lanes, width - lanes) if width % lanes != 0 else part * lanes
+    body = (Loop(vector, lanes, sum(copies, ()), LoopKind.VECTOR, lanes, start),)
+    body = (Loop(part, dx.ceildiv(width, lanes), body, LoopKind.SERIAL),)
+    body = define({slide.axis: dx.minimum(step * RESULTS, length - RESULTS)}, body)
+    steps = block(step, dx.ceildiv(length, RESULTS), STEPS_PER_TASK)
+    body = (Loop(step, steps.length, body, LoopKind.SERIAL, start=steps.start),)
+    others = tuple(pair for pair in nest.axes if pair[0] not in (slide.axis, vector))
+    work = costs.nest_work(nest)
+    fast = plan.tasks(others + steps.axes, body, work)
+    if fits.always_holds:
+        return fast
+    # An axis is shorter than one step. One vector at a time is the least code for that.
+    size = lanes if width % lanes == 0 else dx.minimum(width - part * lanes, lanes)
+    body = (Loop(vector, size, nest.body, LoopKind.VECTOR, lanes, part * lanes),)
+    rest = ((slide.axis, length), (part, dx.ceildiv(width, lanes)))
+    return (
+        When(fits, fast, plan.tasks(others, scalar.nest(rest, *body, kind=LoopKind.SERIAL), work)),
+    )

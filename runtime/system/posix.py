@@ -1,0 +1,74 @@
+"""Linux and macOS."""
+
+import math
+import mmap
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+NATIVE_FILE = "posix.ll"
+CGROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def constants() -> dict[str, int]:
+    """The numbers that `NATIVE_FILE` leaves open."""
+    return {
+        "CLOCK": int(time.CLOCK_MONOTONIC),
+        "READ_AND_WRITE": mmap.PROT_READ | mmap.PROT_WRITE,
+        "PRIVATE_PAGES": mmap.MAP_PRIVATE | mmap.MAP_ANON,
+        "HUGE_PAGES": getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
+    }
+
+
+def symbols(source: str) -> dict[str, int]:
+    """The addresses of what the linker does not find in the process by itself."""
+    return {}
+
+
+def on_fork(**hooks: Callable[[], object]) -> None:
+    os.register_at_fork(**hooks)
+
+
+def _quotas() -> Iterator[float]:
+    """In cores, of the process's control groups and those around them, in versions 2 and 1."""
+    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        group = Path(path.lstrip("/"))
+        for folder in (CGROUPS / controllers / x for x in (group, *group.parents)):
+            with suppress(OSError, ValueError):  # No limit is "max" or -1.
+                quota, period = map(int, " ".join((folder / x).read_text() for x in names).split())
+                yield quota / period if quota > 0 else math.inf
+
+
+def usable_cores() -> int:
+    """Those that the process may run on, or fewer if a container's quota pays for fewer."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(int(min([cores or 1, *_quotas()])), 1)
+
+
+def is_private(status: os.stat_result) -> bool:
+    """Whether only this user can have written the file."""
+    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
+def take_owner(path: str, status: os.stat_result) -> None:
+    """As far as this user may."""
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(PermissionError):
+            os.chown(path, owner, group)
+
+
+def open_shared(path: Path) -> BinaryIO:
+    """For reading, while the file may be renamed or deleted."""
+    return path.open("rb")
+
+
+def read_at(file: BinaryIO, memory: memoryview, offset: int) -> int:
+    """Reads some bytes, and says how many. Threads and forked processes may share `file`."""
+    return os.preadv(file.fileno(), [memory], offset)
