@@ -8,7 +8,7 @@ from .errors import Error, ExecutionError, InputError, ModelError, ShapeError, U
 from .runtime.forking import delaying_fork
 
 if TYPE_CHECKING:
-    from .api import compile, emit, interpret, link, load, parse, register_dialect, run_passes
+    from .api import compile, emit, grad, interpret, link, load, parse, register_dialect, run_passes
     from .dialects.graph.program import Program
     from .driver.artifacts import load_executable
     from .driver.inference_session import (
@@ -42,6 +42,7 @@ __all__ = [
     "emit",
     "get_available_providers",
     "get_device",
+    "grad",
     "interpret",
     "link",
     "load",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TextIO, overload
 
 import numpy as np
@@ -33,7 +33,9 @@ from .runtime.executable import Executable
 from .runtime.forking import delaying_fork
 from .runtime.keys import Keys, check_seed
 from .runtime.signature import as_input, order_arguments
+from .transforms.differentiation import GradPass
 from .transforms.shapes.inlining import keep_only
+from .transforms.shapes.passes import BindIOPass
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -98,6 +100,25 @@ def run_passes(program: Program | te.Function, passes: Passes) -> Program:
     program, chosen = as_program(program), named_passes(passes)
     with compiler.compiling():
         return Program(pipeline.run_passes(chosen, compiler.module_of(program)), program.weights)
+
+
+def grad(
+    program: Program | te.Function, wrt: str | Sequence[str] | None = None, *, of: str | None = None
+) -> Program:
+    """A program with the same outputs, and then the gradient of the first for each name in `wrt`.
+
+    Those are names of inputs or weights, by default of all float inputs. `of` names another
+    output. It must have one element. The gradient for `x` is called `x.grad`.
+    """
+    names = [wrt] if isinstance(wrt, str) else wrt
+    if names is not None and not (
+        isinstance(names, Collection) and names and all(isinstance(x, str) for x in names)
+    ):
+        raise InputError(f"wrt must list names of inputs or weights, not {wrt!r}")
+    program = as_program(program)
+    with compiler.compiling():
+        passes = [BindIOPass(), GradPass(tuple(names or ()), of)]
+        return Program(compiler.primitives_of(program, passes), program.weights)
 
 
 def emit(

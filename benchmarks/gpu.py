@@ -233,7 +233,7 @@ def collect(races, bandwidth, path):
             for row in found:
                 rows.append(row)
                 print(line(row, bandwidth), flush=True)
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             failures.append(f"{title}: {error}")
         if path:
             path.write_text(json.dumps({"bandwidth": bandwidth, "rows": rows, "failed": failures}))

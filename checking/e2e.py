@@ -15,6 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import check, kernel
 from ..dialects.base import blaming, label_of
+from ..dialects.cinn.structure import outer_operands
 from ..dialects.function import make_function, returned
 from ..dialects.graph.program import Program
 from ..dialects.literals import literal
@@ -23,7 +24,6 @@ from ..dialects.verifier import verify
 from ..driver.ir.text import Source
 from ..errors import Error, ModelError, ShapeError
 from ..runtime.signature import on_host
-from ..transforms.rewriting import outer_operands
 from .expectations import Expectations, small_numbers
 from .instructions import Compile
 from .scopes import Array

@@ -16,7 +16,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ..dialects import cinn, host, kernel
 from ..dialects.base import label_of
-from ..dialects.cinn.structure import yielded
+from ..dialects.cinn.structure import outer_operands, yielded
 from ..dialects.function import entry_function, graph_functions, input_specs, output_specs, returned
 from ..dialects.graph.program import Program
 from ..driver import compiler
@@ -33,7 +33,6 @@ from ..runtime.dtypes import DType
 from ..runtime.keys import KEY, Keys, SameKey
 from ..runtime.signature import TensorSpec, as_input, on_host, order_arguments
 from ..transforms.host.memory import home_of
-from ..transforms.rewriting import outer_operands
 from ..transforms.state import BindStatePass
 from .bounds import wide
 from .comparison import Comparison, difference, has_nan

@@ -6,9 +6,9 @@ As in `xdsl.interfaces`, each is a base class that carries a trait.
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -124,6 +124,13 @@ class PrimitiveInterface(GraphOp):
         """The element at `index`. An opaque op gets its output instead, and gives statements."""
         raise UnsupportedError(f"{self.name} has no `compute`")
 
+    def gradient(self, grad: Any, result: Any, /, *operands: Any, **attrs: Any) -> Sequence[Any]:
+        """For each operand, its share of `grad`, the gradient of `result`; or `None` for zero.
+
+        All are tensors of a `Graph`. Shares that nothing needs are removed afterwards.
+        """
+        raise UnsupportedError(f"{self.name} has no gradient")
+
     def reference(self, *arrays: Any, **attrs: Any) -> Any:
         """The result in NumPy, for the interpreter."""
         raise UnsupportedError(f"{label_of(self)}: {self.name} has no `reference` to interpret")
@@ -141,6 +148,12 @@ class PrimitiveInterface(GraphOp):
     @property
     def type(self) -> TensorType:
         return type_of(self.results[0])
+
+
+class Accumulate(NamedTuple):
+    """A share of a gradient that is mostly zero, as a function that adds it to a total."""
+
+    add_to: Callable[[Any], Any]
 
 
 def role_of(owner: Operation | Block) -> Role | None:

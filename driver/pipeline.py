@@ -37,6 +37,7 @@ from ..transforms.appending import AppendInLoopsPass
 from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.constants import FoldConstantsPass
 from ..transforms.data_parallel import DataParallelPass
+from ..transforms.differentiation import GradPass
 from ..transforms.fusion.groups import FusionMergePass, OpFusionPass
 from ..transforms.fusion.masks import KeyRangesPass
 from ..transforms.fusion.padding import FusePaddingPass
@@ -121,7 +122,7 @@ def cuda_lowering(tf32: bool = False) -> list[ModulePass]:
 @cache
 def own_passes() -> dict[str, type[ModulePass]]:
     passes = [*to_primitives(), InferShapesPass(), BindStatePass(), MergeProductsPass()]
-    passes += [NarrowWeightsPass(), Bf16ProductsPass()]
+    passes += [GradPass(), NarrowWeightsPass(), Bf16ProductsPass()]
     passes += [*cpu_optimisations()]
     passes += [*cpu_lowering(), ResultsToArgumentsPass()]
     return {x.name: type(x) for x in (*passes, *cuda_optimisations(), *cuda_lowering())}

@@ -11,6 +11,7 @@ _PASSES = (
     "pd-bind-io",
     "pd-infer-shapes",
     "pd-decompose",
+    "cinn-grad",
     "cinn-bind-state",
     "cinn-merge-products",
     "cinn-narrow-weights",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from ..dialects import cinn, pd
 from ..dialects.base import Op, copy_of, flatten, location_of, nested_map
 from ..dialects.derived import DerivedOp
-from ..dialects.function import BUFFERS, DECLARED, make_function
+from ..dialects.function import BUFFERS, DECLARED, entry_function, make_function
 from ..dialects.graph import Graph, Tensor
 from ..dialects.graph.program import Program
 from ..dialects.graph.tracer import MAX_TRACKED, BranchFailed
@@ -28,8 +28,9 @@ from ..shape_infer import dim_expr as dx
 from ..shape_infer.constraints import ShapeEnv
 from ..shape_infer.dim_expr import Dim, Shape
 from ..shape_infer.parser import parse_dim
+from ..transforms.shapes.inlining import inline, inlined, keep_only
 from ..transforms.shapes.passes import infer_shapes
-from ..transforms.shapes.replay import expand, expand_op
+from ..transforms.shapes.replay import Replay, expand, expand_op
 from .stated_shapes import Bound
 from .weights import Array, DeferredArray, Weights
 
@@ -74,6 +75,7 @@ class Builder:
         self._open = [self._top]
         """The block that ops are added to, last, after those around it."""
         self._inputs: list[str] = []
+        self._callee_symbols: set[str] = set()
         self._weights: dict[str, Array | DeferredArray] = {}
 
     @contextmanager
@@ -187,6 +189,34 @@ class Builder:
         values = [self.value_class(self, ssa, x) for ssa, x in zip(copy.results, results)]
         return values[0] if isinstance(found, Tensor) else values
 
+    def inline(self, program: Program, arguments: Sequence[Value]) -> list[Any]:
+        """The outputs of `program` for these inputs. Its weights join those of this builder."""
+        keep_only(module := program.module.clone(), None)
+        inline(module)
+        function = entry_function(module)
+        if len(function.args) > len(program.inputs):
+            raise UnsupportedError("a program whose random ops are decomposed cannot be called")
+        if len(arguments) != len(function.args):
+            raise ModelError(f"expected {len(function.args)} arguments for {program!r}")
+        given = program.weights.data if isinstance(program.weights, Weights) else program.weights
+        for name, array in given.items():
+            if self._weights.setdefault(name, array) is not array:
+                raise ModelError(f'two different weights are called "{name}"')
+        place = location_of(self.label or "a call")
+        tensors = {x._ssa: self._unwrap(x) for x in arguments}
+        taken = self._callee_symbols
+        taken |= self.symbols
+        *ops, last = inlined(function, [x._ssa for x in arguments], (), place, taken)
+        results = list(last.operands)
+        last.erase()
+        block = Block([*ops, cinn.Yield.make(results)])
+        found = Replay(self._graph, tensors=tensors).block(block)
+        block.erase_op(cast(Operation, block.last_op))
+        self._open[-1].add_ops(map(block.detach_op, ops))
+        inner = [self.value_class(self, *pair) for pair in zip(results, found)]
+        attrs = {"shapes": [[None] * x.rank for x in found], "symbols": []}
+        return self._append(pd.MatchShapes, inner, found, attrs)
+
     def _unwrap(self, value: Any) -> Tensor:
         if not isinstance(value, Value) or value._builder is not self:
             raise ModelError(f"expected a value of this builder, found {value!r}")
@@ -299,6 +329,6 @@ class Builder:
             function.attributes[BUFFERS] = Literal.of(pairs)
         if self._declared:
             function.attributes[DECLARED] = Literal.of(True)
-        if self._graph.env.ties:
+        if self._graph.env.ties or self._callee_symbols:
             infer_shapes(function)
         return Program(ModuleOp([function]), Weights(self._weights))

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import te
 from ..dialects import cinn, pd
+from ..dialects.graph.program import Program
 from ..errors import ModelError, no_truth_value
 from ..runtime.dtypes import DType
 from ..shape_infer.dim_expr import Dim
@@ -139,19 +140,22 @@ class NetBuilder(Builder):
             like = "float32"
         return self.constant(x, like or ("bool" if isinstance(x, bool) else "int64"))
 
-    def call(self, function: te.Function | Callable[..., Any], *arguments: Any) -> Any:
-        """A custom op: a function from `te.lower`, or a Python function over `te` tensors.
+    def call(self, function: Program | te.Function | Callable[..., Any], *arguments: Any) -> Any:
+        """A whole program; or a custom op, from `te.lower` or a function over `te` tensors.
 
         Gives a value, or a list if there are several results.
         """
         values = [self._operand(x, None) for x in arguments]
         for x in values:
             self._unwrap(x)
-        if not isinstance(function, te.Function):
+        if not isinstance(function, Program | te.Function):
             if not callable(function):
                 raise ModelError(f"expected a function to call, not {function!r}")
             function = te.Function.traced(function, values)
-        results = function.emit(self, values)
+        if isinstance(function, Program):
+            results = self.inline(function, values)
+        else:
+            results = function.emit(self, values)
         return results[0] if len(results) == 1 else results
 
     def fill_constant(

@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 from ..dialects import cinn, host, kernel, scalar
 from ..dialects.base import blaming, label_of, structure_key
 from ..dialects.cinn import Role
+from ..dialects.cinn.structure import outer_operands
 from ..dialects.interfaces import PrimitiveInterface
 from ..dialects.kernel import Kernel
 from ..dialects.scalar import Body
@@ -101,7 +102,7 @@ class LowerGroupsPass(ModulePass):
         launches: dict[Any, tuple[str, Shape]] = {}
         kernels: dict[Kernel, str] = {}
         for group in [x for block in blocks for x in block.ops if isinstance(x, cinn.Group)]:
-            inputs = rewriting.outer_operands(group)
+            inputs = outer_operands(group)
             if (key := _structure(group, inputs)) not in launches:
                 with blaming(label_of(group)):
                     buffers, body = lower_group(group, inputs)

@@ -15,6 +15,7 @@ from ..dialects.cinn import Role
 from ..dialects.constraints import TENSOR, opt_value_def, value_def
 from ..dialects.effects import PureUnlessBinding
 from ..dialects.graph import Graph
+from ..dialects.graph.gradient import pull_back
 from ..dialects.graph.tensor import Tensor as Value
 from ..dialects.interfaces import CompositeInterface, FusionRole, PrimitiveInterface
 from ..dialects.kernel import ops as kernel_ops
@@ -148,6 +149,11 @@ class Kernel(_StagesOp, PrimitiveInterface):
         # A read is hoisted out of the loops that it does not depend on, even if they are empty.
         has_elements = above(dx.minimum(1, *out.shape), 0)
         return body if has_elements.always_holds else (When(has_elements, body),)
+
+    def gradient(self, grad: Value, result: Value, /, *operands: Value, **_: Any) -> list[Value]:
+        """That of the definitions, without the schedule."""
+        found = Instance(self, operands)
+        return pull_back(lambda *xs: found.expand(grad.graph, xs), operands, grad)
 
     def reference(self, *arrays: Any, **_: Any) -> Any:
         """The definitions, without the schedule."""

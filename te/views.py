@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from ..dialects import scalar
-from ..dialects.cinn import Primitive, Role
+from ..dialects.cinn import Primitive, Role, Slice
 from ..dialects.cinn.primitive import per_axis
+from ..dialects.graph import Tensor
 from ..dialects.scalar import Operand, Scalar, at_least, below
 from ..dialects.sym import TensorType
 from ..errors import ShapeError
@@ -103,6 +104,21 @@ class _Reindex(Primitive):
         result = np.zeros(shape, x.dtype)
         result[inside] = x[tuple(place[inside] for place in places)]
         return result
+
+    @staticmethod
+    def gradient(
+        grad: Tensor, y: Tensor, x: Tensor, *, at: tuple[str, ...], sizes: Shape, shape: Shape
+    ) -> list[Any]:
+        """`x` gains a spare place on each axis, since it may be empty."""
+        graph, places = grad.graph, []
+        if not at:
+            return [grad.reduce("sum")]
+        for formula, size in zip(at, x.shape):
+            place = graph.emit(Index, at=formula, sizes=sizes, shape=shape)
+            places.append(graph.where(place >= 0, place, size))
+        zeros = graph.fill([size + 1 for size in x.shape], 0, x.dtype)
+        sums = graph.scatter(zeros, places, grad, "sum")
+        return [graph.emit(Slice, sums, start=[0] * x.rank, step=[1] * x.rank, shape=x.shape)]
 
 
 class View(_Reindex):

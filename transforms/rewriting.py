@@ -77,12 +77,3 @@ def remove_dead(block: Block) -> None:
             for region in op.regions:
                 for inner in region.blocks:
                     remove_dead(inner)
-
-
-def outer_operands(op: Operation) -> list[SSAValue]:
-    """The values from outside that `op` and its regions use, in order of first use."""
-    if not isinstance(op, RegionOp):
-        return list(dict.fromkeys(op.operands))
-    inside = list(op.walk())
-    made: set[Any] = {*inside, *(region.block for x in inside for region in x.regions)}
-    return list(dict.fromkeys(x for user in inside for x in user.operands if x.owner not in made))

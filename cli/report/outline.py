@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import cinn, host
 from ...dialects.base import label_of
 from ...dialects.cinn.reduction import parse_spec
-from ...dialects.cinn.structure import yielded
+from ...dialects.cinn.structure import outer_operands, yielded
 from ...dialects.function import input_specs, output_specs
 from ...dialects.graph.program import print_module
 from ...dialects.interfaces import PrimitiveInterface
@@ -18,7 +18,6 @@ from ...dialects.sym import type_of
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ...transforms.host.memory import home_of
-from ...transforms.rewriting import outer_operands
 
 Step = dict[str, Any]
 

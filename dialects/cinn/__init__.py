@@ -9,7 +9,7 @@ from .fallback import FiniteOrConvolve
 from .in_place import Grow, InPlace, ScatterInPlace, Update
 from .indexing import Gather, Scatter
 from .movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, Window
-from .primitive import Primitive
+from .primitive import Primitive, WithGradient
 from .randomness import KEY_TYPE, NewKey, Threefry
 from .reduction import REDUCTIONS, Contract, KeyRange, Reduce
 from .scan import Scan
@@ -37,7 +37,7 @@ __all__ = [
     "Grow", "If", "InPlace", "Iota", "KeyRange", "NewKey", "Pad", "Parameter", "Primitive",
     "Reduce", "Require", "Reshape", "Role", "Scan", "Scatter", "ScatterInPlace", "Select", "Slice",
     "Stage", "Suppress", "Threefry", "Transpose", "TruePositions", "Update", "While", "Window",
-    "Yield",
+    "WithGradient", "Yield",
 ]  # fmt: skip
 
 

@@ -1,9 +1,11 @@
 """Primitives that work element by element, on operands of one shape."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -16,7 +18,11 @@ from ..derived import define_op
 from ..interfaces import Role
 from ..scalar import Opcode, Operand, Scalar
 from ..sym import TensorType
+from .derivatives import GRADIENTS, piecewise_constant
 from .primitive import Primitive, same_dtype, same_shape
+
+if TYPE_CHECKING:
+    from ..graph import Tensor
 
 
 class Elementwise(Primitive):
@@ -133,6 +139,7 @@ def _define(kind: str, arity: int, domain: str, rule: Callable[..., Any] | None)
         commutes_with_wrapping=kind in ("add", "subtract", "multiply", "negate"),
         infer=staticmethod(unary) if arity == 1 else staticmethod(binary),
         compute=staticmethod(compute),
+        gradient=staticmethod(GRADIENTS.get(kind, piecewise_constant)),
         track=rule and staticmethod(np.frompyfunc(rule, arity, 1)),
     )
 
@@ -163,6 +170,10 @@ class Select(Elementwise):
     def track(condition: Any, a: Any, b: Any) -> Any:
         return np.where(condition.astype(bool), a, b)
 
+    @staticmethod
+    def gradient(grad: Tensor, y: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> list[Any]:
+        return [None, grad.graph.where(condition, grad, 0), grad.graph.where(condition, 0, grad)]
+
 
 class Cast(Elementwise):
     """Floats become integers by truncation, saturating, with NaN as 0. Integers wrap."""
@@ -181,6 +192,10 @@ class Cast(Elementwise):
     @staticmethod
     def track(x: Any, *, dtype: DType) -> Any:
         return x
+
+    @staticmethod
+    def gradient(grad: Tensor, y: Tensor, x: Tensor, *, dtype: DType) -> list[Any]:
+        return [grad.cast(x.dtype) if x.dtype.is_float else None]
 
 
 class Bitcast(Elementwise):

@@ -5,22 +5,27 @@ is used there, or `none` to take the value of the next index operand. Values are
 no access is stray; `cinn_op.assert` reports those that were out of range.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...errors import ShapeError
+from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.constraints import Requirement
 from ...shape_infer.dim_expr import Shape
 from ...shape_infer.rules import strides
 from .. import scalar
-from ..interfaces import Role
+from ..interfaces import Accumulate, Role
 from ..scalar import Body, LoopKind, Operand, Scalar, Stored
 from ..sym import TensorType
 from .primitive import Primitive, per_axis, same_dtype, same_shape
+
+if TYPE_CHECKING:
+    from ..graph import Tensor
 
 Follow = tuple[int | None, ...]
 
@@ -63,6 +68,12 @@ def _address(
     )
 
 
+def _picks(indices: Sequence[Tensor], follow: Follow) -> list[Any]:
+    """As `Graph.gather` takes them."""
+    values = iter(indices)
+    return [next(values) if axis is None else axis for axis in follow]
+
+
 class Gather(Primitive):
     """Reads one element of `x` for each element of the indices."""
 
@@ -91,6 +102,12 @@ class Gather(Primitive):
         grid, values = np.indices(indices[0].shape), iter(indices)
         picks = [next(values).astype(np.int64) if a is None else grid[a] for a in follow]
         return x[tuple(np.clip(pick, 0, n - 1) for pick, n in zip(picks, x.shape, strict=True))]
+
+    @staticmethod
+    def gradient(grad: Tensor, y: Tensor, x: Tensor, *indices: Tensor, follow: Follow) -> list[Any]:
+        picks = _picks(indices, follow)
+        share = Accumulate(lambda total: grad.graph.scatter(total, picks, grad, "sum"))
+        return [share, *[None] * len(indices)]
 
 
 class Scatter(Primitive):
@@ -145,3 +162,29 @@ class Scatter(Primitive):
                 kind=LoopKind.FREE if name in followed else LoopKind.SERIAL,
             )
         return body
+
+    @staticmethod
+    def gradient(
+        grad: Tensor, y: Tensor, x: Tensor, updates: Tensor, *indices: Tensor, follow: Follow,
+        combine: str,
+    ) -> list[Any]:  # fmt: skip
+        graph, picks = grad.graph, _picks(indices, follow)
+        if combine == "sum":
+            shares = [grad, graph.gather(grad, picks)]
+        elif combine == "set":
+            taken = graph.gather(grad, picks)
+            if any(size != 1 for axis, size in enumerate(updates.shape) if axis not in follow):
+                turn = graph.iota([updates.size]).viewed_as(updates.shape)
+                last = graph.scatter(graph.fill(x.shape, 0, DType.i64), picks, turn, "max")
+                taken = graph.where(graph.gather(last, picks).eq(turn), taken, 0)
+            shares = [graph.scatter(grad, picks, graph.fill(updates.shape, 0, x.dtype)), taken]
+        elif combine == "prod":
+            raise UnsupportedError("a scatter that multiplies has no gradient")
+        else:
+            stays, wins = x.eq(y), updates.eq(graph.gather(y, picks))
+            share = grad / graph.scatter(stays.cast(x.dtype), picks, wins.cast(x.dtype), "sum")
+            shares = [
+                graph.where(stays, share, 0),
+                graph.where(wins, graph.gather(share, picks), 0),
+            ]
+        return [*shares, *[None] * len(indices)]

@@ -1,7 +1,10 @@
 """Primitives that move elements: all are index arithmetic."""
 
+from __future__ import annotations
+
+import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,10 +14,13 @@ from ...shape_infer.constraints import Requirement
 from ...shape_infer.dim_expr import Dim, Shape
 from ...shape_infer.rules import reshape_index, window_count
 from .. import scalar
-from ..interfaces import Role
+from ..interfaces import Accumulate, Role
 from ..scalar import Operand, Scalar
 from ..sym import TensorType
 from .primitive import Primitive, per_axis, same_dtype
+
+if TYPE_CHECKING:
+    from ..graph import Tensor
 
 Ints = tuple[int, ...]
 
@@ -49,6 +55,10 @@ class Reshape(Primitive):
     def track(x: Any, *, shape: Any) -> Any:
         return x.reshape(shape)
 
+    @staticmethod
+    def gradient(grad: Tensor, y: Tensor, x: Tensor, *, shape: Shape) -> list[Any]:
+        return [grad.graph.emit(Reshape, grad, shape=x.shape, proved=True)]
+
 
 class Transpose(Primitive):
     """Result axis `i` is input axis `perm[i]`."""
@@ -69,6 +79,10 @@ class Transpose(Primitive):
     @staticmethod
     def track(x: Any, *, perm: Ints) -> Any:
         return x.transpose(perm)
+
+    @staticmethod
+    def gradient(grad: Tensor, y: Tensor, x: Tensor, *, perm: Ints) -> list[Any]:
+        return [grad.transpose([perm.index(axis) for axis in range(x.rank)])]
 
 
 class Broadcast(Primitive):
@@ -104,6 +118,10 @@ class Broadcast(Primitive):
     def track(x: Any, *, axes: Ints, shape: Any) -> Any:
         added = [axis for axis in range(len(shape)) if axis not in axes]
         return np.broadcast_to(np.expand_dims(x, added), shape)
+
+    @staticmethod
+    def gradient(grad: Tensor, y: Tensor, x: Tensor, *, axes: Ints, shape: Shape) -> list[Any]:
+        return [grad.unbroadcast(x.shape, axes)]
 
 
 class Slice(Primitive):
@@ -142,6 +160,22 @@ class Slice(Primitive):
             return None
         picks = [a + b * np.arange(n) for a, b, n in zip(start, step, shape, strict=True)]
         return x[np.ix_(*picks)]
+
+    @staticmethod
+    def gradient(
+        grad: Tensor, y: Tensor, x: Tensor, *, start: Shape, step: Shape, shape: Shape
+    ) -> list[Any]:
+        graph, low, high = grad.graph, list(start), []
+        for axis, (dim, first, stride, count) in enumerate(zip(x.shape, start, step, shape)):
+            if (first, stride, count) == (dim - 1, -1, dim):
+                grad, low[axis] = grad.flip(axis), 0
+            elif stride != 1:
+                places = (graph.iota([count]) * stride + first).broadcast(grad.shape, [axis])
+                picks = [places if n == axis else n for n in range(x.rank)]
+                zeros = graph.fill(_moved(grad.shape, axis, dim), 0, x.dtype)
+                grad, low[axis] = graph.scatter(zeros, picks, grad, "sum"), 0
+            high.append(dim - low[axis] - grad.shape[axis])
+        return [grad.pad(low, high)]
 
 
 class Window(Primitive):
@@ -182,6 +216,18 @@ class Window(Primitive):
             source[axis] = source[axis] * step + offset * gap
         return x[source]
 
+    @staticmethod
+    def gradient(
+        grad: Tensor, y: Tensor, x: Tensor, *, axes: Ints, size: Shape, stride: Ints, dilation: Ints
+    ) -> list[Any]:
+        """The windows' own axes move before the channels, so that those can fill the lanes."""
+        graph, after, count = grad.graph, max(axes, default=-1) + 1, len(axes)
+        grad = grad.transpose([*range(after), *range(x.rank, y.rank), *range(after, x.rank)])
+        picks: list[Any] = [*range(after), *range(after + count, y.rank)]
+        for own, (axis, step, gap) in enumerate(zip(axes, stride, dilation), after):
+            picks[axis] = graph.iota(grad.shape, axis) * step + graph.iota(grad.shape, own) * gap
+        return [Accumulate(lambda total: graph.scatter(total, picks, grad, "sum"))]
+
 
 def _moved(index: Shape, axis: int, value: Dim) -> Shape:
     return (*index[:axis], value, *index[axis + 1 :])
@@ -217,6 +263,11 @@ class Concat(Primitive):
     def track(*xs: Any, axis: int) -> Any:
         return np.concatenate(xs, axis)
 
+    @staticmethod
+    def gradient(grad: Tensor, y: Tensor, *xs: Tensor, axis: int) -> list[Any]:
+        starts = itertools.accumulate((x.shape[axis] for x in xs), initial=0)
+        return [grad.narrow(axis, start, x.shape[axis]) for start, x in zip(starts, xs)]
+
 
 class Pad(Primitive):
     """Adds `low` and `high` copies of `value` along each axis. Neither may be negative."""
@@ -245,3 +296,7 @@ class Pad(Primitive):
             if before != 0:
                 result = scalar.choose(scalar.at_least(i, 0), result, outside)
         return result
+
+    @staticmethod
+    def gradient(grad: Tensor, y: Tensor, x: Tensor, *, low: Shape, **_: Any) -> list[Any]:
+        return [grad.graph.emit(Slice, grad, start=low, step=[1] * x.rank, shape=x.shape)]

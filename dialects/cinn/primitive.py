@@ -25,6 +25,7 @@ class Primitive(DerivedOp, PrimitiveInterface):
     compute: Callable[..., Any]
     requirements: Callable[..., Any] = staticmethod(lambda *types, **attrs: ())
     reference: Callable[..., Any]
+    gradient: Callable[..., Any]
     track: Callable[..., Any] | None = None
     """`(*arrays, **attrs)`: the result's contents, from object arrays of numbers and sizes."""
     commutes_with_wrapping: ClassVar[bool] = False
@@ -61,3 +62,14 @@ def per_axis(x: TensorType, **lists: Any) -> None:
     for name, values in lists.items():
         if not isinstance(values, tuple) or len(values) != x.rank:
             raise ShapeError(f"{name} must have an entry for each axis of {x.describe()}")
+
+
+class WithGradient(Primitive):
+    """`y`, with the number of the rule that differentiates it. It lasts only until that has run."""
+
+    name = "cinn_op.with_gradient"
+    role = Role.ELEMENTWISE
+
+    @staticmethod
+    def infer(y: TensorType, *xs: TensorType, rule: int) -> TensorType:
+        return y

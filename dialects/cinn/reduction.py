@@ -1,14 +1,17 @@
 """Primitives that combine many elements: reductions and contractions."""
 
+from __future__ import annotations
+
 import functools
 import operator
 import re
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from ...errors import ShapeError
 from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, Shape
 from .. import scalar
 from ..derived import define_op
@@ -17,10 +20,18 @@ from ..scalar import Operand, Scalar
 from ..sym import TensorType
 from .primitive import Primitive, same_dtype
 
+if TYPE_CHECKING:
+    from ..graph import Tensor
+
 
 def check_kind(kind: str, x: TensorType) -> None:
     if kind not in REDUCTIONS or (x.dtype is DType.bool and kind in ("sum", "prod")):
         raise ShapeError(f"there is no {kind} of {x.dtype} elements")
+
+
+def products_before(x: Tensor, axis: int) -> Tensor:
+    """For each element, the product of those before it along `axis`."""
+    return x.pad_axis(axis, 1, 0, 1).narrow(axis, 0, x.shape[axis]).scan("prod", axis)
 
 
 class Reduce(Primitive):
@@ -53,6 +64,23 @@ class Reduce(Primitive):
         if cls.kind in ("max", "min") and not kinds <= {int, bool}:
             return None
         return np.array(functools.reduce(rule, x.flat), object)
+
+    @classmethod
+    def gradient(cls, grad: Tensor, y: Tensor, x: Tensor, *, axes: tuple[int, ...]) -> list[Any]:
+        """Equal extremes get equal shares."""
+        kept = [axis for axis in range(x.rank) if axis not in axes]
+        if cls.kind == "sum":
+            return [grad.broadcast(x.shape, kept)]
+        if cls.kind == "prod":
+            order, turned = [*kept, *axes], x.transpose([*kept, *axes])
+            rows = turned.viewed_as([*y.shape, dx.product(x.shape[axis] for axis in axes)])
+            others = products_before(rows, -1) * products_before(rows.flip(-1), -1).flip(-1)
+            share = (others * grad.unsqueeze(-1)).viewed_as(turned.shape)
+            return [share.transpose([order.index(axis) for axis in range(x.rank)])]
+        wins = x.eq(y.broadcast(x.shape, kept))
+        count = wins.cast(x.dtype.working).reduce("sum", axes).maximum(1)
+        share = (grad.widened() / count).cast(x.dtype)
+        return [grad.graph.where(wins, share.broadcast(x.shape, kept), 0)]
 
 
 REDUCTIONS: dict[str, type[Reduce]] = {
@@ -134,6 +162,17 @@ class Contract(Primitive):
             y = scalar.apply(scalar.Opcode.SEVEN_BITS, y)
         return scalar.reduce(scalar.ReduceKind.DOT, loops, x.to(dtype) * y.to(dtype))
 
+    @staticmethod
+    def gradient(
+        grad: Tensor, y: Tensor, a: Tensor, b: Tensor, *, spec: str, **_: Any
+    ) -> list[Any]:
+        (left, right, out), contract = parse_spec(spec), grad.graph.contract
+        shares = (
+            contract(f"{out},{right}->{left}", grad, b.cast(y.dtype)),
+            contract(f"{left},{out}->{right}", a.cast(y.dtype), grad),
+        )
+        return [share.cast(x.dtype) for share, x in zip(shares, (a, b))]
+
 
 class KeyRange(Primitive):
     """`scores`, with the promise that the softmax of each row is 0 outside `range(first, stop)`.
@@ -162,3 +201,7 @@ class KeyRange(Primitive):
     @staticmethod
     def reference(scores: Any, first: Any, stop: Any) -> Any:
         return scores
+
+    @staticmethod
+    def gradient(grad: Tensor, y: Tensor, scores: Tensor, first: Tensor, stop: Tensor) -> list[Any]:
+        return [grad, None, None]

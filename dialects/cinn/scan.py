@@ -1,19 +1,25 @@
 """Running sums, products and extremes."""
 
+from __future__ import annotations
+
 import itertools
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from ...errors import ShapeError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from .. import scalar
-from ..interfaces import Role
+from ..interfaces import Accumulate, Role
 from ..scalar import Body, Loop, Operand, Statement, Stored
 from ..scalar.sequential import array, in_lanes, in_turn, with_scratch
 from ..sym import TensorType
 from .primitive import Primitive
-from .reduction import check_kind
+from .reduction import check_kind, products_before
+
+if TYPE_CHECKING:
+    from ..graph import Tensor
 
 STEP = 8
 """How many elements of a row are combined before the running total takes them."""
@@ -84,6 +90,24 @@ def _with_totals(out: Stored, x: Operand, kind: str, axis: int, accumulator: DTy
     return scalar.nest(others, *with_scratch([totals], *body))
 
 
+def _discounted_sums(terms: Tensor, factors: Tensor, axis: int) -> Tensor:
+    """`s[i] = terms[i] + factors[i + 1] * s[i + 1]`, by doubling, and so without a division."""
+    graph, length = terms.graph, terms.shape[axis]
+
+    def ahead(x: Tensor, gap: Tensor) -> Tensor:
+        places = graph.iota(x.shape, axis) + gap
+        picks = [places if n == axis else n for n in range(x.rank)]
+        return graph.where(places < length, graph.gather(x, picks), 0)
+
+    def double(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        gap, sums, spans = carried
+        longer = [2 * gap, sums + spans * ahead(sums, gap), spans * ahead(spans, gap)]
+        return longer[0] < length, longer
+
+    one = graph.fill([], 1, DType.i64)
+    return graph.loop(one < length, [one, terms, ahead(factors, one)], double)[1]
+
+
 class Scan(Primitive):
     """The running `kind` (sum, prod, max or min) along `axis`, each element included.
 
@@ -113,3 +137,16 @@ class Scan(Primitive):
         if accumulator is None:
             return _from_previous(out, x, kind, axis)
         return _with_totals(out, x, kind, axis, accumulator)
+
+    @staticmethod
+    def gradient(
+        grad: Tensor, y: Tensor, x: Tensor, *, kind: str, axis: int, **_: Any
+    ) -> list[Any]:
+        graph = grad.graph
+        if kind == "sum":
+            return [grad.flip(axis).scan("sum", axis).flip(axis)]
+        if kind == "prod":
+            return [products_before(x, axis) * _discounted_sums(grad, x, axis)]
+        sources = graph.where(x.eq(y), graph.iota(x.shape, axis), 0).scan("max", axis)
+        picks = [sources if n == axis else n for n in range(x.rank)]
+        return [Accumulate(lambda total: graph.scatter(total, picks, grad, "sum"))]

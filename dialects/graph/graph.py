@@ -212,20 +212,3 @@ class Graph(Tracer):
 def _plainest(dims: Sequence[Dim]) -> Dim:
     """Of sizes that must be equal, the best spelling."""
     return min(dims, key=lambda dim: 0 if isinstance(dim, int) else len(str(dim)))
-
-
-def unbroadcast(x: Tensor, shape: Sequence[Dim], axes: Sequence[int]) -> Tensor:
-    """The sums of `x` that undo a broadcast from `shape`, whose axis `i` landed on `axes[i]`.
-
-    An axis that only the run may repeat is split into what is summed and what stays.
-    """
-    sizes, split, summed = dict(zip(axes, shape, strict=True)), [], []
-    for axis, dim in enumerate(x.shape):
-        own = sizes.get(axis, 1)
-        if own != dim:
-            summed.append(len(split))
-            is_one = 1 - dx.minimum(dx.maximum(own - 1, 1 - own), 1)
-            split.append(dim if own == 1 else 1 + (dim - 1) * is_one)
-        split += [own] if own != 1 else []
-    y = x.graph.emit(cinn.Reshape, x, shape=split, proved=True).reduce("sum", summed)
-    return x.graph.emit(cinn.Reshape, y, shape=shape, proved=True)

@@ -120,6 +120,12 @@ class Tensor:
             self if tuple(dims) == self.shape else self.graph.emit(cinn.Reshape, self, shape=dims)
         )
 
+    def viewed_as(self, shape: Sequence[Dim]) -> Tensor:
+        """A reshape to what is known to have as many elements."""
+        if tuple(shape) == self.shape:
+            return self
+        return self.graph.emit(cinn.Reshape, self, shape=shape, proved=True)
+
     def unsqueeze(self, axes: Dim | Sequence[Dim]) -> Tensor:
         """Adds axes of size 1, at these positions in the result."""
         axes = axes if isinstance(axes, Sequence) else [axes]
@@ -166,6 +172,21 @@ class Tensor:
             return self.graph.fill(shape, self.data.item(), self.dtype)
         axes = range(len(shape) - self.rank, len(shape)) if axes is None else axes
         return self.graph.emit(cinn.Broadcast, self, axes=axes, shape=shape)
+
+    def unbroadcast(self, shape: Sequence[Dim], axes: Sequence[int]) -> Tensor:
+        """The sums that undo a broadcast from `shape`, whose axis `i` landed on `axes[i]`.
+
+        An axis that only the run may repeat is split into what is summed and what stays.
+        """
+        sizes, split, summed = dict(zip(axes, shape, strict=True)), [], []
+        for axis, dim in enumerate(self.shape):
+            own = sizes.get(axis, 1)
+            if own != dim:
+                summed.append(len(split))
+                is_one = 1 - dx.minimum(dx.maximum(own - 1, 1 - own), 1)
+                split.append(dim if own == 1 else 1 + (dim - 1) * is_one)
+            split += [own] if own != 1 else []
+        return self.viewed_as(split).reduce("sum", summed).viewed_as(shape)
 
     def narrow(
         self, axis: int, start: Dim, count: Dim, step: Dim = 1, proved: bool = False

@@ -54,6 +54,8 @@ class Tracer:
         """Set in rewrites of a checked function, which need no checks of their own."""
         self.before: Operation | None = None
         self.label = ""
+        self.gradient_rules: list[Callable[..., Any]] | None = None
+        """Set while ops are traced in order to be differentiated."""
         self._depth = 0
 
     @classmethod
@@ -188,6 +190,16 @@ class Tracer:
                 return None
             values.append(value if isinstance(value, DimExpr) else result.dtype.convert(value))
         return np.array(values, object).reshape(result.shape)  # pyright: ignore
+
+    def with_gradient(self, y: Tensor, xs: Sequence[Tensor], rule: Callable[..., Any]) -> Tensor:
+        """`y`, a function of `xs`, whose gradient is not to come from its primitives.
+
+        `rule(grad, y, *xs)` gives the share of each of `xs`. It must use no other tensors.
+        """
+        if self.gradient_rules is None or y.data is not None or not y.dtype.is_float:
+            return y
+        self.gradient_rules.append(rule)
+        return self.emit(cinn.WithGradient, y, *xs, rule=len(self.gradient_rules) - 1)
 
     def new_key(self) -> Tensor:
         """A key for random numbers that differs at each op, step of a loop, and call."""

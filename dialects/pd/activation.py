@@ -5,15 +5,15 @@ import math
 from ...errors import UnsupportedError
 from ..graph import Graph, Tensor
 from .arithmetic import floating
-from .convolution import is_channels_first
 from .registry import op, register
+from .windows import is_channels_first
 
 _MISH_IS_LINEAR = 20.0
 
 
 @op
 def relu(g: Graph, x: Tensor) -> Tensor:
-    return x.maximum(0)
+    return g.with_gradient(x.maximum(0), [x], lambda grad, y, _: [g.where(y > 0, grad, 0)])
 
 
 @op
@@ -69,13 +69,20 @@ def gelu(g: Graph, x: Tensor, *, approximate: bool = False) -> Tensor:
 @op
 def sigmoid(g: Graph, x: Tensor) -> Tensor:
     x = floating(x)
-    return (1 / (1 + (-x.widened()).apply("exp"))).cast(x.dtype)
+    wide = x.widened()
+    y = 1 / (1 + (-wide).apply("exp"))
+    return g.with_gradient(y, [wide], lambda grad, y, _: [grad * y * (1 - y)]).cast(x.dtype)
 
 
 @op
 def silu(g: Graph, x: Tensor) -> Tensor:
     y = x.widened()
-    return (y / (1 + (-y).apply("exp"))).cast(x.dtype)
+
+    def gradient(grad: Tensor, result: Tensor, x: Tensor) -> list[Tensor]:
+        step = sigmoid(g, x)
+        return [grad * (step + result * (1 - step))]
+
+    return g.with_gradient(y / (1 + (-y).apply("exp")), [y], gradient).cast(x.dtype)
 
 
 register("swish", silu)
@@ -96,6 +103,7 @@ def softplus(g: Graph, x: Tensor, *, beta: float = 1.0, threshold: float = 20.0)
     y = x.widened()
     scaled = y if beta == 1 else y * beta
     soft = scaled.maximum(0) + (-abs(scaled)).apply("exp").apply("log1p")
+    soft = g.with_gradient(soft, [scaled], lambda grad, _, x: [grad * sigmoid(g, x)])
     return g.where(scaled > threshold, y, soft if beta == 1 else soft / beta).cast(x.dtype)
 
 

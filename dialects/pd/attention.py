@@ -1,6 +1,7 @@
 """Attention. It decomposes into the same primitives as when a model spells it out."""
 
 import math
+from functools import partial
 
 from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
@@ -8,6 +9,7 @@ from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from .. import cinn
 from ..graph import Graph, Tensor
+from ..graph.gradient import pull_back
 from .normalization import softmax
 from .random import dropout
 from .registry import op, random_op
@@ -21,6 +23,32 @@ def _by_group(x: Tensor, groups: Dim, shared: bool = False) -> Tensor:
     groups = dx.minimum(groups, heads) if shared else groups
     split = [heads, 1] if heads in (1, groups) else [groups, heads // dx.maximum(groups, 1)]
     return x.reshape([*x.shape[:-3], *map(x.graph.env.simplify, split), *x.shape[-2:]])
+
+
+def _weighted(
+    g: Graph,
+    scores: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    causal: bool,
+    dropout_p: float,
+) -> Tensor:
+    hidden, seen = scores.dtype.lowest, None
+    if mask is not None and mask.dtype is DType.bool:
+        scores, seen = g.where(mask, scores, hidden), mask
+    elif mask is not None:
+        scores, seen = scores + mask.cast(v.dtype), mask.ne(hidden)
+    if causal:
+        earlier = g.iota(scores.shape[-2:], 1) <= g.iota(scores.shape[-2:], 0)
+        scores, seen = g.where(earlier, scores, hidden), None if seen is None else seen & earlier
+    is_seeing = (
+        None if seen is None else seen.reduce("max", -1 if seen.rank else None, keepdim=True)
+    )
+    if is_seeing is not None and g.gradient_rules is not None:  # A row of NaN would spread.
+        scores = g.where(is_seeing, scores, 0)
+    y = dropout(g, softmax(g, scores), None, g.fill([], dropout_p, v.dtype), is_test=False) @ v
+    return y if is_seeing is None else g.where(is_seeing, y, 0)
 
 
 @random_op
@@ -49,18 +77,19 @@ def scaled_dot_product_attention(
         q, k, v = _by_group(q, groups), _by_group(k, groups), _by_group(v, groups, shared=True)
         if mask is not None:
             mask = _by_group(mask, groups, shared=mask.shape[-3:-2] != (heads,))
-    factor = 1 / g.fill([], q.shape[-1], q.dtype).apply("sqrt") if scale is None else scale
-    scores, hidden, seen = (q @ k.move_axis(-1, -2)) * factor, q.dtype.lowest, None
-    if mask is not None and mask.dtype is DType.bool:
-        scores, seen = g.where(mask, scores, hidden), mask
-    elif mask is not None:
-        scores, seen = scores + mask.cast(q.dtype), mask.ne(hidden)
-    if causal:
-        earlier = g.iota(scores.shape[-2:], 1) <= g.iota(scores.shape[-2:], 0)
-        scores, seen = g.where(earlier, scores, hidden), None if seen is None else seen & earlier
-    y = dropout(g, softmax(g, scores), None, g.fill([], dropout_p, q.dtype), is_test=False) @ v
-    if seen is not None:
-        y = g.where(seen.reduce("max", -1 if seen.rank else None, keepdim=True), y, 0)
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, *masks: Tensor, again: bool = False) -> Tensor:
+        factor = 1 / g.fill([], q.shape[-1], q.dtype).apply("sqrt") if scale is None else scale
+        keys = k.move_axis(-1, -2)
+        scores = (q * factor) @ keys if again else (q @ keys) * factor
+        return _weighted(g, scores, v, *masks, causal=causal, dropout_p=dropout_p)
+
+    def gradient(grad: Tensor, _: Tensor, *xs: Tensor) -> list[Tensor]:
+        """The scores are not kept. Spelt otherwise, they are not merged with the first ones."""
+        return pull_back(partial(attend, again=True), xs, grad)
+
+    operands = [q, k, v] if mask is None else [q, k, v, mask]
+    y = attend(*operands) if dropout_p else g.with_gradient(attend(*operands), operands, gradient)
     y = y.reshape([*y.shape[:-4], heads, *y.shape[-2:]]) if grouped else y
     return y.cast(query.dtype)
 

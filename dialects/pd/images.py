@@ -5,13 +5,13 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ..graph import Graph, Tensor
 from .arithmetic import pow_
-from .convolution import is_channels_first
 from .interpolation import scaled_size, unless_same_size
 from .operands import Ints, first_given, sizes_of
 from .pooling import pool2d
 from .registry import op, register
 from .resizing import resize
 from .sampling import deformed_conv, fold_windows, sample_grid
+from .windows import is_channels_first
 
 
 @op

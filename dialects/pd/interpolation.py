@@ -11,10 +11,10 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ..graph import Graph, Tensor
-from .convolution import is_channels_first
 from .movement import repeat
 from .operands import Ints, first_given, number_in, sizes_of
 from .registry import register
+from .windows import is_channels_first
 
 _SIZE_BITS = 20
 """A closed form must hold for sizes of this many bits."""

@@ -10,9 +10,9 @@ from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ...shape_infer.rules import normalize_axis
 from ..graph import Graph, Tensor
-from .convolution import is_channels_first
 from .operands import Ints, axis_of, constants_of, dims_of, entries, number_in, size_of, sizes_of
 from .registry import op, register
+from .windows import is_channels_first
 
 
 def _run_time_shape(g: Graph, x: Tensor, wanted: list[Tensor], zeros: str) -> list[Dim]:

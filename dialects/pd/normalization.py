@@ -6,9 +6,9 @@ from ...errors import UnsupportedError
 from ...shape_infer.dim_expr import Dim
 from ..graph import Graph
 from ..graph.tensor import AxisList, Tensor
-from .convolution import is_channels_first
 from .operands import Ints, constants_of
 from .registry import op, register
+from .windows import is_channels_first
 
 
 def _shifted(x: Tensor, axis: int) -> Tensor:
@@ -18,17 +18,22 @@ def _shifted(x: Tensor, axis: int) -> Tensor:
 
 @op
 def softmax(g: Graph, x: Tensor, *, axis: int = -1) -> Tensor:
-    powers = _shifted(x, axis).apply("exp")
-    return (powers * (1 / powers.reduce("sum", axis if x.rank else None, keepdim=True))).cast(
-        x.dtype
-    )
+    axes, wide = axis if x.rank else None, x.widened()
+    powers = _shifted(wide, axis).apply("exp")
+
+    def gradient(grad: Tensor, y: Tensor, _: Tensor) -> list[Tensor]:
+        return [y * (grad - (grad * y).reduce("sum", axes, keepdim=True))]
+
+    y = powers * (1 / powers.reduce("sum", axes, keepdim=True))
+    return g.with_gradient(y, [wide], gradient).cast(x.dtype)
 
 
 def _log_total(g: Graph, shifted: Tensor, axes: AxisList) -> Tensor:
     """The terms that are 1 are counted apart, so that the others are not lost beside them."""
     top = shifted.eq(0)
     rest = g.where(top, 0, shifted.apply("exp")).reduce("sum", axes, keepdim=True)
-    return (rest + (top.cast(rest.dtype).reduce("sum", axes, keepdim=True) - 1)).apply("log1p")
+    y = (rest + (top.cast(rest.dtype).reduce("sum", axes, keepdim=True) - 1)).apply("log1p")
+    return g.with_gradient(y, [shifted], lambda grad, y, x: [grad * (x - y).apply("exp")])
 
 
 @op
@@ -39,8 +44,13 @@ def log_sum_of_shifted(g: Graph, x: Tensor, axes: Ints) -> Tensor:
 
 @op
 def log_softmax(g: Graph, x: Tensor, *, axis: int = -1) -> Tensor:
-    shifted = _shifted(x, axis)
-    return (shifted - _log_total(g, shifted, axis if x.rank else None)).cast(x.dtype)
+    axes, wide = axis if x.rank else None, x.widened()
+    shifted = _shifted(wide, axis)
+
+    def gradient(grad: Tensor, y: Tensor, _: Tensor) -> list[Tensor]:
+        return [grad - y.apply("exp") * grad.reduce("sum", axes, keepdim=True)]
+
+    return g.with_gradient(shifted - _log_total(g, shifted, axes), [wide], gradient).cast(x.dtype)
 
 
 @op
@@ -52,8 +62,15 @@ def centre(g: Graph, x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
 
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     """Mean 0 and variance 1 over `axes`, in the working type, without cancellation."""
-    centred = x.widened() - x.widened().mean(axes, keepdim=True)
-    return centred * (1 / ((centred * centred).mean(axes, keepdim=True) + epsilon).apply("sqrt"))
+    wide = x.widened()
+    centred = wide - wide.mean(axes, keepdim=True)
+    factor = 1 / ((centred * centred).mean(axes, keepdim=True) + epsilon).apply("sqrt")
+
+    def gradient(grad: Tensor, y: Tensor, _: Tensor, factor: Tensor) -> list[Tensor | None]:
+        level, slope = (z.mean(axes, keepdim=True) for z in (grad, grad * y))
+        return [(grad - level - y * slope) * factor, None]
+
+    return x.graph.with_gradient(centred * factor, [wide, factor], gradient)
 
 
 def affine(x: Tensor, scale: Tensor | None, bias: Tensor | None, axes: range) -> Tensor:
@@ -88,7 +105,12 @@ def rms_norm(
 ) -> Tensor:
     axes, wide = range(x.axis(begin_norm_axis), x.rank), x.widened()
     factor = 1 / ((wide * wide).mean(axes, keepdim=True) + epsilon).apply("sqrt")
-    return affine(wide * factor, scale, None, axes).cast(x.dtype)
+
+    def gradient(grad: Tensor, y: Tensor, _: Tensor, factor: Tensor) -> list[Tensor | None]:
+        return [(grad - y * (grad * y).mean(axes, keepdim=True)) * factor, None]
+
+    y = g.with_gradient(wide * factor, [wide, factor], gradient)
+    return affine(y, scale, None, axes).cast(x.dtype)
 
 
 @op

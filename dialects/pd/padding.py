@@ -8,9 +8,9 @@ from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ..base import flatten
 from ..graph import Graph, Tensor
-from .convolution import is_channels_first
 from .operands import Ints, dims_of, entries, number_in, size_of
 from .registry import op
+from .windows import is_channels_first
 
 
 def _border(g: Graph, x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -> Tensor:

@@ -8,9 +8,9 @@ from ...errors import ShapeError, UnsupportedError
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ..graph import Graph, Tensor
-from .convolution import is_channels_first, one_window_at_least, window_padding
 from .operands import Ints, constants_of, entries, number_in, size_of
 from .registry import op, register
+from .windows import is_channels_first, one_window_at_least, window_padding
 
 
 def _on_axis(x: Tensor, axis: int, rank: int) -> Tensor:

@@ -4,7 +4,6 @@ from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ..graph import Graph, Tensor
-from ..graph.graph import unbroadcast
 from .arithmetic import divide
 from .operands import size_of
 from .reduction import p_norm, sum_
@@ -97,7 +96,7 @@ def renorm(g: Graph, x: Tensor, *, p: float, axis: int, max_norm: float) -> Tens
 @op
 def reduce_as(g: Graph, x: Tensor, target: Tensor) -> Tensor:
     """Sums the axes along which `target` would be broadcast to `x`."""
-    return unbroadcast(x, target.shape, range(x.rank - target.rank, x.rank))
+    return x.unbroadcast(target.shape, range(x.rank - target.rank, x.rank))
 
 
 def _extremes(kind: str) -> None:

@@ -13,9 +13,9 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ..graph import Graph, Tensor
-from .convolution import convolve, is_channels_first, window_padding
 from .operands import Ints, sizes_of
 from .registry import op, register
+from .windows import convolve, is_channels_first, window_padding
 
 
 class _Phases(NamedTuple):
@@ -96,6 +96,33 @@ def _all_phases(
     return convolved([])
 
 
+def transposed(
+    g: Graph, x: Tensor, weight: Tensor, low: Sequence[Dim], high: Sequence[Dim],
+    wanted: Sequence[Dim], slack: Sequence[int], strides: Sequence[int], gaps: Sequence[int],
+    groups: int,
+) -> Tensor:  # fmt: skip
+    """Channels-last. The `wanted` sizes may exceed what the windows cover by up to `slack`."""
+    count, spans = x.rank - 2, [gap * (n - 1) + 1 for gap, n in zip(gaps, weight.shape[2:])]
+    phases = list(map(_phases_of, weight.shape[2:], strides, gaps))
+    before, after = ([span - 1 - n for span, n in zip(spans, side)] for side in (low, high))
+    is_plain = set(strides) == {1} and not any(slack)
+    if is_plain and all(dx.bounds(n)[0] >= 0 for n in (*low, *before, *after)):
+        filters = _filters(weight, groups, [only for only, *_ in phases])
+        return convolve(g, x, filters, before, after, strides, gaps, groups).viewed_as(
+            [x.shape[0], *wanted, filters.shape[0]]
+        )
+    after = [dx.maximum((k - b + n - 1) // s, 0) for k, b, n, s in zip(spans, high, slack, strides)]
+    y = _all_phases(g, x, weight, groups, phases, after)
+    batch, *places = y.shape[: count + 1]
+    pairs = [axis for n in range(1, count + 1) for axis in (n, count + 1 + n)]
+    y = y.transpose([0, *pairs, count + 1, y.rank - 1])
+    y = y.reshape([batch, *(n * s for n, s in zip(places, strides)), groups * weight.shape[1]])
+    for axis, (start, size) in enumerate(zip(low, wanted), 1):
+        g.require(start, ">=", 0, "padding must not be negative")
+        y = y.narrow(axis, start, size, proved=True)
+    return y
+
+
 @op
 def conv2d_transpose(
     g: Graph,
@@ -128,16 +155,7 @@ def conv2d_transpose(
         wanted, slack = given, [stride - 1 for stride in strides]
     else:
         wanted = g.sizes([n + more for n, more in zip(wanted, slack, strict=True)])
-    after = [dx.maximum((k - b + n - 1) // s, 0) for k, b, n, s in zip(spans, high, slack, strides)]
-    phases = list(map(_phases_of, weight.shape[2:], strides, gaps))
-    y = _all_phases(g, x, weight, groups, phases, after)
-    batch, *places = y.shape[: count + 1]
-    pairs = [axis for n in range(1, count + 1) for axis in (n, count + 1 + n)]
-    y = y.transpose([0, *pairs, count + 1, y.rank - 1])
-    y = y.reshape([batch, *(n * s for n, s in zip(places, strides)), groups * weight.shape[1]])
-    for axis, (start, size) in enumerate(zip(low, wanted), 1):
-        g.require(start, ">=", 0, "padding must not be negative")
-        y = y.narrow(axis, start, size, proved=True)
+    y = transposed(g, x, weight, low, high, wanted, slack, strides, gaps, groups)
     return y.move_axis(-1, 1) if first else y
 
 

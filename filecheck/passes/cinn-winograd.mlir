@@ -1,10 +1,12 @@
 // RUN: anyshape-opt %s -p 'pd-decompose,cinn-canonicalize,cinn-winograd{channels=8}' --split-input-file | filecheck %s
 
-// The input is cut into 4 x 4 tiles, for 16 products. The filters are transformed once.
+// The input is cut into 4 x 4 tiles, for 16 products, some rows at a time.
+// The filters are transformed once.
 // CHECK-LABEL: func.func @three_by_three(
 // CHECK:         cinn_op.parameter {name = "[[NAME:derived.*]]"} : !sym.tensor<[4, 4, 8, 12], f32>
+// CHECK:         cinn_op.while
 // CHECK:         cinn_op.window {{.*}}size = [4, 4], stride = [2, 2]
-// CHECK:         cinn_op.contract {{.*}} : !sym.tensor<[4, 4, n, (h + 1) floordiv 2, (w + 1) floordiv 2, 12], f32>
+// CHECK:         cinn_op.contract {{.*}} : !sym.tensor<[4, 4, {{.*}}, (w + 1) floordiv 2, 12], f32>
 // CHECK:         cinn_op.finite_or_convolve {{.*}} {low = [1, 1]} : !sym.tensor<[n, h, w, 12], f32>
 // CHECK:         func.return {{.*}} : !sym.tensor<[n, 12, h, w], f32>
 // CHECK:       cinn_op.derive {name = "[[NAME]]"}

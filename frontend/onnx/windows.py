@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...dialects.pd.convolution import window_padding
+from ...dialects.pd.windows import window_padding
 from ...errors import ShapeError, UnsupportedError
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim

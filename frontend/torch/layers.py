@@ -155,28 +155,49 @@ def _each(c: Call, values: Any, count: int) -> tuple[int, ...]:
     return values * count if len(values) == 1 else values
 
 
-@rule("convolution")
-def convolution(
-    c: Call, x: Value, weight: Value, bias: Value | None, strides: Any, paddings: Any,
-    dilations: Any, transposed: bool, output_padding: Any, groups: Any,
-) -> Value:  # fmt: skip
+def _convolution(
+    c: Call, rank: int, strides: Any, paddings: Any, dilations: Any, transposed: bool,
+    output_padding: Any, groups: Any,
+) -> tuple[str, dict[str, Any]]:  # fmt: skip
     attrs = {"strides": strides, "paddings": paddings, "dilations": dilations}
     attrs |= {"output_padding": output_padding} if transposed else {}
-    attrs = {name: _each(c, values, x.rank - 2) for name, values in attrs.items()}
-    y = c.op(
-        "conv2d_transpose" if transposed else "conv2d", x, weight, groups=c.fixed(groups), **attrs
-    )
-    return (
-        y
-        if bias is None
-        else c.apply("add", y, c.reshape(bias, [*bias.shape, *[1] * (x.rank - 2)]))
-    )
+    attrs = {name: _each(c, values, rank - 2) for name, values in attrs.items()}
+    return "conv2d_transpose" if transposed else "conv2d", attrs | {"groups": c.fixed(groups)}
 
 
-def _pooled(c: Call, x: Value, count: int, window: Any, **attrs: Any) -> Value:
-    """The batch axis may be left out."""
-    batched = x if x.rank == count + 2 else c.reshape(x, [1, *x.shape])
-    y = c.op("pool2d", batched, c.integers(window), **attrs)
+@rule("convolution")
+def convolution(c: Call, x: Value, weight: Value, bias: Value | None, *geometry: Any) -> Value:
+    kind, attrs = _convolution(c, x.rank, *geometry)
+    y = c.op(kind, x, weight, **attrs)
+    if bias is None:
+        return y
+    return c.apply("add", y, c.reshape(bias, [*bias.shape, *[1] * (x.rank - 2)]))
+
+
+@rule("convolution_backward")
+def convolution_backward(
+    c: Call, grad: Value, x: Value, weight: Value, bias_shape: Any, *rest: Any
+) -> list[Any]:
+    """The last argument says which results are wanted, as their uses do."""
+    kind, attrs = _convolution(c, x.rank, *rest[:-1])
+    shares = c.op("gradient", grad, [x, weight], of=kind, **attrs)
+    return [*shares, lambda: c.op("sum", grad, c.integers([0, *range(2, x.rank)]))]
+
+
+def _pooled(
+    c: Call, x: Value, count: int, window: Any, grad: Value | None = None, **attrs: Any
+) -> Value:
+    """The batch axis may be left out. Given the result's `grad`, it gives that of `x`."""
+
+    def batched(y: Value) -> Value:
+        return y if y.rank == count + 2 else c.reshape(y, [1, *y.shape])
+
+    if grad is None:
+        y = c.op("pool2d", batched(x), c.integers(window), **attrs)
+    else:
+        (y,) = c.op(
+            "gradient", batched(grad), [batched(x), c.integers(window)], of="pool2d", **attrs
+        )
     return c.reshape(y, y.shape[-x.rank :])
 
 
@@ -202,18 +223,36 @@ def _pooling(count: int) -> None:
     @rule(f"avg_pool{count}d")
     def average(
         c: Call, x: Value, window: Any, strides: Any, paddings: Any, ceil_mode: bool,
-        count_padding: bool, divisor: int | None,
+        count_padding: bool, divisor: int | None, grad: Value | None = None,
     ) -> Value:  # fmt: skip
         attrs = geometry(c, window, strides, paddings, ceil_mode)
         if divisor is not None and ceil_mode:
             raise UnsupportedError("a divisor is not supported in ceil mode")
         exclusive = not count_padding and divisor is None
-        y = _pooled(c, x, count, pooling_type="avg", exclusive=exclusive, **attrs)
+        y = _pooled(c, x, count, grad=grad, pooling_type="avg", exclusive=exclusive, **attrs)
         return y if divisor is None else times(c, y, math.prod(attrs["window"]) / divisor)
 
     @rule(f"_adaptive_avg_pool{count}d")
     def adaptive_average(c: Call, x: Value, sizes: list[Any]) -> Value:
         return _pooled(c, x, count, sizes, pooling_type="avg", adaptive=True)
+
+    @rule(f"avg_pool{count}d_backward")
+    def average_backward(c: Call, grad: Value, x: Value, *geometry: Any) -> Value:
+        return average(c, x, *geometry, grad=grad)
+
+    @rule(f"_adaptive_avg_pool{count}d_backward")
+    def adaptive_average_backward(c: Call, grad: Value, x: Value) -> Value:
+        return _pooled(c, x, count, grad.shape[-count:], grad, pooling_type="avg", adaptive=True)
+
+    @rule(f"max_pool{count}d_with_indices_backward", f"adaptive_max_pool{count}d_backward")
+    def maximum_backward(c: Call, grad: Value, x: Value, *rest: Any) -> Value:
+        """It is the gradient of a read at the positions, which are the last argument."""
+        planes, places, grad = (
+            c.reshape(y, [*y.shape[:-count], math.prod(y.shape[-count:])])
+            for y in (x, rest[-1], grad)
+        )
+        (y,) = c.op("gradient", grad, [planes, places], of="take_along_axis", axis=-1)
+        return c.reshape(y, x.shape)
 
     @rule(f"adaptive_max_pool{count}d")
     def adaptive_maximum(c: Call, x: Value, sizes: list[Any]) -> list[Any]:

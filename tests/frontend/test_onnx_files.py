@@ -142,13 +142,13 @@ def test_unsupported_ops_are_listed_together(tmp_path):
         y = Det (x)
         n = acme.Fused (y)
         z = If (b) <
-            then_branch = a () => (float[] r) {{ r = Bernoulli (x) }},
+            then_branch = a () => (float[] r) {{ r = StringNormalizer (x) }},
             else_branch = b () => (float[] r) {{ r = local.Noise (x) }}>
     }}
-    {FUNCTION} Noise (x) => (y) {{ y = RandomNormalLike (x) }}"""
+    {FUNCTION} Noise (x) => (y) {{ y = RegexFullMatch (x) }}"""
     with pytest.raises(anyshape.UnsupportedError) as caught:
         load(tmp_path, text)
-    listed = "Bernoulli, Det, RandomNormalLike, acme.Fused"
+    listed = "Det, RegexFullMatch, StringNormalizer, acme.Fused"
     assert str(caught.value) == f"model.onnx: these ops are not supported: {listed}"
 
 

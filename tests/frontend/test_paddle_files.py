@@ -58,10 +58,10 @@ def test_parameters_in_files_of_their_own(folder):
 
 def test_unsupported_ops_are_refused_together(folder):
     def change(document, ops):
-        first(ops, "1.relu")["#"], first(ops, "1.tanh")["#"] = "1.fft_r2c", "1.bessel"
+        first(ops, "1.relu")["#"], first(ops, "1.tanh")["#"] = "1.eigh", "1.bessel"
 
     edit(folder, change)
-    with pytest.raises(anyshape.UnsupportedError, match=r"model\.json: .*: bessel, fft_r2c"):
+    with pytest.raises(anyshape.UnsupportedError, match=r"model\.json: .*: bessel, eigh"):
         anyshape.load(folder)
 
 
@@ -69,7 +69,6 @@ def test_unsupported_ops_are_refused_together(folder):
     ("kind", "name", "value", "message"),
     [
         ("1.matmul", "fused", True, r"matmul %\d+ in .*Linear.*attribute fused is not supported"),
-        ("1.dropout", "is_test", False, "dropout is in training mode"),
         ("1.dropout", "mode", "sometimes", "mode 'sometimes' is not supported"),
         ("1.matmul", "transpose_y", True, "contracted sizes.* 196 is never 128|128 is never 196"),
     ],

@@ -97,12 +97,12 @@ class Graph:
         self.b, self.pool, self.used, self.inputs = anyshape.NetBuilder(), [], set(), []
         self.rng = rng = random.Random(seed)
         dims, dtypes, suited = rng.choice(SCENES)(rng)
-        self.sizes = [_sizes(rng, dims, run) for run in range(RUNS)]
+        self.sizes = self.runs(rng, dims)
         self.fixed = random.Random(-seed).random() < 0.25
         if self.fixed:
             self.sizes = [rng.choice(self.sizes)]
             dims = [self.sizes[0].get(dim, dim) for dim in dims]
-        self.pool.append(self.input(dims, rng.choice(dtypes)))
+        self.pool.append(self.input(dims, rng.choice(self.input_types(dtypes))))
         for number, key in enumerate(steps):
             self.rng = random.Random(f"{seed} {key}")
             for _ in range(20):
@@ -116,6 +116,12 @@ class Graph:
         self.outputs = [x for x in self.pool if id(x) not in self.used or rng.random() < 0.1]
         self.outputs += [self.pool[-1]] * all(x is not self.pool[-1] for x in self.outputs)
         self.program = self.b.build([x.value for x in self.outputs])
+
+    def input_types(self, dtypes):
+        return dtypes
+
+    def runs(self, rng, dims):
+        return [_sizes(rng, dims, run) for run in range(RUNS)]
 
     def numbers(self, shape, dtype, low=-4):
         low, high = (0, 2) if dtype == np.bool_ else (0, 7) if dtype.kind == "u" else (low, 5)

@@ -102,7 +102,7 @@ def test_an_idle_pool_sleeps(run):
 
     def child():
         run(*inputs(9001))
-        assert len(others()) == 4  # Three workers, and the one that returns unused memory.
+        assert len(others()) == 3
         while not all("sleeping" in state for state, *_ in others()):
             time.sleep(0.01)
         time.sleep(0.02)

@@ -11,13 +11,13 @@ from xdsl.passes import ModulePass
 
 from ...dialects import cinn
 from ...dialects.cinn import Role
-from ...dialects.cinn.structure import GroupKind, yielded
+from ...dialects.cinn.structure import GroupKind, outer_operands, yielded
 from ...dialects.interfaces import PrimitiveInterface, role_of
 from ...dialects.literals import to_attribute
 from ...dialects.sym import type_of
 from ..canonicalize import hoist_requirements
 from ..constants import hoist_literals
-from ..rewriting import blocks_of, checked_functions, erase, outer_operands, remove_dead, replace
+from ..rewriting import blocks_of, checked_functions, erase, remove_dead, replace
 from .planner import Planner, fits_one_kernel
 
 MERGE_WINDOW = 32

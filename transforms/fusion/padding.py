@@ -8,8 +8,8 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ...dialects import cinn
-from ...dialects.cinn.structure import GroupKind, yielded
-from ..rewriting import blocks_of, outer_operands
+from ...dialects.cinn.structure import GroupKind, outer_operands, yielded
+from ..rewriting import blocks_of
 from .groups import body_of, is_final, join_groups, swap_in
 from .planner import fits_one_kernel
 

@@ -12,11 +12,11 @@ from xdsl.passes import ModulePass
 from ...dialects import cinn, scalar
 from ...dialects.cinn import Role
 from ...dialects.cinn.reduction import parse_spec
-from ...dialects.cinn.structure import GroupKind, yielded
+from ...dialects.cinn.structure import GroupKind, outer_operands, yielded
 from ...dialects.interfaces import PrimitiveInterface, role_of
 from ...dialects.scalar import Opcode
 from ...dialects.sym import type_of
-from ..rewriting import blocks_of, checked_functions, outer_operands, remove_dead
+from ..rewriting import blocks_of, checked_functions, remove_dead
 from .groups import add_stages, body_of, is_final, join_groups, swap_in
 from .planner import accesses_to
 

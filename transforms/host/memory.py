@@ -19,7 +19,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import cinn, host
 from ...dialects.base import Op, label_of
-from ...dialects.cinn.structure import yielded
+from ...dialects.cinn.structure import outer_operands, yielded
 from ...dialects.function import IN_PLACE, OUTPUTS, input_specs, output_specs
 from ...dialects.graph.input_sizes import InputAxis, input_axes, size_checks, solve_symbols
 from ...dialects.literals import Literal, literal, to_attribute
@@ -28,7 +28,7 @@ from ...errors import ModelError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
-from ..rewriting import checked_functions, erase, outer_operands
+from ..rewriting import checked_functions, erase
 
 
 def _bytes(x: SSAValue) -> Dim:

@@ -1,13 +1,13 @@
 """Replaces what a graph borrows from upstream dialects: `func.call` and `arith.constant`."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, ModuleOp
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, LocationAttr, ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ...dialects import check, cinn, pd
@@ -45,6 +45,34 @@ def _rename(block: Block, names: Mapping[DimExpr, Dim]) -> None:
         )
 
 
+def inlined(
+    callee: FuncOp, operands: Sequence[SSAValue], types: Sequence[Attribute],
+    location: LocationAttr, taken: set[str],
+) -> list[Operation]:  # fmt: skip
+    """The ops of a call, of which the last has its results.
+
+    The callee's sizes get names apart from those that are `taken`, and join them.
+    """
+    names: dict[DimExpr, Dim] = {}
+    for old in sorted(_symbols(callee)):
+        new = next(x for n in itertools.count(1) if (x := f"{old}_{n}") not in taken)
+        taken.add(new)
+        names[DimExpr.symbol(old)] = DimExpr.symbol(new)
+    _rename(body := callee.body.clone().block, names)
+    shapes = [type_of(x).shape for x in body.args]
+    attrs = {"shapes": shapes, "symbols": sorted(symbols_in(tuple(shapes)))}
+    entry = pd.MatchShapes.make(operands, body.arg_types, attrs, location)
+    for argument, value in zip(body.args, entry.results):
+        argument.replace_all_uses_with(value)
+    *ops, last = body.ops
+    attrs = {"shapes": [[None] * type_of(x).rank for x in last.operands], "symbols": []}
+    exit_ = pd.MatchShapes.make(last.operands, types, attrs, location)
+    body.erase_op(last)
+    for op in ops:
+        op.detach()
+    return [entry, *ops, exit_]
+
+
 class _Inliner:
     def __init__(self, module: ModuleOp) -> None:
         self.functions = {x.sym_name.data: x for x in graph_functions(module)}
@@ -76,26 +104,9 @@ class _Inliner:
         self._done.add(function)
 
     def _inline(self, call: CallOp, callee: FuncOp, taken: set[str]) -> None:
-        """The callee's sizes get names apart from those that are `taken`, and join them."""
         self.called.add(callee)
-        names: dict[DimExpr, Dim] = {}
-        for old in sorted(_symbols(callee)):
-            new = next(x for n in itertools.count(1) if (x := f"{old}_{n}") not in taken)
-            taken.add(new)
-            names[DimExpr.symbol(old)] = DimExpr.symbol(new)
-        _rename(body := callee.body.clone().block, names)
-        shapes = [type_of(x).shape for x in body.args]
-        attrs = {"shapes": shapes, "symbols": sorted(symbols_in(tuple(shapes)))}
-        entry = pd.MatchShapes.make(call.operands, body.arg_types, attrs, call.location)
-        for argument, value in zip(body.args, entry.results):
-            argument.replace_all_uses_with(value)
-        *ops, last = body.ops
-        attrs = {"shapes": [[None] * type_of(x).rank for x in last.operands], "symbols": []}
-        exit_ = pd.MatchShapes.make(last.operands, call.result_types, attrs, call.location)
-        body.erase_op(last)
-        for op in ops:
-            op.detach()
-        Rewriter.replace_op(call, [entry, *ops, exit_], exit_.results)
+        ops = inlined(callee, call.operands, call.result_types, call.location, taken)
+        Rewriter.replace_op(call, ops, ops[-1].results)
 
 
 def _constant(op: arith.ConstantOp) -> Operation:

@@ -1,6 +1,7 @@
 """The passes that name a function's inputs, infer its shapes and decompose it into primitives."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -23,6 +24,7 @@ from ...dialects.function import (
     returned,
     tie_reasons,
 )
+from ...dialects.graph import Graph
 from ...dialects.interfaces import CHECKED
 from ...dialects.literals import Literal, map_op_sizes
 from ...dialects.sym import symbols_used
@@ -100,6 +102,25 @@ class InferShapesPass(ModulePass):
                 infer_shapes(function)
 
 
+def decompose(function: FuncOp, rules: list[Any] | None = None) -> Graph:
+    """Gives the graph that made the primitives. `rules` is as in `replay_function`."""
+    names = [spec.name for spec in input_specs(function)]
+    found = replay_function(function, decompose=True, rules=rules)
+    assert found.block is not None
+    for x in graph_ops(found.block):
+        if unknown := symbols_used(x) - found.env.origins.keys():
+            raise ShapeError(f"{label_of(x)}: no input gives the size {min(unknown)}")
+    old = function.body.detach_block(0)
+    for before, after in zip(old.args, found.block.args):
+        after.name_hint = before.name_hint
+    found.block.add_op(ReturnOp(*found.results))
+    function.body.add_block(found.block)
+    names = bind_keys(found.block, names)
+    function.attributes |= {INPUTS: Literal.of(names), CHECKED: Literal.of(True)}
+    _record(function, found)
+    return found.graph
+
+
 @dataclass(frozen=True)
 class DecomposePass(ModulePass):
     """Replaces framework ops by primitives, and turns unproved requirements into checks."""
@@ -109,19 +130,5 @@ class DecomposePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         inline(op)
         for function in graph_functions(op):
-            if CHECKED in function.attributes:
-                continue
-            names = [spec.name for spec in input_specs(function)]
-            found = replay_function(function, decompose=True)
-            assert found.block is not None
-            for x in graph_ops(found.block):
-                if unknown := symbols_used(x) - found.env.origins.keys():
-                    raise ShapeError(f"{label_of(x)}: no input gives the size {min(unknown)}")
-            old = function.body.detach_block(0)
-            for before, after in zip(old.args, found.block.args):
-                after.name_hint = before.name_hint
-            found.block.add_op(ReturnOp(*found.results))
-            function.body.add_block(found.block)
-            names = bind_keys(found.block, names)
-            function.attributes |= {INPUTS: Literal.of(names), CHECKED: Literal.of(True)}
-            _record(function, found)
+            if CHECKED not in function.attributes:
+                decompose(function)

@@ -245,10 +245,14 @@ class Replayed:
     block: Block | None
     results: list[SSAValue]
     provers: dict[Operation, Prover]
+    graph: Graph
 
 
-def replay_function(function: FuncOp, decompose: bool) -> Replayed:
-    """Replays `function` until no further input sizes are tied and no `?` is left."""
+def replay_function(function: FuncOp, decompose: bool, rules: list[Any] | None = None) -> Replayed:
+    """Replays `function` until no further input sizes are tied and no `?` is left.
+
+    `rules` collects the composites' own gradients, which the primitives then refer to.
+    """
     axes, args = _named_axes(function), function.body.blocks[0].args
     returned(function)
     given = frozenset().union(*(dx.symbols(x.dim) for x in axes))
@@ -269,13 +273,14 @@ def replay_function(function: FuncOp, decompose: bool) -> Replayed:
         ]
         block = Block(arg_types=types) if decompose else None
         graph = Graph(env, block)
+        graph.gradient_rules = rules
         replay = Replay(graph, dict(ties), filled, given=given)
         inputs = [Tensor(graph, t, block and block.args[n]) for n, t in enumerate(types)]
         outputs = replay.block(function.body.block, inputs)
         if not env.ties and not replay.holes:
             values = list(map(graph.value, outputs)) if decompose else []
             return Replayed(
-                replay.tensors, replay.renames, env, reasons, block, values, replay.provers
+                replay.tensors, replay.renames, env, reasons, block, values, replay.provers, graph
             )
         for (op, axis), hole in replay.holes.items():
             if (dim := env.holes[hole]) is None or dim in env.holes:
