@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TextIO, overload
 
@@ -13,7 +12,6 @@ from xdsl.ir import Dialect
 
 from . import te
 from .checking.executable import CheckedExecutable
-from .dialects import cinn
 from .dialects.function import entry_function, input_specs
 from .dialects.graph.program import Program
 from .driver import artifacts, compiler, pipeline  # noqa: F401  (`artifacts` registers pickling.)
@@ -28,7 +26,7 @@ from .driver.targets import Target, target_named
 from .errors import InputError
 from .frontend.functions import as_program
 from .frontend.stated_shapes import Shapes
-from .reference.interpreter import Interpreter, run_function
+from .reference.interpreter import run_function
 from .runtime.executable import Executable
 from .runtime.forking import delaying_fork
 from .runtime.keys import Keys, check_seed
@@ -38,6 +36,7 @@ from .transforms.shapes.inlining import keep_only
 from .transforms.shapes.passes import BindIOPass
 
 if TYPE_CHECKING:
+    from jax.export import Exported
     from onnx import ModelProto
     from torch.export import ExportedProgram
 
@@ -45,13 +44,14 @@ if TYPE_CHECKING:
 @delaying_fork()
 @without_collection(keeps_all=True)
 def load(
-    path: str | os.PathLike[str] | bytes | ModelProto | ExportedProgram,
+    path: str | os.PathLike[str] | bytes | ModelProto | ExportedProgram | Exported,
     shapes: Shapes | None = None,
     *,
     entry: str | None = None,
 ) -> Program:
     """Reads a Paddle export (or its folder), an `.mlir` file, an ONNX model (its file, bytes or
-    `ModelProto`), or a `torch.export` program (or its `.pt2` file).
+    `ModelProto`), a `torch.export` program (or its `.pt2` file), or what `jax.export` gives.
+    An `.mlir` file has anyshape's IR, linalg, loops over memrefs, or StableHLO.
 
     `shapes` gives sizes for inputs, by name: `{"x": ["batch", "seq <= 512", 768]}`. A number fixes
     a size, equal names tie sizes together, and `None` leaves a size as it is. They override
@@ -71,7 +71,7 @@ def parse(
     if not isinstance(text, str):
         raise InputError(f"expected IR as a str, not a {type(text).__name__}")
     program = parse_program(text.removeprefix("\ufeff").replace("\r\n", "\n"), entry=entry)
-    program.weights = {name: np.asarray(x) for name, x in (weights or {}).items()}
+    program.weights.update({name: np.asarray(x) for name, x in (weights or {}).items()})
     return program
 
 
@@ -133,7 +133,7 @@ def emit(
     weights: str | None = None,
     state: Mapping[str, str] | None = None,
 ) -> str:
-    """The generated code as text: `"llvm"`, `"asm"` or `"ptx"`. It need not run on this machine.
+    """The generated code as text: `"llvm"`, `"asm"` or `"ptx"`, or upstream MLIR with `"linalg"`.
 
     The target is by default `"cuda"` for PTX, and else `"cpu"`. The rest is as in `compile`.
     """
@@ -141,6 +141,8 @@ def emit(
         target or ("cuda" if form == "ptx" else "cpu"), cpu, precision, weights, state
     )
     with compiler.compiling():
+        if form == "linalg":
+            return compiler.as_linalg(_program(program, entry), chosen, passes)
         return chosen.emit(compiler.lower(_program(program, entry), chosen, passes), form)
 
 
@@ -218,9 +220,6 @@ def interpret(
     program = as_program(program)
     inputs = program.inputs
     arrays = list(map(as_input, inputs, order_arguments(inputs, args, named)))
-    module, weights = compiler.primitives_of(program), ChainMap({}, program.weights)
-    for op in module.ops:
-        if isinstance(op, cinn.Derive):
-            Interpreter(weights).op(op)
-    function = entry_function(module)
+    module = compiler.primitives_of(program)
+    function, weights = entry_function(module), compiler.with_derived(program.weights, module)
     return run_function(function, weights, Keys().inserted(input_specs(function), arrays))

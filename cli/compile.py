@@ -18,7 +18,9 @@ def configure(parser: ArgumentParser) -> None:
     options.add_model(parser)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="where to write")
     parser.add_argument(
-        "--emit", choices=["llvm", "asm", "ptx"], help="give the generated code as text instead"
+        "--emit",
+        choices=["llvm", "asm", "ptx", "linalg"],
+        help="give the generated code as text instead",
     )
     options.add_target(parser)
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ..driver.ir.text import Diagnostic, Source
 
 _SEPARATOR = "// -----"
-_TARGETS = {"mlir": "cpu", "llvm": "cpu", "asm": "cpu", "ptx": "cuda"}
+_TARGETS = {"mlir": "cpu", "llvm": "cpu", "asm": "cpu", "ptx": "cuda", "linalg": "cpu"}
 """What `-t` can print, and the device that it is for unless an option names another."""
 
 
@@ -45,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
         "-t",
         "--target",
         default="mlir",
-        help="mlir (default), llvm, asm or ptx; for code, the rest of the pipeline runs first. "
+        help="mlir (default), llvm, asm, ptx or linalg; for code, the rest of the pipeline runs first. "
         "Options: asm{cpu=neon}, llvm{target=cuda}",
     )
     flag("--list-passes", help="list the passes and pipelines, with their options")

@@ -29,6 +29,8 @@ STATE = "sym.state"
 """On a function that is bound to its state: the `StateLayout`, as lists."""
 IN_PLACE = "sym.in_place"
 """The outputs that are written into inputs, which a call does not return."""
+NAME_OF_VALUE, SHAPE_OF_VALUE = "anyshape.name", "anyshape.shape"
+"""On an argument or a result in upstream MLIR: its name, and its sizes as strings."""
 LOWERED_INPUTS, LOWERED_OUTPUTS, LOWERED_WEIGHTS = "host.inputs", "host.outputs", "host.weights"
 """On the function of loops that a call runs: a [name, dtype, shape] for each tensor."""
 

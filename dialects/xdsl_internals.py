@@ -3,7 +3,6 @@
 import math
 import re
 import struct
-from collections.abc import Mapping
 from typing import Any
 
 from xdsl.context import Context
@@ -15,7 +14,7 @@ from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer, StringLiteral
 
 MAX_DENSE = 1 << 20
-"""The elements of one `dense` attribute, which a few characters can ask for."""
+"""The elements of one `dense` attribute, unless the text is longer: few characters ask for many."""
 
 
 def resume_at(parser: AttrParser, position: int) -> None:
@@ -55,26 +54,27 @@ def _float_from_bits(bits: int, element: Any) -> float:
 
 
 class MendedParser(Parser):
-    """xDSL's parser with its faults mended. It also knows the `retired` ops, by name."""
+    """xDSL's parser with its faults mended."""
 
-    def __init__(
-        self, context: Context, text: str, name: str, retired: Mapping[str, type[Operation]]
-    ) -> None:
+    def __init__(self, context: Context, text: str, name: str) -> None:
         super().__init__(context, "", name)
         self._parser_state.lexer = _Lexer(Input(text, name))
         self._resume_from(0)
-        self._retired = retired
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
-        return self._retired.get(name) or super()._get_op_by_name(name)
+        return self.own_op(name) or super()._get_op_by_name(name)
+
+    def own_op(self, name: str) -> type[Operation] | None:
+        """The class for `name`, if it is not to come from the context."""
+        return None
 
     def parse_optional_str_literal(self) -> str | None:
         return parse_string(self)
 
     def _parse_dense_literal_type(self) -> Any:
         found = super()._parse_dense_literal_type()
-        if math.prod(found.get_shape()) > MAX_DENSE:
-            self.raise_error(f"a dense attribute may have at most {MAX_DENSE:,} elements")
+        if math.prod(found.get_shape()) > (most := max(MAX_DENSE, self.lexer.input.len)):
+            self.raise_error(f"a dense attribute may have at most {most:,} elements")
         return found
 
     def _parse_tensor_literal_element(self) -> Any:

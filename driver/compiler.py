@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ..dialects.function import is_graph_function
+from ..dialects import cinn
+from ..dialects.function import entry_function, is_graph_function
 from ..dialects.graph.program import Program
 from ..dialects.interfaces import CHECKED
 from ..dialects.limits import check_op_count
 from ..dialects.verifier import verify
+from ..errors import UnsupportedError
+from ..frontend.mlir import import_functions
+from ..lowering.linalg.function import linalg_text
+from ..reference.interpreter import Interpreter
 from ..runtime.executable import Executable, thread_count
 from ..runtime.forking import delaying_fork
+from ..te.passes import UnschedulePass
+from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.shapes.inlining import keep_only
 from ..transforms.shapes.passes import BindIOPass, DecomposePass
 from . import pipeline
@@ -24,6 +32,7 @@ from .builds.caching import Build
 from .builds.weights import Array
 from .collector import without_collection
 from .pass_names import Passes, named_passes
+from .precision import Precision
 from .targets import Target
 
 
@@ -68,7 +77,8 @@ class Steps(NamedTuple):
 
 def primitives_of(program: Program, decomposition: Sequence[ModulePass] | None = None) -> ModuleOp:
     """A copy of the program's module, with its entry function alone, decomposed."""
-    keep_only(module := module_of(program), None)
+    import_functions(module := module_of(program))
+    keep_only(module, None)
     return pipeline.run_passes(decomposition or pipeline.to_primitives(), module)
 
 
@@ -79,6 +89,24 @@ def lower(program: Program, target: Target, passes: Passes | None = None) -> Mod
         module = primitives_of(program, steps.decomposition)
         target.check_loops(pipeline.run_passes(steps.optimisations, module))
         return pipeline.run_passes(target.lowering(), module)
+
+
+def with_derived(weights: Mapping[str, Array], module: ModuleOp) -> ChainMap[str, Array]:
+    """`weights`, and those that the recipes in `module` make of them."""
+    found = ChainMap[str, Array]({}, cast(Any, weights))
+    for op in module.ops:
+        if isinstance(op, cinn.Derive):
+            Interpreter(found).op(op)
+    return found
+
+
+def as_linalg(program: Program, target: Target, passes: Passes | None = None) -> str:
+    """The program as upstream MLIR. It has no target, so `target` must ask for nothing."""
+    if target.state or target.precision != Precision():
+        raise UnsupportedError("precision, weights and state do not apply to the form linalg")
+    chosen = [CanonicalizePass()] if passes is None else named_passes(passes)
+    module = pipeline.run_passes([UnschedulePass(), *chosen], primitives_of(program))
+    return linalg_text(entry_function(module), with_derived(program.weights, module))
 
 
 def build(program: Program, target: Target, passes: Passes | None = None) -> Build:

@@ -14,17 +14,19 @@ from ..errors import Error, InputError, ModelError, ShapeError, UnsupportedError
 from ..frontend.stated_shapes import Shapes
 from ..runtime.artifact import is_artifact
 from .input_shapes import with_shapes
+from .ir import stablehlo
 from .ir.files import read_program
 
+_MLIR = (".mlir", ".mlirbc", ".stablehlo")
 _FORMATS = (
-    "anyshape reads ONNX (.onnx), torch.export (.pt2), its own IR (.mlir), and Paddle exports "
-    "(their .json or .pdmodel file, prefix or folder)"
+    "anyshape reads ONNX (.onnx), torch.export (.pt2), its own IR, linalg and StableHLO (.mlir), "
+    "and Paddle exports (their .json or .pdmodel file, prefix or folder)"
 )
 
 
 def load_program(source: Any, shapes: Shapes | None, entry: str | None) -> Program:
     is_path = isinstance(source, str | os.PathLike)
-    if entry is not None and not (is_path and Path(source).suffix.lower() == ".mlir"):
+    if entry is not None and not (is_path and Path(source).suffix.lower() in _MLIR):
         raise InputError("entry picks a function of an .mlir file; other models have only one")
     if is_path:
         program = _overridden(lambda stated: _read(Path(source), stated, entry), shapes or {})
@@ -51,10 +53,12 @@ def _adopt(model: Any, shapes: Shapes) -> Program:
 
         model = model if is_proto else parse_model(bytes(model), "the given bytes")
         return _overridden(partial(import_model, model), shapes)
+    if "jax.export" in sys.modules and isinstance(model, sys.modules["jax.export"].Exported):
+        return stablehlo.import_exported(model)
     if "torch" not in sys.modules or not isinstance(
         model, sys.modules["torch"].export.ExportedProgram
     ):
-        expected = "a path, an ONNX model or its bytes, or a torch.export program"
+        expected = "a path, an ONNX model or its bytes, or a torch.export or jax.export program"
         raise ModelError(f"expected {expected}, not {type(model).__name__}")
     from ..frontend.torch.exported import import_exported
 
@@ -71,7 +75,7 @@ def _read(path: Path, shapes: Shapes, entry: str | None) -> Program:
             from ..frontend.torch.exported import read_exported
 
             return read_exported(path)
-        if suffix == ".mlir":
+        if suffix in _MLIR:
             return read_program(path, entry)
         if suffix == ".onnx":
             from ..frontend.onnx import import_onnx

@@ -19,6 +19,7 @@ from ..dialects.function import graph_functions, input_specs
 from ..dialects.interfaces import CHECKED
 from ..dialects.verifier import blaming_author, verify
 from ..errors import ShapeError, UnsupportedError
+from ..frontend.mlir import ImportUpstreamPass
 from ..lowering.cpu.families import cpu_named
 from ..lowering.cpu.gemm.operands import PrepareOperandsPass
 from ..lowering.cpu.gemm.pack_weights import PackWeightsPass
@@ -32,6 +33,7 @@ from ..lowering.cuda.launches import CudaToLoopsPass
 from ..lowering.cuda.products import CudaFusionPass
 from ..lowering.cuda.schedule import ScheduleCudaPass
 from ..lowering.groups import LowerGroupsPass
+from ..lowering.loops.upstream import NativeToUpstreamPass
 from ..te.passes import UnschedulePass
 from ..transforms.appending import AppendInLoopsPass
 from ..transforms.canonicalize import CanonicalizePass
@@ -60,7 +62,7 @@ RECURSION_LIMIT = 10_000
 
 
 def to_primitives() -> list[ModulePass]:
-    return [BindIOPass(), DecomposePass()]
+    return [ImportUpstreamPass(), BindIOPass(), DecomposePass()]
 
 
 def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
@@ -124,7 +126,7 @@ def own_passes() -> dict[str, type[ModulePass]]:
     passes = [*to_primitives(), InferShapesPass(), BindStatePass(), MergeProductsPass()]
     passes += [GradPass(), NarrowWeightsPass(), Bf16ProductsPass()]
     passes += [*cpu_optimisations()]
-    passes += [*cpu_lowering(), ResultsToArgumentsPass()]
+    passes += [*cpu_lowering(), ResultsToArgumentsPass(), NativeToUpstreamPass()]
     return {x.name: type(x) for x in (*passes, *cuda_optimisations(), *cuda_lowering())}
 
 

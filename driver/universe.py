@@ -8,6 +8,7 @@ from xdsl.universe import Universe
 from .ir.context import own_dialects
 
 _PASSES = (
+    "import-upstream",
     "pd-bind-io",
     "pd-infer-shapes",
     "pd-decompose",
@@ -37,6 +38,7 @@ _PASSES = (
     "cpu-schedule",
     "kernel-to-loops",
     "host-to-loops",
+    "native-to-upstream",
     "te-unschedule",
     "cinn-data-parallel",
     "cuda-op-fusion",

@@ -16,8 +16,7 @@ from ...errors import ShapeError, UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.constraints import Requirement
-from ...shape_infer.dim_expr import Shape
-from ...shape_infer.rules import strides
+from ...shape_infer.dim_expr import Dim, Shape
 from .. import scalar
 from ..interfaces import Accumulate, Role
 from ..scalar import Body, LoopKind, Operand, Scalar, Stored
@@ -54,18 +53,13 @@ def _requirements(x: TensorType, indices: TensorType, follow: Follow) -> Iterato
 def _address(
     index: Shape, x: Stored, indices: Sequence[Operand], follow: Follow
 ) -> tuple[Shape, Scalar]:
-    """The part of the position that needs no data, and the offset that the data adds."""
-    picked = [pair for *pair, a in zip(x.shape, strides(x.shape), follow, strict=True) if a is None]
-    offsets = [
-        scalar.apply(
-            "minimum", scalar.apply("maximum", values[index], 0), scalar.index_value(dim - 1)
-        )
-        * scalar.index_value(stride)
-        for values, (dim, stride) in zip(indices, picked, strict=True)
-    ]
-    return tuple(0 if axis is None else index[axis] for axis in follow), sum(
-        offsets[1:], offsets[0]
-    )
+    values = iter(indices)
+
+    def clamped(size: Dim) -> Scalar:
+        position = scalar.apply("maximum", next(values)[index], 0)
+        return scalar.apply("minimum", position, scalar.index_value(size - 1))
+
+    return x.locate([clamped(n) if a is None else index[a] for n, a in zip(x.shape, follow)])
 
 
 def _picks(indices: Sequence[Tensor], follow: Follow) -> list[Any]:

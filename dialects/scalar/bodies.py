@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr, Shape
-from ...shape_infer.rules import linearize
+from ...shape_infer.rules import linearize, strides
 from .conditions import Condition
-from .expressions import Axes, Buffer, Scalar, StoreThrough, axis, load
+from .expressions import Axes, Buffer, Scalar, StoreThrough, axis, index_value, load
 from .opcodes import LoopKind, MemorySpace
 from .traversal import rewrite, substitute, walk
 
@@ -41,6 +41,15 @@ class Stored:
 
     def __getitem__(self, index: Sequence[Dim]) -> Scalar:
         return self.read(index)
+
+    def locate(self, places: Sequence[Dim | Scalar]) -> tuple[Shape, Scalar]:
+        """The arguments of `read`, for positions of which some come from data."""
+        first, *others = (
+            x * index_value(stride)
+            for x, stride in zip(places, strides(self.shape), strict=True)
+            if isinstance(x, Scalar)
+        )
+        return tuple(0 if isinstance(x, Scalar) else x for x in places), sum(others, first)
 
     def read(self, index: Sequence[Dim], dynamic: Scalar | None = None) -> Scalar:
         return load(self.buffer, linearize(index, self.shape), dynamic).to(self.dtype.working)

@@ -14,14 +14,18 @@ import safetensors
 import safetensors.numpy
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
+from ...dialects.function import lowered_entry
 from ...dialects.graph.program import Program, print_module
 from ...dialects.verifier import verify
 from ...errors import ModelError
+from ...frontend.mlir import import_functions
+from ...frontend.mlir.loops import wrap_plain_function
 from ...runtime.files import WriteError, companion, is_stream, replacing, replacing_together
 from ...transforms.shapes.inlining import keep_only
 from ...transforms.shapes.passes import BindIOPass, InferShapesPass
 from ..builds.weights import Array
 from .context import new_context
+from .stablehlo import BYTECODE, is_stablehlo, parse_stablehlo, read_bytecode
 from .text import Source
 
 DIGEST = "sym.weights"
@@ -31,14 +35,18 @@ _OWN_DIGEST, _OWN_IR = "anyshape.weights", "anyshape.ir"
 
 
 def parse_program(text: str, source: str = "<text>", entry: str | None = None) -> Program:
-    """The program in `text`, at any stage of the pipeline, without its weights."""
+    """The program in `text`, at any stage of the pipeline. Its weights are its large constants."""
+    if is_stablehlo(text):
+        return parse_stablehlo(text, source, entry)
     with (found := Source(text, source)).quoting():
         verify(module := found.parse())
+        import_functions(module, weights := {}, entry)
+        wrap_plain_function(module, weights, entry)
         BindIOPass().apply(context := new_context(), module)
-        if entry is not None:
+        if entry is not None and not lowered_entry(module):
             keep_only(module, entry)
         InferShapesPass().apply(context, module)
-    return Program(module)
+    return Program(module, weights)
 
 
 def read_text(path: Path) -> str:
@@ -83,8 +91,11 @@ def read_weights(path: Path, module: ModuleOp) -> dict[str, Array]:
 
 
 def read_program(path: Path, entry: str | None = None) -> Program:
+    with path.open("rb") as file:
+        if file.seekable() and file.read(len(BYTECODE)) == BYTECODE:
+            return read_bytecode(path, entry)
     program = parse_program(read_text(path), str(path), entry)
-    program.weights = read_weights(path, program.module)
+    program.weights = {**read_weights(path, program.module), **program.weights}
     return program
 
 

@@ -15,8 +15,10 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from ...dialects.base import label_of, location_of
 from ...dialects.limits import check_op_count
+from ...dialects.upstream import op_named
 from ...dialects.xdsl_internals import MendedParser
 from ...errors import Error, ModelError
+from ...frontend.mlir.reader import name_of
 from .context import new_context
 from .migrations import RETIRED_OPS, migrate
 
@@ -62,6 +64,9 @@ class Source:
         line = bisect.bisect(self._starts, position)
         return line, position - self._starts[line - 1] + 1
 
+    def position(self, line: int, column: int) -> int:
+        return self._starts[line - 1] + column - 1
+
     def parse(self, context: Context | None = None, implicit_module: bool = True) -> ModuleOp:
         if not re.search(r"^\s*(?!//)\S", self.text, re.MULTILINE):
             return ModuleOp([])
@@ -106,8 +111,11 @@ class _Parser(MendedParser):
     _OP_NAME = re.compile(r"(?:%[^=]*=\s*)?")
 
     def __init__(self, context: Context, source: Source) -> None:
-        super().__init__(context, source.text, source.name, RETIRED_OPS)
+        super().__init__(context, source.text, source.name)
         self._source = source
+
+    def own_op(self, name: str) -> type[Operation] | None:
+        return RETIRED_OPS.get(name) or op_named(name, self.ctx)
 
     def parse_operation(self) -> Operation:
         results = self._OP_NAME.match(self._source.text, self.pos)
@@ -118,6 +126,6 @@ class _Parser(MendedParser):
             self.raise_error(str(error) or "this op is malformed", start)
         if isinstance(op.location, UnknownLoc):
             line, column = self._source.line_and_column(start)
-            op.location = location_of(f"{self._source.name}:{line}:{column}: {op.name}")
+            op.location = location_of(f"{self._source.name}:{line}:{column}: {name_of(op)}")
         self._source.places.setdefault(label_of(op), start)
         return op

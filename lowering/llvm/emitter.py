@@ -157,6 +157,10 @@ class Emitter:
                 self.names[op.results[0]] = result
         return ()
 
+    @staticmethod
+    def translates(op: Operation) -> bool:
+        return op.name in _HANDLERS
+
     def handler(self, op: Operation) -> Handler | None:
         return getattr(self, _HANDLERS.get(op.name, ""), None)
 
@@ -218,9 +222,18 @@ class Emitter:
 
     @handles("arith.constant")
     def constant(self, op: Any) -> str:
-        value, kind = op.value.value.data, self.kind(op.result)
-        if op.result.type in _HALVES:
-            return str(np.array(value, dtype_of(op.result.type).numpy).view(np.int16))
+        element = element_of(op.result)
+        if not isinstance(op.result.type, VectorType):
+            return self._number(op.value.value.data, element)
+        lanes = [
+            f"{self.type_text(element)} {self._number(x, element)}" for x in op.value.get_values()
+        ]
+        return f"splat ({lanes[0]})" if len(set(lanes)) == 1 else f"<{', '.join(lanes)}>"
+
+    def _number(self, value: Any, element: Any) -> str:
+        kind = self.type_text(element)
+        if element in _HALVES:
+            return str(np.array(value, dtype_of(element).numpy).view(np.int16))
         if kind == "float":
             value = struct.unpack("f", struct.pack("f", value))[0]
         if isinstance(value, float):

@@ -74,7 +74,10 @@ def _check_op(op: Operation, emitter: Emitter) -> None:
         _require(literal(op.attributes, device.ALIGN, 1) in (1, 2, 4, 8, 16), "this alignment")
     match op:
         case arith.ConstantOp():
-            _require(isinstance(op.value, IntegerAttr | FloatAttr), "a constant that is no scalar")
+            is_dense = isinstance(op.value, builtin.DenseIntOrFPElementsAttr) and lanes_of(
+                op.result
+            )
+            _require(is_dense or isinstance(op.value, IntegerAttr | FloatAttr), "this constant")
         case arith.CmpiOp() | arith.CmpfOp():
             known = FLOAT_PREDICATES if isinstance(op, arith.CmpfOp) else INTEGER_PREDICATES
             _require(op.predicate.value.data in range(len(known)), "this predicate")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from xdsl.dialects import scf
@@ -27,10 +27,11 @@ class HostCode:
     def __init__(self) -> None:
         self.code = Code([WORDS] * 3)
         self.scopes = Scopes(self.code)
-        self.size = Sizes(self.scopes, self._checked).value
+        self.size = Sizes(self.scopes, self.checked).value
         self.frame, self._table, self._io = self.code.entry.args
         self._buffers: dict[SSAValue, SSAValue] = {}
         self._weights: dict[tuple[Any, ...], int] = {}
+        self._place = 0
 
     def allocate(self, size: SSAValue) -> SSAValue:
         buffer = self.code.call("anyshape_alloc", self.frame, size, result=BYTES)
@@ -63,32 +64,47 @@ class HostCode:
     def stop_if_failed(self) -> None:
         self.code.native(native.FailUnless, [self.frame])
 
-    def _checked(self, name: str, a: SSAValue, b: SSAValue) -> SSAValue:
+    def checked(self, name: str, a: SSAValue, b: SSAValue) -> SSAValue:
         return self.code.native(
             native.Checked, (self.frame, a, b), INDEX, kind=name.removesuffix("i")
         )
 
+    def inputs(self, specs: Sequence[Any]) -> Iterator[tuple[SSAValue, list[SSAValue]]]:
+        """The buffer and the sizes of each input, which is given as [name, dtype, shape]."""
+        for _, _, shape in specs:
+            places = range(self._place + 1, self._place + 1 + len(shape))
+            pointer, self._place = self._pointer(self._io, self._place), places.stop
+            yield pointer, [self.code.load(self._io, self.size(n)) for n in places]
+
+    def give_outputs(self, outputs: Iterable[tuple[SSAValue, Values]]) -> None:
+        """Writes the buffer and the sizes of each output, after those of the inputs."""
+        for buffer, sizes in outputs:
+            for word in [self.code.convert("ptrtoint", buffer, INDEX), *sizes]:
+                self.code.store(word, self._io, self.size(self._place))
+                self._place += 1
+
+    def weight(self, name: str, dtype: DType, shape: Sequence[int]) -> SSAValue:
+        number = self._weights.setdefault((name, dtype, shape), len(self._weights))
+        return self._pointer(self._table, number)
+
+    @property
+    def weights(self) -> list[tuple[Any, ...]]:
+        return list(self._weights)
+
     def build(self, function: host.Func) -> FuncOp:
-        attrs, block, place = function.attrs, function.regions[0].block, 0
-        for x, (_, _, shape) in zip(block.args, attrs["inputs"], strict=True):
-            self._buffers[x] = self._pointer(self._io, place)
-            for axis in range(len(shape)):
-                size = self.code.load(self._io, self.size(place + 1 + axis))
+        attrs, block = function.attrs, function.regions[0].block
+        for x, (buffer, sizes) in zip(block.args, self.inputs(attrs["inputs"]), strict=True):
+            self._buffers[x] = buffer
+            for axis, size in enumerate(sizes):
                 self.scopes.current.names[str(host.input_size(x.index, axis))] = size
-            place += 1 + len(shape)
         results = iter(self._block(block))
         buffers = [next(results) for _ in attrs["outputs"]]
-        for buffer, (_, _, shape) in zip(buffers, attrs["outputs"]):
-            for word in [
-                self.code.convert("ptrtoint", buffer, INDEX),
-                *(next(results) for _ in shape),
-            ]:
-                self.code.store(word, self._io, self.size(place))
-                place += 1
+        shapes = [[next(results) for _ in shape] for _, _, shape in attrs["outputs"]]
+        self.give_outputs(zip(buffers, shapes))
         facts = {
             LOWERED_INPUTS: attrs["inputs"],
             LOWERED_OUTPUTS: attrs["outputs"],
-            LOWERED_WEIGHTS: [*self._weights],
+            LOWERED_WEIGHTS: self.weights,
         }
         return self.code.function(attrs["name"], **facts)
 
@@ -98,8 +114,7 @@ class HostCode:
     def _buffer(self, x: SSAValue) -> SSAValue:
         if not isinstance(x.owner, host.Weight):
             return self._buffers[x]
-        key = tuple(x.owner.attrs[name] for name in ("name", "dtype", "shape"))
-        return self._pointer(self._table, self._weights.setdefault(key, len(self._weights)))
+        return self.weight(*(x.owner.attrs[name] for name in ("name", "dtype", "shape")))
 
     def _is_true(self, x: SSAValue) -> SSAValue:
         return self.code.compare("ne", x, self.size(0))
@@ -133,7 +148,7 @@ class HostCode:
                     self.scopes.current.names[str(attrs["symbol"])] = self.read(xs[0], dtype)
                 case host.Assert():
                     holds, zero = self._is_true(self.read(xs[0], DType.bool)), self.size(0)
-                    self._fail_unless(holds, zero, zero, "execution", escape(attrs["message"]))
+                    self.fail_unless(holds, zero, zero, "execution", escape(attrs["message"]))
                 case host.If():
                     arms = [lambda x=x: self._arm(x.block) for x in op.regions]
                     results = self.scopes.branch(
@@ -173,9 +188,7 @@ class HostCode:
         holds = self.code.compare("sge" if relation == ">=" else "eq", a, b)
         for x in {"broadcasts to": [a], "broadcasts with": [a, b]}.get(relation, ()):
             holds = self.code.op("ori", holds, self.code.compare("eq", x, self.size(1)))
-        self._fail_unless(holds, a, b, "shape", message)
+        self.fail_unless(holds, a, b, "shape", message)
 
-    def _fail_unless(
-        self, holds: SSAValue, a: SSAValue, b: SSAValue, error: str, text: str
-    ) -> None:
+    def fail_unless(self, holds: SSAValue, a: SSAValue, b: SSAValue, error: str, text: str) -> None:
         self.code.native(native.FailUnless, (self.frame, holds, a, b), error=error, message=text)

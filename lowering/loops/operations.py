@@ -11,7 +11,7 @@ from ...runtime.dtypes import DType
 from .code import Code
 
 # The op for floats, for signed integers, and for unsigned ones and bool.
-_DIRECT = {
+DIRECT = {
     Opcode.ADD: ("addf", "addi", "addi"),
     Opcode.SUBTRACT: ("subf", "subi", "subi"),
     Opcode.MULTIPLY: ("mulf", "muli", "muli"),
@@ -27,7 +27,7 @@ _DIRECT = {
     **dict.fromkeys((Opcode.MAXIMUM, Opcode.LARGER), (None, "maxsi", "maxui")),
     **dict.fromkeys((Opcode.MINIMUM, Opcode.SMALLER), (None, "minsi", "minui")),
 }
-_PREDICATES = {
+PREDICATES = {
     Opcode.EQUAL: ("oeq", "eq", "eq"),
     Opcode.NOT_EQUAL: ("une", "ne", "ne"),
     Opcode.LESS: ("olt", "slt", "ult"),
@@ -38,10 +38,10 @@ _PREDICATES = {
 def operate(code: Code, kind: Opcode, dtype: DType, *xs: SSAValue) -> SSAValue:
     """`kind` on operands of `dtype`."""
     column, x = 0 if dtype.is_float else 1 if dtype.is_signed else 2, xs[0]
-    if kind in _DIRECT and (name := _DIRECT[kind][column]):
+    if kind in DIRECT and (name := DIRECT[kind][column]):
         return code.op(name, *xs)
-    if kind in _PREDICATES:
-        return code.compare(_PREDICATES[kind][column], *xs)
+    if kind in PREDICATES:
+        return code.compare(PREDICATES[kind][column], *xs)
     match kind:
         case Opcode.LARGER | Opcode.SMALLER:
             return code.select(code.compare("ogt" if kind is Opcode.LARGER else "olt", *xs), *xs)

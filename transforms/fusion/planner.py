@@ -78,6 +78,9 @@ class _Probe:
     def __getitem__(self, index: Sequence[Dim]) -> Scalar:
         return self.read(index)
 
+    def locate(self, places: Sequence[Dim | Scalar]) -> tuple[Shape, Scalar]:
+        return scalar.Stored(Buffer("probe", self.dtype), self.shape).locate(places)
+
     def read(self, index: Sequence[Dim], dynamic: Scalar | None = None) -> Scalar:
         self.indices.append(tuple(index))
         return scalar.load(Buffer("probe", self.dtype.working), 0)

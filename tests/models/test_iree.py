@@ -1,0 +1,31 @@
+"""The linalg form of each corpus model: in `mlir-opt`, in IREE, and read back, against Paddle."""
+
+import json
+
+import anyshape
+import pytest
+from harness import assert_close
+from paddle_corpus import CORPUS, NAMES, OPEN_OUTPUTS, runs
+from upstream_tools import iree_function, mlir_opt, needs_mlir
+
+
+def check_runs(name, run):
+    case = json.loads((CORPUS / name / "case.json").read_text())
+    for inputs, outputs in runs(CORPUS / name):
+        for found, expected in zip(run(*inputs), outputs, strict=True):
+            assert_close(found, expected, case["rtol"], case["atol"])
+
+
+def linalg_of(name):
+    return anyshape.emit(anyshape.load(CORPUS / name), "linalg")
+
+
+@needs_mlir
+@pytest.mark.parametrize("name", NAMES)
+def test_through_mlir_and_back(name):
+    check_runs(name, anyshape.compile(anyshape.parse(mlir_opt(linalg_of(name), "--canonicalize"))))
+
+
+@pytest.mark.parametrize("name", [x for x in NAMES if x not in OPEN_OUTPUTS])
+def test_in_iree(name):
+    check_runs(name, iree_function(linalg_of(name)))
