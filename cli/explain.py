@@ -42,7 +42,7 @@ def _kernel_rows(launches: list[dict[str, Any]]) -> list[dict[str, Any]]:
             sum(x.get(key, 0) for x in steps) for key in ("nanoseconds", "bytes", "flops")
         )
         measured = {
-            "ms": round(spent / 1e6, 4) if spent else None,
+            "ms": float(f"{spent / 1e6:.3g}") if spent else None,
             "percent": round(100 * spent / whole, 1) if spent else None,
             "GB/s": round(moved / spent, 1) if spent else None,
             "GFLOP/s": round(flops / spent, 1) if spent and flops else None,
@@ -62,8 +62,10 @@ def _page(report: dict[str, Any]) -> str:
 
 
 def run(args: Namespace) -> None:
+    from ..dialects.base import label_of
+    from .report.constraints import constraints
     from .report.explanation import Explanation
-    from .report.shape_facts import constraints
+    from .report.places import names_in
 
     program = options.program_of(args)
     inputs = gather_inputs(args, program.inputs)
@@ -75,7 +77,7 @@ def run(args: Namespace) -> None:
     except Error as error:
         if not isinstance(error, UnsupportedError) and (args.dim or args.input or args.inputs):
             raise
-        timing = None
+        timing = {"reason": str(error)}
         warnings.warn(f"the report has no times: {error}", stacklevel=1)
     kernels = _kernel_rows(found.outline.launches)
     if args.output:
@@ -87,7 +89,10 @@ def run(args: Namespace) -> None:
                 for x in program.inputs
             ],
             "outputs": list(map(spec_row, program.outputs)),
-            "constraints": constraints(program),
+            "constraints": [x._asdict() for x in constraints(program)],
+            "names": list(
+                {name: 0 for op in program.module.walk() for name in names_in(label_of(op))}
+            ),
             "steps": found.outline.steps,
             "kernels": kernels,
             "code": found.code,

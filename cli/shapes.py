@@ -19,7 +19,8 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from ..driver.builds.portable import program_of
     from ..runtime import artifact
-    from .report.shape_facts import constraints, values
+    from .report.constraints import constraints
+    from .report.shape_facts import values
 
     if artifact.is_artifact(args.model) and not args.shape:
         with args.model.open("rb") as file:
@@ -29,7 +30,7 @@ def run(args: Namespace) -> None:
     tables = {
         "inputs": list(map(spec_row, program.inputs)),
         "outputs": list(map(spec_row, program.outputs)),
-        "constraints": [{"holds": text, "reason": why} for text, why in constraints(program)],
+        "constraints": [{"holds": x.text, "reason": x.reason} for x in constraints(program)],
     }
     if args.all:
         tables["values"] = [spec_row(x) | {"op": op, "at": at} for x, op, at in values(program)]

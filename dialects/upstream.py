@@ -12,14 +12,15 @@ from functools import cache
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects import arith, builtin
+from xdsl.dialects import arith, builtin, memref, scf
 from xdsl.dialects.builtin import ContainerType, DenseArrayBase, IntegerAttr, StringAttr
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
 from xdsl.irdl import traits_def
-from xdsl.parser import Parser
+from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
 from .native import FLOAT_PREDICATES, INTEGER_PREDICATES
+from .xdsl_internals import parse_operand, parse_optional_operand
 
 CONVERSIONS = (
     "extsi", "extui", "trunci", "sitofp", "uitofp", "fptosi", "fptoui", "index_cast", "index_castui"
@@ -30,7 +31,23 @@ _SCALAR_ONLY = {
     if op.name.partition(".")[2] in (*CONVERSIONS, "cmpi", "cmpf", "select")
 }
 """xDSL's own op stands for each of these unless it works on vectors or tensors."""
+_WITHOUT_SYNTAX = {
+    op.name: op for op in (memref.CastOp, memref.CopyOp, memref.GlobalOp, scf.ParallelOp)
+}
+"""xDSL has these, in the generic form only."""
 _SEGMENTS = "operandSegmentSizes"
+
+
+class ElementwiseKind(Data[str]):
+    name = "linalg.elementwise_kind"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        with parser.in_angle_brackets():
+            return parser.parse_identifier()
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
 
 
 @dataclass
@@ -65,7 +82,7 @@ def _flags(parser: Parser, parts: _Parts) -> None:
 
 def _operands(parser: Parser) -> list[SSAValue]:
     found = parser.parse_optional_undelimited_comma_separated_list(
-        parser.parse_optional_operand, parser.parse_operand
+        lambda: parse_optional_operand(parser), lambda: parse_operand(parser)
     )
     return found or []
 
@@ -125,9 +142,10 @@ def _constant_mask(parser: Parser, name: str) -> _Parts:
 
 def _indexed(parser: Parser, name: str) -> _Parts:
     """`%base[%i][%offsets], %mask, %value : types`, of a gather or a scatter."""
-    operands = [parser.parse_operand()]
+    operands = [parse_operand(parser)]
     for _ in range(2):
-        operands += parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_operand)
+        with parser.in_square_brackets():
+            operands += _operands(parser)
     parser.parse_punctuation(",")
     parts = _plain(parser, name)
     parts.operands[:0] = operands
@@ -142,12 +160,45 @@ def _generate(parser: Parser, name: str) -> _Parts:
 
 def _reshape(parser: Parser, name: str) -> _Parts:
     """xDSL's own verifier refuses most dynamic shapes."""
-    source = parser.parse_operand()
+    source = parse_operand(parser)
     with parser.in_parens():
-        parts = _Parts([source, parser.parse_operand()])
+        parts = _Parts([source, parse_operand(parser)])
     parts.attributes |= parser.parse_optional_attr_dict()
     parser.parse_punctuation(":")
     parts.result_types = list(parser.parse_function_type().outputs)
+    return parts
+
+
+def _copy(parser: Parser, name: str) -> _Parts:
+    return _Parts(_plain(parser, name).operands)
+
+
+def _global(parser: Parser, name: str) -> _Parts:
+    found: Any = {"sym_visibility": StringAttr(parser.parse_optional_str_literal() or "public")}
+    if parser.parse_optional_keyword("constant"):
+        found["constant"] = builtin.UnitAttr()
+    found["sym_name"] = parser.parse_symbol_name()
+    (found["type"],) = _types(parser)
+    parser.parse_punctuation("=")
+    parser.parse_keyword("dense")
+    kind = builtin.TensorType(found["type"].element_type, found["type"].get_shape())
+    found["initial_value"] = parser.parse_dense_int_or_fp_elements_attr(kind)
+    return _Parts(properties=found | parser.parse_optional_attr_dict())
+
+
+def _parallel(parser: Parser, name: str) -> _Parts:
+    """Without reductions."""
+    axes = parser.parse_comma_separated_list(
+        parser.Delimiter.PAREN, lambda: parser.parse_argument(expect_type=False)
+    )
+    parts = _Parts(properties=segments(len(axes), len(axes), len(axes), 0))
+    for word in ("=", "to", "step"):
+        parser.parse_characters(word)
+        with parser.in_parens():
+            parts.operands += _operands(parser)
+    parts.regions = [body := parser.parse_region([x.resolve(builtin.IndexType()) for x in axes])]
+    if not isinstance(body.block.last_op, scf.ReduceOp):
+        body.block.add_op(scf.ReduceOp([], []))
     return parts
 
 
@@ -185,9 +236,7 @@ def _structured(parser: Parser, name: str) -> _Parts:
             parts.properties["dimension"] = IntegerAttr(parser.parse_integer(), builtin.i64)
     if parser.parse_optional_keyword("kind"):
         parser.parse_punctuation("=")
-        parser.parse_characters("#linalg.elementwise_kind")
-        with parser.in_angle_brackets():
-            parts.properties["kind"] = StringAttr(parser.parse_identifier())
+        parts.properties["kind"] = parser.parse_attribute()
     if parser.parse_optional_keyword("indexing_maps"):
         parser.parse_punctuation("=")
         parts.properties["indexing_maps"] = parser.parse_attribute()
@@ -221,7 +270,11 @@ _SYNTAX: dict[str, Callable[[Parser, str], _Parts]] = {
     "vector.interleave": _interleave,
     "vector.constant_mask": _constant_mask,
     "tensor.generate": _generate,
-    "tensor.reshape": _reshape,
+    **dict.fromkeys(("tensor.reshape", "memref.reshape"), _reshape),
+    "memref.cast": _plain,
+    "memref.copy": _copy,
+    "memref.global": _global,
+    "scf.parallel": _parallel,
     "linalg.reduce": _structured,
 }
 
@@ -236,6 +289,8 @@ class UpstreamOp(Operation):
         first = next(iter(parts.get("operands", ())), None)
         if cls.name in _SCALAR_ONLY and not (first and isinstance(first.type, ContainerType)):
             return _SCALAR_ONLY[cls.name].create(**parts)
+        if cls.name in _WITHOUT_SYNTAX:
+            return _WITHOUT_SYNTAX[cls.name].create(**parts)
         return super().create(**parts)
 
     @classmethod
@@ -256,8 +311,8 @@ class _NamedOp(UpstreamOp):
         found = {k: x for k, x in (self.properties | self.attributes).items() if k != _SEGMENTS}
         if isinstance(axis := found.pop("dimension", None), IntegerAttr):
             printer.print_string(f" dimension({axis.value.data})")
-        if isinstance(kind := found.pop("kind", None), StringAttr):
-            printer.print_string(f" kind=#linalg.elementwise_kind<{kind.data}>")
+        if kind := found.pop("kind", None):
+            printer.print_string(f" kind={kind}")
         if maps := found.pop("indexing_maps", None):
             printer.print_string(f" indexing_maps = {maps}")
         printer.print_op_attributes(found)
@@ -275,7 +330,9 @@ def upstream_op(name: str) -> type[UpstreamOp]:
     return type(name, (_NamedOp if is_named else UpstreamOp,), {"name": name})
 
 
-def op_named(name: str, context: Context) -> type[Operation] | None:
-    """The class to parse `name` with, if it is not xDSL's."""
-    is_missing = name.startswith("linalg.") and context.get_optional_op(name) is None
-    return upstream_op(name) if name in _SYNTAX or is_missing else None
+def op_named(name: str, context: Context, following: str = "") -> type[Operation] | None:
+    """The class to parse `name` with, if it is not xDSL's. `following` is the next token."""
+    is_named = name.startswith("linalg.")
+    is_missing = is_named and (following == "indexing_maps" or not context.get_optional_op(name))
+    is_custom = name in _SYNTAX
+    return upstream_op(name) if is_custom or is_missing else None

@@ -22,9 +22,13 @@ def resume_at(parser: AttrParser, position: int) -> None:
     parser._resume_from(position)
 
 
+def parse_optional_operand(parser: Parser) -> SSAValue | None:
+    return parser._parse_optional_operand_without_type()
+
+
 def parse_operand(parser: Parser) -> SSAValue:
     """A use of a value, with no type after it."""
-    if (value := parser._parse_optional_operand_without_type()) is None:
+    if (value := parse_optional_operand(parser)) is None:
         parser.raise_error("expected an operand")
     return value
 
@@ -62,11 +66,20 @@ class MendedParser(Parser):
         self._resume_from(0)
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
-        return self.own_op(name) or super()._get_op_by_name(name)
+        return self.own_op(name, self._current_token.text) or super()._get_op_by_name(name)
 
-    def own_op(self, name: str) -> type[Operation] | None:
-        """The class for `name`, if it is not to come from the context."""
+    def own_op(self, name: str, following: str) -> type[Operation] | None:
+        """The class for `name`, if not the context's. `following` is the token after the name."""
         return None
+
+    def parse_comma_separated_list(self, delimiter: Any, parse: Any, context_msg: str = "") -> Any:
+        """MLIR allows one type after `->` to go without parentheses, and xDSL's `scf` does not."""
+        is_types = parse in (self.parse_type, self.parse_attribute)
+        if is_types and delimiter is self.Delimiter.PAREN and self._current_token.text != "(":
+            before = self.lexer.input.content[max(self.pos - 9, 0) : self.pos]
+            if before.rstrip().endswith("->"):
+                return [parse()]
+        return super().parse_comma_separated_list(delimiter, parse, context_msg)
 
     def parse_optional_str_literal(self) -> str | None:
         return parse_string(self)

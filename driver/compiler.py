@@ -19,11 +19,13 @@ from ..dialects.verifier import verify
 from ..errors import UnsupportedError
 from ..frontend.mlir import import_functions
 from ..lowering.linalg.function import linalg_text
+from ..lowering.linalg.scans import expand_scans
 from ..reference.interpreter import Interpreter
 from ..runtime.executable import Executable, thread_count
 from ..runtime.forking import delaying_fork
 from ..te.passes import UnschedulePass
 from ..transforms.canonicalize import CanonicalizePass
+from ..transforms.data_parallel import DataParallelPass
 from ..transforms.shapes.inlining import keep_only
 from ..transforms.shapes.passes import BindIOPass, DecomposePass
 from . import pipeline
@@ -105,7 +107,10 @@ def as_linalg(program: Program, target: Target, passes: Passes | None = None) ->
     if target.state or target.precision != Precision():
         raise UnsupportedError("precision, weights and state do not apply to the form linalg")
     chosen = [CanonicalizePass()] if passes is None else named_passes(passes)
-    module = pipeline.run_passes([UnschedulePass(), *chosen], primitives_of(program))
+    module = pipeline.run_passes(
+        [UnschedulePass(), DataParallelPass(), *chosen], primitives_of(program)
+    )
+    expand_scans(module)
     return linalg_text(entry_function(module), with_derived(program.weights, module))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -75,8 +76,11 @@ class Explanation:
         code = target.profiled_host_code(self.outline.work, self._table.ctypes.data)
         Rewriter.replace_op(function, code.build(function), safe_erase=False)
 
-    def measure(self, inputs: Mapping[str, Array]) -> int:
-        """Adds the medians over several runs to each launch, and gives a run's nanoseconds."""
+    def measure(self, inputs: Mapping[str, Array]) -> dict[str, Any]:
+        """Adds to each launch the medians of several runs, and the quartiles of its time.
+
+        Gives the same for a whole run, with the number of runs.
+        """
         if obstacle := self._build.image.obstacle():
             raise UnsupportedError(f"the code {obstacle}")
         executable, table, tables, seconds = (
@@ -93,4 +97,8 @@ class Explanation:
             tables.append(table.copy())
         for step, row in zip(self.outline.launches, np.median(tables, axis=0)):
             step |= dict(zip(profiling.COLUMNS, map(int, row)))
-        return int(np.median(seconds) * 1e9)
+        column = np.array(tables)[:, :, profiling.COLUMNS.index("nanoseconds")]
+        for step, pair in zip(self.outline.launches, np.percentile(column, [25, 75], axis=0).T):
+            step["quartiles"] = list(map(int, pair))
+        low, median, high = (int(x * 1e9) for x in np.percentile(seconds, [25, 50, 75]))
+        return {"nanoseconds": median, "quartiles": [low, high], "runs": len(seconds)}

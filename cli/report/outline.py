@@ -18,6 +18,8 @@ from ...dialects.sym import type_of
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ...transforms.host.memory import home_of
+from .edges import edge_reasons
+from .places import block_of, layer_of, names_in
 
 Step = dict[str, Any]
 
@@ -65,8 +67,34 @@ class Outline:
             zip(function.body.block.args, input_specs(function))
         )
         self._outputs = list(zip(yielded(function.body.block), output_specs(function)))
+        self._groups: dict[int, Operation] = {}
         self._block(function.body.block, 0)
         self._add_outputs(only_ready=False)
+        self._disown_shared_ops()
+        planned = {n: self.steps[n].pop("why") for n in self._groups}
+        reasons = edge_reasons([x["reads"] for x in self.steps], self._groups, planned)
+        for (producer, user), reason in reasons.items():
+            self.steps[user]["reasons"][producer] = reason
+
+    def _disown_shared_ops(self) -> None:
+        """Equal ops are merged under the first one's label, and then repeated in many groups."""
+        owners: dict[str, list[Step]] = {}
+        for step in self.launches:
+            for label in dict.fromkeys(op["place"] for op in step["ops"]):
+                owners.setdefault(label, []).append(step)
+        for step in self.launches:
+            own = {
+                step["label"],
+                *(x["place"] for x in step["ops"] if len(owners[x["place"]]) == 1),
+            }
+            blocks = set(map(block_of, own)) - {""}
+            for op in step["ops"]:
+                place = op["place"]
+                is_near = block_of(place) in blocks if blocks else owners[place][0] is step
+                if place not in own and not is_near:
+                    op["place"] = ""
+            step["layer"] = layer_of(step["label"])
+            step["names"] = list({x: 0 for op in step["ops"] for x in names_in(op["place"])})
 
     def _add_outputs(self, only_ready: bool) -> None:
         """An output follows the step that makes it, which keeps its edge short."""
@@ -85,26 +113,44 @@ class Outline:
         sources = sorted({n for n in list(map(self._maker, reads)) if n is not None})
         self._makers |= dict.fromkeys(makes, len(self.steps))
         types = [type_of(x).describe() for x in makes]
-        self.steps.append(
-            {"kind": kind, "label": label, "reads": sources, "types": types, "depth": depth}
-        )
+        step = {"kind": kind, "label": label, "reads": sources, "types": types, "depth": depth}
+        self.steps.append(step | {"reasons": {}})
         return self.steps[-1]
 
     def _launch(self, op: cinn.Group | host.Launch, depth: int) -> None:
         step = self._add("kernel", label_of(op), outer_operands(op), op.results, depth)
         inner = [x for x in op.walk() if isinstance(x, PrimitiveInterface)]
         step["ops"] = [
-            [x.name.partition(".")[2], x.type.describe(), label_of(x), x.role in _FREE]
+            {
+                "name": x.name.partition(".")[2],
+                "type": x.type.describe(),
+                "place": label_of(x),
+                "free": x.role in _FREE,
+            }
             for x in inner
         ]
         step["why"] = op.attrs.get("why") or "its author made it a kernel"
         step["group"] = print_module(op)
+        self._groups[len(self.steps) - 1] = op
         self.launches.append(step)
         self.work.append(_work(op))
 
+    def _control(self, op: cinn.If | cinn.While, depth: int) -> None:
+        """The head of each region has the step that decides it, and the step that follows its last."""
+        name = op.name.partition(".")[2]
+        for x in outer_operands(op):  # So that no input appears inside.
+            self._maker(x)
+        for title, region in zip((name, "else"), op.regions):
+            head = self._add("control", title, op.operands, region.block.args, depth)
+            self._block(region.block, depth + 1)
+            tests = [op.condition, *yielded(region)[:1]] if name == "while" else [op.condition]
+            conditions = [n for n in map(self._maker, tests) if n is not None]
+            head |= {"conditions": conditions, "stop": len(self.steps), "place": label_of(op)}
+        last = [x for region in op.regions for x in yielded(region)]
+        self._add("control", f"end {name}", last, op.results, depth)
+
     def _block(self, block: Block, depth: int) -> None:
         for op in block.ops:
-            name = op.name.partition(".")[2]
             if isinstance(op, cinn.Group | host.Launch):
                 self._launch(op, depth)
             elif isinstance(op, cinn.Bind):
@@ -112,10 +158,6 @@ class Outline:
             elif isinstance(op, cinn.Assert):
                 self._add("control", f"check: {op.attrs['message']}", op.operands, [], depth)
             elif isinstance(op, cinn.If | cinn.While):
-                for title, region in zip((name, "else"), op.regions):
-                    self._add("control", title, op.operands, region.block.args, depth)
-                    self._block(region.block, depth + 1)
-                last = [x for region in op.regions for x in yielded(region)]
-                self._add("control", f"end {name}", last, op.results, depth)
+                self._control(op, depth)
             if op.results and not depth:
                 self._add_outputs(only_ready=True)

@@ -16,6 +16,7 @@ const faint = (text) => element("span", { className: "faint" }, text);
 const plural = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
 const digits = (x) => String(Number(x.toPrecision(3)));
 const duration = (ns) => (ns < 1e6 ? `${digits(ns / 1e3)} µs` : `${digits(ns / 1e6)} ms`);
+const spread = (x) => `the middle half of ${plural(timing.runs, "run")} took ${x.quartiles.map(duration).join(" to ")}`;
 const shape = (dims) => `[${dims.join(", ")}]`;
 
 function table(headings, rows) {
@@ -23,18 +24,24 @@ function table(headings, rows) {
   return element("table", {}, line("th")(headings), rows.map(line("td")));
 }
 
-function tabs(nav, choices, first) {
-  const buttons = Object.entries(choices).map(([name, show]) => {
-    const button = element("button", {}, name);
-    button.onclick = () => {
-      for (const other of buttons) other.setAttribute("aria-pressed", other === button);
-      show();
+// The address holds all that is shown, so that it can be reloaded, sent, and gone back to.
+
+const address = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+function go(changes, replace = false) {
+  const entries = Object.entries({ ...address(), ...changes }).filter(([, x]) => x !== undefined);
+  history[replace ? "replaceState" : "pushState"](null, "", `#${new URLSearchParams(entries)}`);
+  show();
+}
+const choose = (n, replace) => go({ group: n, kernel: undefined, layer: undefined }, replace);
+
+function tabs(key, titles, chosen) {
+  return Object.entries(titles).map(([value, title]) => {
+    const onclick = () => {
+      go({ [key]: value });
+      document.querySelector(`#${key}s [aria-pressed="true"]`).focus({ preventScroll: true });
     };
-    return button;
+    return element("button", { ariaPressed: value === chosen, onclick }, title);
   });
-  nav.append(...buttons);
-  (buttons.find((button) => button.textContent === first) ?? buttons[0]).click();
-  return nav;
 }
 
 // Groups that share a kernel share a colour. The golden angle keeps neighbours apart.
@@ -48,10 +55,18 @@ function coloured(node, step) {
 const users = steps.map(() => []);
 steps.forEach((step, n) => step.reads.forEach((source) => users[source].push(n)));
 
-function link(n) {
-  const properties = { className: "link", onclick: () => select(n) };
-  return coloured(element("button", properties, steps[n].kernel ?? steps[n].label), steps[n]);
+// What a link opens takes the focus, since the link itself may be gone afterwards.
+function opener(title, open, step = {}) {
+  const onclick = () => {
+    open();
+    byId("detail").focus();
+  };
+  return coloured(element("button", { className: "link", onclick }, title), step);
 }
+const link = (n) => opener(steps[n].kernel ?? steps[n].label, () => choose(n), steps[n]);
+const numbered = (wanted) => steps.flatMap((step, n) => (wanted(step) ? [n] : []));
+const spent = (numbers) => numbers.reduce((sum, n) => sum + (steps[n].nanoseconds ?? 0), 0);
+const time = (numbers) => (numbers.some((n) => steps[n].calls) ? duration(spent(numbers)) : "–");
 
 // The graph: steps in the order in which they run, with a lane for each value that is alive.
 
@@ -87,13 +102,18 @@ function edge(from, to) {
 
 const slowest = launches.reduce((a, b) => (b.nanoseconds > a.nanoseconds ? b : a), launches[0]);
 
+function condition(head) {
+  const source = steps[head.conditions.at(-1)];
+  const test = source?.ops?.filter((op) => !op.free).map((op) => op.name).join(" → ") || source?.label;
+  return `${head.label === "else" ? "not " : ""}(${test ?? "a constant"})`;
+}
+
 function card(step, n) {
-  const chip = ([name, , , isFree]) =>
-    element("span", { className: isFree ? "op free" : "op" }, name);
-  const all = step.ops ?? [], real = all.filter(([, , , isFree]) => !isFree);
+  const chip = (op) => element("span", { className: op.free ? "op free" : "op" }, op.name);
+  const all = step.ops ?? [], real = all.filter((op) => !op.free);
   let room = MAX_LETTERS;
   const shown = (all.length > 6 && real.length ? real : all)
-    .filter(([name]) => (room -= name.length + 2) >= 0);
+    .filter((op) => (room -= op.name.length + 2) >= 0);
   const title = shown.length ? shown.map(chip) : [element("b", {}, step.kernel ?? step.label)];
   const kind = step.kind === "input" || step.kind === "output" ? faint(`${step.kind} `) : "";
   const more = all.length > shown.length ? faint(`+${all.length - shown.length}`) : "";
@@ -101,18 +121,18 @@ function card(step, n) {
   bar.style.width = `${step.calls ? 1 + (70 * step.nanoseconds) / slowest.nanoseconds : 0}px`;
   const node = element(
     "div",
-    { className: "step", tabIndex: 0, role: "button", onclick: () => select(n) },
-    element("div", {}, kind, title, more),
+    { className: "step", role: "button", onclick: () => choose(n) },
+    element("div", {}, kind, title, more, step.conditions && faint(` ${condition(step)}`)),
     faint(step.calls ? duration(step.nanoseconds) : " "),
-    code(step.types.join(", ")),
+    element("div", {}, code(step.types.join(", ")), step.layer && faint(` ${step.layer}`)),
     bar,
   );
   node.onkeydown = (event) => {
     const next = n + { ArrowDown: 1, ArrowUp: -1, Enter: 0 }[event.key];
     if (!steps[next]) return;
     event.preventDefault();
+    choose(next, true);
     cards[next].focus();
-    select(next);
   };
   node.style.marginLeft = `${left(n)}px`;
   return coloured(node, step);
@@ -120,94 +140,132 @@ function card(step, n) {
 
 const cards = steps.map(card);
 const edges = steps.flatMap((step, n) => step.reads.map((source) => edge(source, n)));
-const canvas = svgElement("svg", { width: gutter + 10 * INDENT, height: steps.length * ROW });
+const canvas = svgElement("svg", { height: steps.length * ROW });
+for (const n of numbered((step) => step.stop)) {
+  const frame = { x: left(n) + INDENT / 2, y: (n + 1) * ROW - 3, height: (steps[n].stop - n - 1) * ROW };
+  canvas.append(svgElement("rect", { ...frame, width: "100%", rx: 6 }));
+}
 for (const { path } of edges) canvas.append(path);
 for (const node of [canvas, ...cards]) byId("graph").append(node);
 
 // The panel of the chosen step.
 
 function speed(step) {
-  if (!step.calls) return timing ? "It did not run on these inputs." : "";
+  if (!step.calls) return timing.runs ? "It did not run on these inputs." : `No times: ${timing.reason}`;
   const rate = (count, unit) => count && `${digits(count / step.nanoseconds)} ${unit}`;
   const calls = step.calls > 1 && `over ${step.calls} calls`;
   const parts = [duration(step.nanoseconds), calls, rate(step.bytes, "GB/s")];
-  return [...parts, rate(step.flops, "GFLOP/s")].filter(Boolean).join(" · ");
+  return [...parts, rate(step.flops, "GFLOP/s"), spread(step)].filter(Boolean).join(" · ");
 }
+
+const section = (title, headings, rows) => (rows.length ? [element("h3", {}, title), table(headings, rows)] : []);
+const groupRows = (numbers) => numbers.map((n) => [link(n), time([n]), faint(steps[n].layer || steps[n].label)]);
+const GROUP_HEADINGS = ["Step", "Time", "Layer or node"];
 
 function neighbours(n) {
-  const row = (side, other, producer) => {
-    const both = steps[n].kernel && steps[other].kernel;
-    return [faint(side), link(other), both ? producer.why : ""];
-  };
-  const rows = [
-    ...steps[n].reads.map((other) => row("reads", other, steps[other])),
-    ...users[n].map((other) => row("feeds", other, steps[n])),
-  ];
-  return rows.length ? [element("h3", {}, "Neighbours"), table(["", "Step", "Why the producer did not fuse"], rows)] : [];
+  return section("Neighbours", ["", "Step", "Why they did not fuse"], [
+    ...steps[n].reads.map((other) => [faint("reads"), link(other), steps[n].reasons[other]]),
+    ...users[n].map((other) => [faint("feeds"), link(other), steps[other].reasons[n]]),
+  ]);
 }
 
-let stage;
-function stages(step) {
-  const text = element("pre"), own = report.code[step.kernel] ?? {}, texts = { group: step.group, ...own };
-  const all = Object.values(own).join();
+function stages(step, wanted) {
+  const own = report.code[step.kernel] ?? {}, texts = { group: step.group, ...own };
+  const all = Object.values(own).join(), stage = Object.hasOwn(texts, wanted) ? wanted : "group";
   const called = Object.keys(report.code).filter((name) => !hues.has(name) && all.includes(`"${name}"`));
-  const choices = Object.keys(texts).map((name) => [name, () => {
-    stage = name;
-    text.textContent = [texts[name], ...called.map((x) => report.code[x][name])].filter(Boolean).join("\n");
-  }]);
-  return [element("h3", {}, "IR by stage"), tabs(element("nav"), Object.fromEntries(choices), stage), text];
+  const titles = Object.fromEntries(Object.keys(texts).map((name) => [name, name]));
+  return [
+    element("h3", {}, "IR by stage"),
+    element("nav", { id: "stages" }, tabs("stage", titles, stage)),
+    element("pre", {}, [texts[stage], ...called.map((x) => report.code[x][stage])].filter(Boolean).join("\n")),
+  ];
 }
 
-function select(n) {
-  const step = steps[n];
-  cards.forEach((node, other) => node.setAttribute("aria-current", other === n));
-  for (const { from, to, path } of edges) path.classList.toggle("near", from === n || to === n);
-  cards[n].scrollIntoView({ block: "nearest" });
-  const parts = [element("h2", {}, step.kernel ?? step.label)];
-  if (step.kernel) {
-    const shared = launches.filter((other) => other.kernel === step.kernel).length;
-    const ops = step.ops.map(([name, type, place]) => [name, code(type), faint(place)]);
+const ofKernel = (name) => numbered((step) => step.kernel === name);
+const kernelLink = (name, title = name) =>
+  opener(title, () => go({ kernel: name, layer: undefined }), { kernel: name });
+
+function stepPanel(n, stage) {
+  const step = steps[n], parts = [element("h2", {}, step.kernel ?? step.label)];
+  if (step.stop) {
+    const members = Array.from({ length: step.stop - n - 1 }, (_, k) => n + 1 + k);
     parts.push(
-      element("p", {}, speed(step), shared > 1 && faint(` (${shared} groups share this kernel)`)),
-      ...neighbours(n),
-      element("details", { open: ops.length <= 8 },
-        element("summary", {}, plural(ops.length, "op")), table(["Op", "Result", "From"], ops)),
-      ...stages(step),
+      element("p", {}, faint(step.place)),
+      ...section(`Runs ${step.label === "while" ? "while" : "if"} ${condition(step)}`, GROUP_HEADINGS, groupRows(step.conditions)),
+      ...section("Members", GROUP_HEADINGS, groupRows(members)),
     );
-  } else {
-    parts.push(element("p", {}, code(step.types.join(", "))), ...neighbours(n));
   }
-  byId("detail").replaceChildren(...parts);
+  if (!step.kernel) return [...parts, element("p", {}, code(step.types.join(", "))), ...neighbours(n)];
+  const shared = ofKernel(step.kernel).length;
+  const ops = step.ops.map((op) => [op.name, code(op.type), faint(op.place || "shared between layers")]);
+  return [
+    ...parts,
+    element("p", {}, step.layer),
+    element("p", {}, speed(step)),
+    element("p", {}, shared > 1 && kernelLink(step.kernel, `${shared} groups share this kernel`)),
+    ...neighbours(n),
+    element("details", { open: ops.length <= 8 },
+      element("summary", {}, plural(ops.length, "op")), table(["Op", "Result", "From"], ops)),
+    ...stages(step, stage),
+  ];
+}
+
+function listPanel(title, numbers) {
+  const heading = `${plural(numbers.length, "group")}${timing.runs ? `, ${time(numbers)}` : ""}`;
+  return [element("h2", {}, title), ...section(heading, GROUP_HEADINGS, groupRows(numbers))];
 }
 
 // The other views, and the header.
 
-const columns = ["groups", "ms", "percent", "GB/s", "GFLOP/s"];
-byId("kernels").append(table(
-  ["Kernel", "Groups", "ms", "%", "GB/s", "GFLOP/s"],
+const noTimes = () => element("p", {}, timing.runs ? faint(`Medians of ${plural(timing.runs, "run")}.`) : `No times: ${timing.reason}`);
+byId("kernels").append(noTimes(), table(
+  ["Kernel", "Groups", "Time", "%", "GB/s", "GFLOP/s"],
   kernels.map((row) => [
-    link(steps.findIndex((step) => step.kernel === row.name)),
-    ...columns.map((key) => row[key] ?? "–"),
+    kernelLink(row.name),
+    row.groups,
+    time(ofKernel(row.name)),
+    ...["percent", "GB/s", "GFLOP/s"].map((key) => (row[key] === 0 ? "< 0.1" : row[key] ?? "–")),
   ]),
 ));
+
+// A layer's time includes that of the layers inside it. A number stays with the name before it.
+const UNNAMED = "(no layer)", layers = new Map();
+for (const n of numbered((step) => step.kernel)) {
+  const name = steps[n].layer || UNNAMED;
+  const ends = [...name.matchAll(/[./](?!\d+(?:[./]|$))|$/g)].map((found) => found.index);
+  ends.forEach((end, depth) => {
+    const path = name.slice(0, end);
+    if (!layers.has(path)) layers.set(path, { depth, parent: name.slice(0, ends[depth - 1] ?? 0), numbers: [] });
+    layers.get(path).numbers.push(n);
+  });
+}
+const wholeTime = spent(numbered((step) => step.kernel));
+const layerRows = (parent) => [...layers].filter(([, x]) => x.parent === parent).flatMap(([path, x]) => {
+  const name = opener(path.slice(parent && parent.length + 1), () => go({ layer: path, kernel: undefined }));
+  name.style.marginLeft = `${x.depth * INDENT}px`;
+  const share = wholeTime ? digits((100 * spent(x.numbers)) / wholeTime) : "–";
+  return [[name, x.numbers.length, time(x.numbers), share], ...(path ? layerRows(path) : [])];
+});
+byId("layers").append(noTimes(), table(["Layer", "Groups", "Time", "%"], layerRows("")));
+
+function constraintRow({ text, reason, place }) {
+  const isThere = (step) => step.ops?.some((op) => op.place === place) || step.place === place;
+  const [n] = numbered(isThere);
+  return [code(text), reason, n === undefined ? faint("no kernel") : link(n)];
+}
 
 const signature = (x) => [x.name, x.dtype, code(shape(x.shape))];
 byId("shapes").append(
   table(["Input", "Type", "Shape", "Timed at"],
-    report.inputs.map((x) => [...signature(x), timing && code(shape(x.given))])),
+    report.inputs.map((x) => [...signature(x), timing.runs && code(shape(x.given))])),
   element("h3"),
   table(["Output", "Type", "Shape"], report.outputs.map(signature)),
   element("h3"),
   report.constraints.length
-    ? table(["Checked in each call", "Reason"], report.constraints.map(([x, why]) => [code(x), why]))
+    ? table(["Checked in each call", "Reason", "Op"], report.constraints.map(constraintRow))
     : faint("The sizes have no constraints."),
 );
 byId("host").append(element("pre", {}, report.host));
-
-const views = { Graph: "graph", Kernels: "kernels", "Shapes and constraints": "shapes", "Host code": "host" };
-tabs(byId("views"), Object.fromEntries(Object.entries(views).map(([title, id]) => [title, () => {
-  for (const other of Object.values(views)) byId(other).hidden = other !== id;
-}])));
 
 const opCount = launches.reduce((sum, step) => sum + step.ops.length, 0);
 const sizes = new Map(report.inputs.flatMap((x) => x.shape.map((dim, axis) => [dim, x.given?.[axis]])));
@@ -215,21 +273,63 @@ const bound = [...sizes].filter(([dim]) => typeof dim === "string").map((pair) =
 byId("summary").textContent = [
   `${plural(opCount, "op")} in ${plural(launches.length, "group")}, ${plural(names.length, "kernel")}`,
   report.target,
-  timing && [duration(timing), bound.join(", ")].filter(Boolean).join(" at "),
-].filter(Boolean).join(" · ");
+  timing.runs ? [duration(timing.nanoseconds), bound.join(", ")].filter(Boolean).join(" at ") : "no times",
+  timing.runs ? spread(timing) : timing.reason.split("\n")[0],
+].join(" · ");
 
-const haystacks = steps.map((x) => [x.label, x.kernel, x.types, x.ops?.map((op) => op.slice(0, 3))].join().toLowerCase());
-const matches = () => haystacks.map((text) => text.includes(byId("search").value.toLowerCase()));
-function nextMatch(after) {
-  const found = matches(), next = found.indexOf(true, after + 1);
-  cards.forEach((node, n) => node.classList.toggle("dim", !found[n]));
-  if (found.includes(true) && byId("search").value) select(next < 0 ? found.indexOf(true) : next);
+// The search. Whole names come before parts of names.
+
+const lower = (texts) => texts.filter(Boolean).map((text) => text.toLowerCase());
+const modelNames = new Set(lower(report.names));
+const wholeNames = steps.map((x) => new Set(lower([x.kernel ?? x.label, ...(x.names ?? []), ...(x.ops ?? []).map((op) => op.name)])));
+const haystacks = steps.map((x) => lower([x.label, x.kernel, ...x.types, ...(x.ops ?? []).flatMap((op) => [op.name, op.type, op.place])]).join());
+
+function search(isNext) {
+  const query = byId("search").value.trim().toLowerCase();
+  const exact = wholeNames.flatMap((found, n) => (found.has(query) ? [n] : []));
+  const isFolded = !exact.length && modelNames.has(query) && !layers.has(query);
+  const partial = haystacks.flatMap((text, n) => (text.includes(query) && !wholeNames[n].has(query) ? [n] : []));
+  const found = isFolded ? [] : [...exact, ...partial], isFound = new Set(found);
+  const position = isNext ? (found.indexOf(Number(address().group)) + 1) % found.length : 0;
+  cards.forEach((node, n) => node.classList.toggle("dim", !isFound.has(n)));
+  const count = `${position + 1} of ${found.length}${exact.length ? `, ${exact.length} exact` : ""}`;
+  byId("count").textContent = !query ? "" : found.length ? count : isFolded ? "folded away" : "no match";
+  if (query && found.length) {
+    go({ view: "graph", group: found[position], kernel: undefined, layer: undefined }, !isNext);
+  }
 }
-byId("search").oninput = () => nextMatch(-1);
+byId("search").oninput = () => search(false);
 byId("search").onkeydown = (event) => {
-  if (event.key === "Enter") nextMatch(cards.findIndex((node) => node.ariaCurrent === "true"));
+  if (event.key === "Enter") search(true);
 };
 
-const first = steps.findIndex((step) => step.kernel && step.kernel === kernels[0].name);
-if (steps.length) select(Math.max(first, 0));
-cards[first]?.scrollIntoView({ block: "center" });
+// Everything that depends on the address.
+
+const views = { graph: "Graph", kernels: "Kernels", layers: "Layers", shapes: "Shapes and constraints", host: "Host code" };
+const first = Math.max(steps.findIndex((step) => step.kernel && step.kernel === kernels[0].name), 0);
+let shown;
+
+function show() {
+  const { view: wanted, group, kernel, layer, stage, wide } = address(), panel = byId("detail");
+  const view = Object.hasOwn(views, wanted) ? wanted : "graph";
+  const n = Object.hasOwn(cards, group) && group !== "length" ? Number(group) : first;
+  byId("views").replaceChildren(...tabs("view", views, view));
+  for (const id of Object.keys(views)) byId(id).hidden = id !== view;
+  document.querySelector("main").classList.toggle("wide", Boolean(wide));
+  if (!steps.length) return;
+  cards.forEach((node, other) => Object.assign(node, { ariaCurrent: other === n, tabIndex: other === n ? 0 : -1 }));
+  for (const { from, to, path } of edges) path.classList.toggle("near", from === n || to === n);
+  cards[n].scrollIntoView({ block: shown ? "nearest" : "center" });
+  const parts = hues.has(kernel) ? listPanel(kernel, ofKernel(kernel))
+    : layers.has(layer) ? listPanel(layer, layers.get(layer).numbers)
+    : stepPanel(n, stage);
+  const onclick = () => {
+    go({ wide: wide ? undefined : 1 }, true);
+    byId("widen").focus();
+  };
+  const subject = [n, kernel, layer].join(), top = subject === shown ? panel.scrollTop : 0;
+  panel.replaceChildren(element("button", { id: "widen", onclick }, wide ? "Narrow" : "Widen"), ...parts);
+  [panel.scrollTop, shown] = [top, subject];
+}
+addEventListener("popstate", show);
+show();

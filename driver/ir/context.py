@@ -7,6 +7,7 @@ from xdsl.dialects import get_all_dialects
 from xdsl.ir import Dialect
 
 from ...dialects import all_dialects
+from ...dialects.upstream import ElementwiseKind
 from ..plugins import plugin_dialects
 
 
@@ -25,4 +26,5 @@ def new_context() -> Context:
     context = Context()
     for name, factory in (plugin_dialects() | get_all_dialects() | own_dialects()).items():
         context.register_dialect(name, factory)
+    context.load_attr_or_type(ElementwiseKind)
     return context

@@ -114,8 +114,8 @@ class _Parser(MendedParser):
         super().__init__(context, source.text, source.name)
         self._source = source
 
-    def own_op(self, name: str) -> type[Operation] | None:
-        return RETIRED_OPS.get(name) or op_named(name, self.ctx)
+    def own_op(self, name: str, following: str) -> type[Operation] | None:
+        return RETIRED_OPS.get(name) or op_named(name, self.ctx, following)
 
     def parse_operation(self) -> Operation:
         results = self._OP_NAME.match(self._source.text, self.pos)

@@ -10,6 +10,7 @@ from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
+from ...dialects import device
 from ...dialects.base import blaming, expect, label_of
 from ...dialects.function import (
     LOWERED_INPUTS,
@@ -58,7 +59,10 @@ def _is_written(x: SSAValue, seen: frozenset[SSAValue] = frozenset()) -> bool:
             return (arg not in seen and _is_written(arg, seen | {arg})) or MemRefType in map(
                 type, op.result_types
             )
-        if op.name in ("memref.cast", "memref.subview"):
+        if (
+            any(isinstance(t, MemRefType) for t in op.result_types)
+            and op.dialect_name() == "memref"
+        ):
             return _is_written(op.results[0], seen)
         is_source = op.name == "memref.copy" and position == 0
         return not (is_source or op.name in (*_READS, "func.return", "memref.dealloc"))
@@ -154,7 +158,11 @@ def needs_descriptors(module: ModuleOp) -> bool:
 def rewrite_loops(module: ModuleOp) -> None:
     """Leaves the functions of loops with the ops that the emitter translates, and their signatures."""
     for function in _loop_functions(module):
-        if len(function.body.blocks) == 1 and not all(map(is_translated, function.walk())):
+        if (
+            device.KERNEL not in function.attributes
+            and len(function.body.blocks) == 1
+            and not all(map(is_translated, function.walk()))
+        ):
             lanes = Lanes(Code(function.function_type.inputs.data))
             lanes.values.update(zip(function.args, lanes.code.entry.args))
             lanes.block(function.body.block)

@@ -79,9 +79,16 @@ class Memrefs(Lanes):
         return View(typed, sizes, strides[: len(sizes)], dtype)
 
     def allocated(self, sizes: Sequence[SSAValue], dtype: DType) -> View:
-        product = functools.partial(self.host.checked, "muli")
-        size = functools.reduce(product, sizes, self.code.constant(dtype.size))
+        size = self._product([*sizes, self.code.constant(dtype.size)])
         return self.dense(self.host.allocate(size), sizes, dtype)
+
+    def _product(self, sizes: Sequence[SSAValue]) -> SSAValue:
+        total = self.code.constant(1)
+        for size in sizes:
+            is_size = self.code.compare("sge", size, self.code.constant(0))
+            self._check(is_size, "the size {0} is negative", size, size)
+            total = self.host.checked("muli", total, size)
+        return total
 
     def _offset(self, x: View, index: Sequence[SSAValue]) -> SSAValue:
         terms = (self.code.op("muli", *pair) for pair in zip(index, x.strides, strict=True))
@@ -220,13 +227,6 @@ class Memrefs(Lanes):
                 return size
             case "alloc" | "alloca":
                 sizes = self._mixed(kind.get_shape(), iter(xs))
-                for size in xs:
-                    self._check(
-                        code.compare("sge", size, code.constant(0)),
-                        "the size {0} is negative",
-                        size,
-                        size,
-                    )
                 return self.allocated(sizes, dtype_of(kind.element_type))
             case "dealloc":  # What it does not free here is freed when the call ends.
                 if _is_last_use(op):
@@ -244,12 +244,36 @@ class Memrefs(Lanes):
                     ],
                 )
                 return xs[0]
+            case "reshape":
+                sizes = [self.load(xs[1], [code.constant(n)]) for n in range(kind.get_num_dims())]
+                return self._reshaped(xs[0], [code.convert("index", n, INDEX) for n in sizes])
+            case "collapse_shape":
+                runs = ([xs[0].sizes[n] for n in run] for run in option(op, "reassociation"))
+                return self._reshaped(xs[0], list(map(self._product, runs)))
+            case "expand_shape":
+                shape = self._mixed(option(op, "static_output_shape"), iter(xs[1:]))
+                return self._reshaped(xs[0], shape)
             case "subview":
                 return self._subview(op, *xs)
             case "get_global":
                 return self._global(op)
             case _:
                 raise UnsupportedError(f"{op.name} is not supported")
+
+    def _reshaped(self, x: View, sizes: Sequence[SSAValue]) -> View:
+        self._require_sizes([self._product(sizes)], [self._product(x.sizes)])
+        one, wanted = self.code.constant(1), self.dense(x.pointer, x.sizes, x.dtype).strides
+        for size, stride, dense in zip(x.sizes, x.strides, wanted):
+            holds = self.code.op(
+                "ori", self.code.compare("sle", size, one), self.code.compare("eq", stride, dense)
+            )
+            self._check(
+                holds,
+                "only contiguous memory is reshaped, but a stride is {0} and not {1}",
+                stride,
+                dense,
+            )
+        return self.dense(x.pointer, sizes, x.dtype)
 
     def _subview(self, op: Operation, x: View, *dynamic: SSAValue) -> View:
         code, values = self.code, iter(dynamic)

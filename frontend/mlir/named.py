@@ -93,7 +93,7 @@ def _written(s: Structured, part: Part) -> Tensor:
 
 @reads(*(f"linalg.{x}" for x in (*_ELEMENTWISE, *_OTHERS, "elementwise")))
 def elementwise(r: UpstreamReader, op: Operation) -> Tensor:
-    name = option(op, "kind") if op.name == "linalg.elementwise" else op.name.partition(".")[2]
+    name = kind.data if (kind := attribute(op, "kind")) else op.name.partition(".")[2]
     s = Structured.of(r, op, indexing_maps(op) or same_places(op))
     xs = [s.nest.spread(s.read(n)) for n in range(len(op.operands) - 1)]
     if name in _OTHERS:

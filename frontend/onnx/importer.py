@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -49,6 +50,13 @@ _FAMILIES = (
     sequences, windows, attention, fused, qlinear,
 )  # fmt: skip
 _MALFORMED = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
+
+
+def _layer(node: onnx.NodeProto) -> str:
+    """PyTorch's exporter lists the modules around a node, and then the node itself."""
+    listed = (x.value for x in node.metadata_props if x.key == "pkg.torch.onnx.name_scopes")
+    modules = re.findall(r"'([^']*)'", next(listed, ""))[:-1]
+    return f' in "{modules[-1]}"' if any(modules) else ""
 
 
 @dataclass(frozen=True)
@@ -202,7 +210,7 @@ class Importer:
         for node in nodes:
             first = next(filter(None, node.output), "")
             name = f'"{node.name}"' if node.name else f'for "{first}"'
-            with self.b.at(place := f"{scope.place}, {node.op_type} node {name}"):
+            with self.b.at(place := f"{scope.place}, {node.op_type} node {name}{_layer(node)}"):
                 try:
                     results = self._node(node, scope, place)
                 except _MALFORMED as error:

@@ -142,6 +142,8 @@ class Elements:
     def operate(self, opcode: Opcode, dtype: DType, *xs: str) -> str:
         w, kind = self.writer, element_type(dtype)
         column, listed = 0 if dtype.is_float else 1 if dtype.is_signed else 2, ", ".join(xs)
+        if dtype is DType.bool and opcode in (Opcode.MAXIMUM, Opcode.MINIMUM):
+            opcode = Opcode.OR if opcode is Opcode.MAXIMUM else Opcode.AND
         if dtype.is_float and opcode in _FLOAT:
             return w.op(f"{_FLOAT[opcode]} {listed} : {kind}")
         if opcode in DIRECT and (name := DIRECT[opcode][column]):
@@ -213,7 +215,7 @@ class Elements:
             return
         if isinstance(s, scalar.Loop):
             stop = s.start + s.extent
-            rename(w.loop(s.axis, s.start, stop, first, types, lambda xs: after(s.body, xs)))
+            rename(w.tensor_loop(s.axis, s.start, stop, first, types, lambda xs: after(s.body, xs)))
         else:
             arms = [lambda body=body: after(body, first) for body in (s.body, s.otherwise)]
             rename(w.branch(w.compare("sge", s.condition.slack, 0), types, *arms))

@@ -140,21 +140,15 @@ class _Function:
         return values
 
     def _loop(self, op: cinn.While, condition: Value, *first: Value) -> list[Value]:
-        w, args = self.writer, op.body.block.args
-        types = [Value("", *type_of(x).data).type for x in args]
-        starts = [self._element(condition), *self._as(first, args)]
-        again, *tested = names = [w.fresh() for _ in starts]
-        pairs, listed = ", ".join(map("{} = {}".format, names, starts)), ", ".join(types)
-        signature = f"({', '.join(['i1', *types])}) -> ({listed})"
-        results = w.results(len(args), f"scf.while ({pairs}) : {signature} {{")
-        with w.region("} do {"):
-            w.line(f"scf.condition({again})" + (f" {', '.join(tested)} : {listed}" if args else ""))
-        carried = [w.fresh() for _ in args]
-        w.line(f"^body({', '.join(map('{}: {}'.format, carried, types))}):")
-        with w.region():
+        args = op.body.block.args
+
+        def step(carried: list[str]) -> list[str]:
             self.values.update(zip(args, self._named(carried, args)))
-            condition, *following = self._block(op.body.block)
-            w.yields([self._element(condition), *self._as(following, args)], ["i1", *types])
+            again, *following = self._block(op.body.block)
+            return [self._element(again), *self._as(following, args)]
+
+        types = [Value("", *type_of(x).data).type for x in args]
+        results = self.writer.repeat(self._element(condition), self._as(first, args), types, step)
         return self._named(results, op.results)
 
 

@@ -8,10 +8,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from xdsl.ir import SSAValue
+
 from ...dialects import cinn, scalar
 from ...dialects.interfaces import PrimitiveInterface, Role
 from ...dialects.loop_types import element_type
 from ...dialects.scalar import Scalar
+from ...dialects.sym import type_of
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from .elements import Elements, Places, flat
@@ -124,6 +127,51 @@ def _padded(w: Writer, op: cinn.Pad, x: Value) -> Value:
     return result._replace(name=name)
 
 
+def _is_uniform(x: SSAValue) -> bool:
+    op = x.owner
+    is_repeated = isinstance(op, cinn.Broadcast | cinn.Reshape) and _is_uniform(op.operands[0])
+    return is_repeated or isinstance(op, cinn.Fill) or type_of(x).size == 1
+
+
+def _writes_slice(op: cinn.Scatter) -> bool:
+    """Whether its updates are one box, as those of a recurrent layer's step are."""
+    followed, shape = (
+        [n for n in op.attrs["follow"] if n is not None],
+        type_of(op.operands[1]).shape,
+    )
+    is_box = followed == sorted(set(followed)) and all(
+        size == 1 for n, size in enumerate(shape) if n not in followed
+    )
+    return is_box and op.attrs["combine"] == "set" and all(map(_is_uniform, op.operands[2:]))
+
+
+def _inserted(w: Writer, op: cinn.Scatter, x: Value, updates: Value, *indices: Value) -> str:
+    follow, values, starts = op.attrs["follow"], iter(indices), []
+    part = w.reshape(updates, tuple(1 if n is None else updates.shape[n] for n in follow))
+
+    def insert() -> list[str]:
+        for axis, size in zip(follow, x.shape):
+            starts.append("0" if axis is not None else _position(w, next(values), size))
+        lists = f"[{', '.join(starts)}] {w.mixed(part.shape)} {[1] * len(follow)}"
+        return [
+            w.op(
+                f"tensor.insert_slice {part.name} into {x.name}{lists} : {part.type} into {x.type}"
+            )
+        ]
+
+    if dx.bounds(size := dx.minimum(1, *part.shape))[0]:
+        return insert()[0]
+    return w.branch(w.compare("sgt", size, 0), [x.type], insert, lambda: [x.name])[0]
+
+
+def _position(w: Writer, index: Value, size: Dim) -> str:
+    """The first element of `index`, clamped to an axis of `size`."""
+    zeros = ", ".join([w.size(0)] * len(index.shape))
+    first = w.op(f"tensor.extract {index.name}[{zeros}] : {index.type}")
+    at = w.op(f"arith.index_cast {first} : i64 to index")
+    return w.on_sizes("maxsi", w.on_sizes("minsi", at, w.size(size - 1)), w.size(0))
+
+
 def write_primitive(w: Writer, op: PrimitiveInterface, xs: Sequence[Value]) -> Value:
     result, attrs = Value("", *op.type.data), op.attrs
     if op.type.size == 0:
@@ -136,6 +184,8 @@ def write_primitive(w: Writer, op: PrimitiveInterface, xs: Sequence[Value]) -> V
         case cinn.Slice() if all(isinstance(n, int) and n > 0 for n in attrs["step"]):
             lists = " ".join(w.mixed(attrs[name]) for name in ("start", "shape", "step"))
             text = f"tensor.extract_slice {xs[0].name}{lists} : {xs[0].type} to {result.type}"
+        case cinn.Scatter() if _writes_slice(op):
+            return result._replace(name=_inserted(w, op, *xs))
         case cinn.Concat():
             names, types = ", ".join(x.name for x in xs), ", ".join(x.type for x in xs)
             text = f"tensor.concat dim({attrs['axis']}) {names} : ({types}) -> {result.type}"

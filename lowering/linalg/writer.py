@@ -19,6 +19,9 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr, Shape
 
+_DYNAMIC = DimExpr.symbol("size")
+"""Stands for a size of which only its `?` in a type matters."""
+
 
 def tensor_type(shape: Shape, element: Any) -> str:
     dims = "".join(f"{dim}x" if isinstance(dim, int) else "?x" for dim in shape)
@@ -110,6 +113,40 @@ class Writer:
             self.yields(body(carried), types)
         return names
 
+    def repeat(
+        self, enters: str, first: Sequence[str], types: Sequence[str],
+        body: Callable[[list[str]], Sequence[str]],
+    ) -> list[str]:  # fmt: skip
+        """`body` gives the next condition, and then the next values.
+
+        The condition is carried last, since IREE needs the others to keep their places without it.
+        """
+        types = [*types, "i1"]
+        tested, carried = ([self.fresh() for _ in types] for _ in range(2))
+        pairs, listed = ", ".join(map("{} = {}".format, tested, [*first, enters])), ", ".join(types)
+        results = self.results(len(types), f"scf.while ({pairs}) : ({listed}) -> ({listed}) {{")
+        with self.region("} do {"):
+            self.line(f"scf.condition({tested[-1]}) {', '.join(tested)} : {listed}")
+        self.line(f"^body({', '.join(map('{}: {}'.format, carried, types))}):")
+        with self.region():
+            again, *following = body(carried[:-1])
+            self.yields([*following, again], types)
+        return results[:-1]
+
+    def tensor_loop(
+        self, axis: DimExpr, start: Dim, stop: Dim, first: Sequence[str], types: Sequence[str],
+        body: Callable[[list[str]], Sequence[str]],
+    ) -> list[str]:  # fmt: skip
+        """Like `loop`. IREE follows dynamic sizes through an `scf.while`, but not an `scf.for`."""
+
+        def step(carried: list[str]) -> list[str]:
+            self.known[axis] = carried[0]
+            following = [self.size(axis + 1), *body(carried[1:])]
+            return [self.compare("slt", axis + 1, stop), *following]
+
+        enters = self.compare("slt", start, stop)
+        return self.repeat(enters, [self.size(start), *first], ["index", *types], step)[1:]
+
     def check(self, holds: str, message: str) -> None:
         self.line(f"cf.assert {holds}, {literal_text(message)}")
 
@@ -138,6 +175,19 @@ class Writer:
     def reshape(self, x: Value, shape: Shape) -> Value:
         if x.shape == shape:
             return x
+        if not shape:
+            one = self.cast(x, (1,) * len(x.shape))
+            result = x._replace(shape=())
+            return result._replace(
+                name=self.op(f"tensor.collapse_shape {one.name} [] : {one.type} into {result.type}")
+            )
+        if len(shape) == 1 and x.shape:
+            is_fixed = all(isinstance(dim, int) for dim in x.shape)
+            flat = x._replace(shape=(dx.product(x.shape) if is_fixed else _DYNAMIC,))
+            text = f"tensor.collapse_shape {x.name} {[list(range(len(x.shape)))]}"
+            if len(x.shape) > 1:
+                flat = flat._replace(name=self.op(f"{text} : {x.type} into {flat.type}"))
+            return self.cast(flat, shape)
         sizes, result = tensor_type((len(shape),), "index"), x._replace(shape=shape)
         listed = self.op(f"tensor.from_elements {', '.join(map(self.size, shape))} : {sizes}")
         text = f"tensor.reshape {x.name}({listed}) : ({x.type}, {sizes}) -> {result.type}"

@@ -159,7 +159,7 @@ class Emitter:
 
     @staticmethod
     def translates(op: Operation) -> bool:
-        return op.name in _HANDLERS
+        return hasattr(Emitter, _HANDLERS.get(op.name, ""))
 
     def handler(self, op: Operation) -> Handler | None:
         return getattr(self, _HANDLERS.get(op.name, ""), None)

@@ -12,7 +12,6 @@ from xdsl.dialects.builtin import (
     FloatAttr,
     IntegerAttr,
     MemRefType,
-    SymbolRefAttr,
 )
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
@@ -188,11 +187,8 @@ class Code:
             self.add(vector.StoreOp if lanes_of(x) else memref.StoreOp, (x, base, at))
 
     def call(self, callee: str, *xs: SSAValue, result: Attribute | None = None) -> Any:
-        """Calls a kernel or a function of the runtime."""
+        """Not a `func.call`, whose callee MLIR cannot look up from inside a `native.parallel`."""
         return self.native(native.Call, xs, result, callee=callee)
-
-    def call_routine(self, callee: str, *xs: SSAValue) -> None:
-        self.add(func.CallOp, xs, callee=SymbolRefAttr(callee))
 
     def structure(
         self, kind: Any, xs: Sequence[SSAValue], types: Sequence[Attribute], *blocks: Block

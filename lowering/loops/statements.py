@@ -141,7 +141,7 @@ class Statements:
                 self._scratch(s)
             case Call():
                 pointers = list(map(self.memory.pointer, s.pointers))
-                self.code.call_routine(s.routine, *pointers, *map(self.sizes.value, s.sizes))
+                self.code.call(s.routine, *pointers, *map(self.sizes.value, s.sizes))
                 self.scopes.forget(s.output.buffer)
             case Loop():
                 self._loop(s)

@@ -16,7 +16,7 @@ from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ...dialects import native
+from ...dialects import cinn, native
 from ...dialects.base import blaming, label_of
 from ...dialects.loop_types import BOOL, INDEX, bits_of, element_of, is_float, lanes_of, shaped
 from ...dialects.upstream import upstream_op
@@ -190,13 +190,15 @@ class _Upstream(Code):
 class NativeToUpstreamPass(ModulePass):
     """Replaces the ops of `native`, so that `mlir-opt` can lower the loops. They run on one thread.
 
-    Checks become `cf.assert`, and hints are dropped. The result is for MLIR, and not for anyshape.
+    Checks become `cf.assert`, and hints and the recipes of weights are dropped: the result is for MLIR.
     """
 
     name = "native-to-upstream"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         functions = {x.sym_name.data: x for x in op.ops if isinstance(x, func.FuncOp)}
+        for recipe in [x for x in op.ops if isinstance(x, cinn.Derive)]:
+            Rewriter.erase_op(recipe)
         for x in list(op.walk()):
             with blaming(label_of(x)):
                 if x.dialect_name() in ("cinn_op", "pd_op", "host", "kernel", "device"):

@@ -202,6 +202,7 @@ keep:
   %from.next = getelementptr i64, ptr %from, i64 %length
   br label %outputs.loop
 done:
+  call void @anyshape_abandon(ptr %frame)
   ret ptr %tuple
 drop:
   call void @Py_DecRef(ptr %tuple)

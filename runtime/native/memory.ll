@@ -359,7 +359,7 @@ done:
   ret ptr %new
 }
 
-; Frees what a failed run still owns.
+; Frees what a run still owns at its end.
 define void @anyshape_abandon(ptr %frame) {
 start:
   %live = getelementptr i64, ptr %frame, i64 $LIVE

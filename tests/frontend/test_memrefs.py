@@ -109,8 +109,10 @@ def test_bufferized_linalg():
 
 
 def test_an_op_that_is_not_supported_is_named_with_its_line():
-    with pytest.raises(anyshape.UnsupportedError, match=r"<text>:\d+:\d+: .*vector.print is not"):
-        anyshape.parse(MATMUL.replace("  return", "  vector.print %scale : f32\n  return"))
+    with pytest.raises(anyshape.UnsupportedError, match=r"<text>:\d+:\d+: .*memref.rank is not"):
+        anyshape.parse(
+            MATMUL.replace("  return", '  "memref.rank"(%a) : (memref<?x?xf32>) -> index\n  return')
+        )
 
 
 OWN = ["layer_norm", "control_flow", "transformer_encoder", "vision_shufflenet", "ops_indexing"]

@@ -4,7 +4,7 @@ import json
 
 import anyshape
 import pytest
-from harness import assert_close
+from harness import assert_close, in_child
 from paddle_corpus import CORPUS, NAMES, OPEN_OUTPUTS, runs
 from upstream_tools import iree_function, mlir_opt, needs_mlir
 
@@ -28,4 +28,5 @@ def test_through_mlir_and_back(name):
 
 @pytest.mark.parametrize("name", [x for x in NAMES if x not in OPEN_OUTPUTS])
 def test_in_iree(name):
-    check_runs(name, iree_function(linalg_of(name)))
+    pytest.importorskip("iree.compiler")
+    in_child(lambda: check_runs(name, iree_function(linalg_of(name))), patience=100)

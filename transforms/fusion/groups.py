@@ -21,6 +21,7 @@ from ..rewriting import blocks_of, checked_functions, erase, remove_dead, replac
 from .planner import Planner, fits_one_kernel
 
 MERGE_WINDOW = 32
+_MAIN_ROLES = (Role.CONTRACTION, Role.REDUCTION)
 
 
 def body_of(group: Operation) -> list[Operation]:
@@ -40,9 +41,7 @@ def make_group(
     copies: dict[SSAValue, SSAValue] = {}
     block = Block([op.clone(copies) for op in ops])
     block.add_op(cinn.Yield.make([copies[x] for x in results]))
-    location = next(
-        (x for x in ops if role_of(x) in (Role.CONTRACTION, Role.REDUCTION)), ops[-1]
-    ).location
+    location = next((x for x in ops if role_of(x) in _MAIN_ROLES), ops[-1]).location
     return cinn.Group.make((), [x.type for x in results], attrs, location, [Region(block)])
 
 

@@ -1,0 +1,150 @@
+"""What a call's sizes must satisfy, in the plainest form that is proved to mean the same."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import cinn
+from ...dialects.base import label_of
+from ...dialects.function import entry_function, tie_reasons
+from ...dialects.graph.input_sizes import input_axes
+from ...dialects.graph.program import Program
+from ...dialects.scalar import Opcode
+from ...driver.compiler import primitives_of
+from ...errors import ShapeError
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.constraints import Requirement
+from ...shape_infer.dim_expr import Dim, DimExpr
+from ...shape_infer.prover import Prover
+
+_LARGEST = 1 << 62
+_LOWEST_TRIED = 4096
+
+
+class Constraint(NamedTuple):
+    text: str
+    reason: str
+    place: str
+    """The label of the op that needs it."""
+
+
+class _Counting(NamedTuple):
+    """A tensor whose elements are `first + step*i` for each `i` below `count`, along one axis."""
+
+    first: Dim
+    step: int = 0
+    count: Dim = 1
+
+
+def _counting(x: SSAValue, depth: int = 16) -> _Counting | None:
+    """Position ids are spelt as a range, or as a running sum of ones."""
+    op = x.owner
+    if not depth or not isinstance(op, cinn.Primitive) or not op.type.dtype.is_integer:
+        return None
+    if isinstance(op, cinn.Fill):
+        return _Counting(op.attrs["value"])
+    if isinstance(op, cinn.Iota):
+        return _Counting(0, 1, op.type.shape[op.attrs["axis"]])
+    if isinstance(op, cinn.Select):  # Negative indices count from the end, but these are not.
+        test, found = op.operands[0].owner, _counting(op.operands[2], depth - 1)
+        wraps = isinstance(test, cinn.Elementwise) and test.opcode is Opcode.LESS
+        wraps = (
+            wraps
+            and test.operands[0] is op.operands[2]
+            and _counting(test.operands[1]) == _Counting(0)
+        )
+        return (
+            found
+            if wraps and found and found.step >= 0 and dx.bounds(found.first)[0] >= 0
+            else None
+        )
+    parts = [found for y in op.operands if (found := _counting(y, depth - 1))]
+    if not parts or len(parts) < len(op.operands):
+        return None
+    a, b, opcode = parts[0], parts[-1], getattr(op, "opcode", None)
+    if isinstance(op, cinn.Reshape | cinn.Broadcast | cinn.Transpose | cinn.Cast):
+        return a
+    if (
+        isinstance(op, cinn.Scan)
+        and op.attrs["kind"] == "sum"
+        and not a.step
+        and isinstance(a.first, int)
+    ):
+        return _Counting(a.first, a.first, op.type.shape[op.attrs["axis"]])
+    if opcode is Opcode.ADD and not (a.step and b.step):
+        return (a if a.step else b)._replace(first=a.first + b.first)
+    if opcode is Opcode.SUBTRACT and not b.step:
+        return a._replace(first=a.first - b.first)
+    if opcode is Opcode.MULTIPLY and not b.step and isinstance(b.first, int):
+        return _Counting(a.first * b.first, a.step * b.first, a.count)
+    return None
+
+
+def _asserted(x: SSAValue, message: str) -> Iterator[Requirement]:
+    """What an assertion on positions, such as that of a lookup, comes to."""
+    op = x.owner
+    if isinstance(op, cinn.REDUCTIONS["min"]) or getattr(op, "opcode", None) is Opcode.AND:
+        assert isinstance(op, Operation)
+        for operand in op.operands:
+            yield from _asserted(operand, message)
+    elif isinstance(op, cinn.Elementwise) and op.opcode is Opcode.LESS:
+        places, limit = map(_counting, op.operands)
+        if places and limit and places.step > 0 and not limit.step:
+            last = places.first + places.step * (places.count - 1)
+            yield Requirement(limit.first, ">=", last + 1, message)
+
+
+def _interval(need: Requirement) -> tuple[DimExpr, int, int] | None:
+    """The values of its one symbol for which `need` holds, if they are an interval."""
+    names = dx.symbols(need.lhs) | dx.symbols(need.rhs)
+    if need.relation != ">=" or len(names) != 1:
+        return None
+    symbol, slack = DimExpr.symbol(*names), need.lhs - need.rhs
+
+    def fails(size: int) -> bool:
+        return dx.evaluate(slack, dict.fromkeys(names, size)) < 0
+
+    with suppress(ShapeError, StopIteration):
+        low = next(size for size in range(_LOWEST_TRIED) if not fails(size))
+        high = bisect.bisect(range(_LARGEST + 1), False, low, key=fails) - 1
+        inside = Prover().given(symbol - low, high - symbol).nonnegative(slack)
+        if inside and (
+            high == _LARGEST or Prover().given(symbol - high - 1).nonnegative(-slack - 1)
+        ):
+            return symbol, low, high
+    return None
+
+
+def constraints(program: Program) -> list[Constraint]:
+    """Of several bounds on one side of a size, only the tightest is listed."""
+    function = entry_function(primitives_of(program))
+    ties = tie_reasons(function)
+    others = [
+        Constraint(f"{x.name}.shape[{x.axis}] == {x.dim}", reason, reason.rpartition(": ")[0])
+        for x in input_axes(function)
+        if (reason := ties.get((x.position, x.axis)))
+    ]
+    bounds: dict[tuple[DimExpr, str], tuple[int, Constraint]] = {}
+    for op in function.walk():
+        needs = [op.requirement] if isinstance(op, cinn.Require) else []
+        needs += _asserted(op.condition, op.attrs["message"]) if isinstance(op, cinn.Assert) else ()
+        for need in needs:
+            stated = Constraint(str(need), need.reason, label_of(op))
+            if op.parent_op() is not function:
+                others.append(stated._replace(reason=f"in a branch or a loop, {need.reason}"))
+            elif (found := _interval(need)) is None:
+                others.append(stated)
+            else:
+                symbol, low, high = found
+                for relation, limit, tightness in ((">=", low, low), ("<=", high, _LARGEST - high)):
+                    if tightness > bounds.get((symbol, relation), (0,))[0]:
+                        text = f"{symbol} {relation} {limit}"
+                        bounds[symbol, relation] = tightness, stated._replace(text=text)
+    ordered = sorted(bounds, key=lambda key: (str(key[0]), key[1] == "<="))
+    unique = {x.text: x for x in reversed(others)}
+    return [bounds[key][1] for key in ordered] + list(unique.values())[::-1]
