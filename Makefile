@@ -4,8 +4,9 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 GRAPHS ?= 5000
+EXTENT ?= all
 
-.PHONY: demo test test-importers test-models test-gpu lint fuzz bench bench-gpu
+.PHONY: demo test test-importers test-models test-gpu test-platforms lint fuzz bench bench-gpu
 
 demo: $(VENV)/with-core
 	$(BIN)/python examples/demo.py
@@ -15,7 +16,7 @@ test: $(VENV)/with-test
 	$(BIN)/lit -q --show-unsupported filecheck
 
 test-importers: $(VENV)/with-test $(VENV)/with-importers
-	$(BIN)/pytest -q -n auto tests/models/test_onnx_nodes.py tests/frontend/test_onnx*.py tests/frontend/test_torch*.py tests/driver/test_torch*.py
+	$(BIN)/pytest -q -n auto tests/models/test_onnx_nodes.py tests/frontend/test_onnx*.py tests/frontend/test_torch*.py tests/driver/test_torch*.py tests/frontend/test_stablehlo.py tests/cli/test_report_page.py
 
 test-models: $(VENV)/with-test $(VENV)/with-models
 	$(BIN)/pytest -q tests/models
@@ -23,17 +24,24 @@ test-models: $(VENV)/with-test $(VENV)/with-models
 test-gpu: $(VENV)/with-test $(VENV)/with-cuda
 	ANYSHAPE_NEED_GPU=1 $(BIN)/pytest -q -rs tests/gpu
 
+test-platforms: $(VENV)/with-core
+	tests/platforms/run $(EXTENT)
+
 lint: $(VENV)/with-lint $(VENV)/with-importers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/basedpyright --pythonpath $(BIN)/python
 
 fuzz: $(VENV)/with-test
-	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/fuzz/test_fuzz.py tests/shape_infer/test_sizes.py tests/lowering/test_schedules.py tests/fuzz/test_bad_input.py tests/fuzz/test_slips.py tests/fuzz/test_states.py tests/fuzz/test_quantized.py
+	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/fuzz/test_fuzz.py tests/shape_infer/test_sizes.py tests/lowering/test_schedules.py tests/fuzz/test_bad_input.py tests/fuzz/test_slips.py tests/fuzz/test_states.py tests/fuzz/test_quantized.py tests/fuzz/test_gradients.py
 
 bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/pip install -q --no-deps openvino
 	$(BIN)/python benchmarks/cpu.py
+	$(BIN)/python benchmarks/published.py
+	$(BIN)/python benchmarks/sweep.py
+	$(BIN)/python benchmarks/exchange.py
+	$(BIN)/python benchmarks/train_step.py
 	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/decoding.py
 	$(BIN)/python benchmarks/startup.py

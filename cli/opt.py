@@ -45,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
         "-t",
         "--target",
         default="mlir",
-        help="mlir (default), llvm, asm, ptx or linalg; for code, the rest of the pipeline runs first. "
+        help="mlir (default), llvm, asm, ptx or linalg; the rest of the pipeline runs first. "
         "Options: asm{cpu=neon}, llvm{target=cuda}",
     )
     flag("--list-passes", help="list the passes and pipelines, with their options")

@@ -325,7 +325,7 @@ class _NamedOp(UpstreamOp):
 
 
 @cache
-def upstream_op(name: str) -> type[UpstreamOp]:
+def upstream_op(name: str) -> type[Operation]:
     is_named = re.match(r"linalg\.(?!map$|reduce$)", name)
     return type(name, (_NamedOp if is_named else UpstreamOp,), {"name": name})
 

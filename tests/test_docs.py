@@ -18,7 +18,13 @@ from pages import (
 from simulated_gpu import simulation
 
 PAGES = ["README.md", *sorted(f"docs/{x.name}" for x in ROOT.glob("docs/*.md"))]
-NEED_A_SETTING = {"docs/checking.md", "docs/gpu.md", "docs/onnx.md", "docs/pytorch.md"}
+NEED_A_SETTING = {
+    "docs/checking.md",
+    "docs/gpu.md",
+    "docs/mlir.md",
+    "docs/onnx.md",
+    "docs/pytorch.md",
+}
 
 
 @pytest.fixture(autouse=True)

@@ -34,11 +34,11 @@ class Constraint(NamedTuple):
 
 
 class _Counting(NamedTuple):
-    """A tensor whose elements are `first + step*i` for each `i` below `count`, along one axis."""
+    """A tensor whose elements are `first + step*i` for each `i` below `length`, along one axis."""
 
     first: Dim
     step: int = 0
-    count: Dim = 1
+    length: Dim = 1
 
 
 def _counting(x: SSAValue, depth: int = 16) -> _Counting | None:
@@ -52,12 +52,9 @@ def _counting(x: SSAValue, depth: int = 16) -> _Counting | None:
         return _Counting(0, 1, op.type.shape[op.attrs["axis"]])
     if isinstance(op, cinn.Select):  # Negative indices count from the end, but these are not.
         test, found = op.operands[0].owner, _counting(op.operands[2], depth - 1)
-        wraps = isinstance(test, cinn.Elementwise) and test.opcode is Opcode.LESS
-        wraps = (
-            wraps
-            and test.operands[0] is op.operands[2]
-            and _counting(test.operands[1]) == _Counting(0)
-        )
+        if not isinstance(test, cinn.Elementwise) or test.opcode is not Opcode.LESS:
+            return None
+        wraps = test.operands[0] is op.operands[2] and _counting(test.operands[1]) == _Counting(0)
         return (
             found
             if wraps and found and found.step >= 0 and dx.bounds(found.first)[0] >= 0
@@ -81,7 +78,7 @@ def _counting(x: SSAValue, depth: int = 16) -> _Counting | None:
     if opcode is Opcode.SUBTRACT and not b.step:
         return a._replace(first=a.first - b.first)
     if opcode is Opcode.MULTIPLY and not b.step and isinstance(b.first, int):
-        return _Counting(a.first * b.first, a.step * b.first, a.count)
+        return _Counting(a.first * b.first, a.step * b.first, a.length)
     return None
 
 
@@ -95,7 +92,7 @@ def _asserted(x: SSAValue, message: str) -> Iterator[Requirement]:
     elif isinstance(op, cinn.Elementwise) and op.opcode is Opcode.LESS:
         places, limit = map(_counting, op.operands)
         if places and limit and places.step > 0 and not limit.step:
-            last = places.first + places.step * (places.count - 1)
+            last = places.first + places.step * (places.length - 1)
             yield Requirement(limit.first, ">=", last + 1, message)
 
 

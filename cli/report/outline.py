@@ -136,7 +136,7 @@ class Outline:
         self.work.append(_work(op))
 
     def _control(self, op: cinn.If | cinn.While, depth: int) -> None:
-        """The head of each region has the step that decides it, and the step that follows its last."""
+        """The head of each region has the step that decides it, and the step after its last."""
         name = op.name.partition(".")[2]
         for x in outer_operands(op):  # So that no input appears inside.
             self._maker(x)

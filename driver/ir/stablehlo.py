@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.dialects.func import FuncOp
@@ -58,7 +58,7 @@ def _printed(source: str | bytes, name: str, generic: bool) -> str:
         except (ir.MLIRError, ValueError) as error:
             cause = re.sub(r'(?:error: )?"-":(\d+):(\d+):', r"line \1:", str(error))
             raise ModelError(f"{name}: {' '.join(cause.split())}") from None
-        return module.operation.get_asm(
+        return cast(Any, module).operation.get_asm(
             print_generic_op_form=generic, enable_debug_info=True, use_local_scope=generic
         )
 

@@ -70,7 +70,7 @@ def _ceil_divide(a: Tensor, b: Tensor) -> Tensor:
 
 _SAME_NAME = ("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "atan", "tanh", "erf", "sqrt")
 _COMPOSITES = ("asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh", "atan2", "rsqrt", "log2")
-OPERATIONS: dict[str, Callable[..., Tensor]] = {
+OPERATIONS: dict[str, Any] = {
     **{x: _primitive(x) for x in (*_SAME_NAME, "floor", "ceil", "trunc")},
     **{x: partial(composite, x) for x in (*_COMPOSITES, "log10", "copysign")},
     **{x: partial(composite, x) for x in ("isnan", "isinf", "isfinite")},
@@ -100,7 +100,7 @@ OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "select": lambda condition, a, b: a.graph.where(condition, a, b),
 }
 """By the name that an op has in its dialect."""
-_SIGNED: dict[str, Callable[..., Tensor]] = {
+_SIGNED: dict[str, Any] = {
     "addi": operator.add,
     "subi": operator.sub,
     "muli": operator.mul,
@@ -136,14 +136,14 @@ for _extreme in ("max", "min"):
         rule(a, b) if a.dtype is DType.bool else _on_unsigned(rule)(a, b)
     )
 
-_ON_SIZES: dict[str, Callable[[Dim, Dim], Dim]] = {
+_ON_SIZES: dict[str, Any] = {
     "addi": operator.add,
     "subi": operator.sub,
     "muli": operator.mul,
     "maxsi": dx.maximum,
     "minsi": dx.minimum,
 }
-_DIVISIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
+_DIVISIONS: dict[str, Any] = {
     **dict.fromkeys(("divsi", "divui", "floordivsi"), operator.floordiv),
     **dict.fromkeys(("remsi", "remui"), operator.mod),
     **dict.fromkeys(("ceildivsi", "ceildivui"), dx.ceildiv),

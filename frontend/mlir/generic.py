@@ -83,7 +83,7 @@ def combine(name: str, kind: str, first: Tensor, total: Tensor) -> Tensor:
 
 
 def _combiner(block: Block, total: SSAValue, value: SSAValue) -> tuple[str, str, SSAValue] | None:
-    """If `value` combines `total` with a term: the operation, the kind of reduction and the term."""
+    """If `value` combines `total` with a term: the operation, the reduction and the term."""
     op, name = value.owner, getattr(value.owner, "name", "").partition(".")[2]
     kind = (_BOOL_COMBINERS if str(value.type) == "i1" else _COMBINERS).get(name)
     if not (kind and isinstance(op, Operation) and op.parent is block and total in op.operands):

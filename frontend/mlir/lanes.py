@@ -201,7 +201,9 @@ class Lanes:
             case "vector.to_elements":
                 return [code.extract(xs[0], n) for n in range(len(op.results))]
             case "vector.interleave":
-                return code.shuffle(*xs[:2], [n // 2 + n % 2 * (lanes // 2) for n in range(lanes)])
+                return code.shuffle(
+                    xs[0], xs[1], [n // 2 + n % 2 * (lanes // 2) for n in range(lanes)]
+                )
             case "ub.poison":
                 return code.like(0, op.results[0])
             case "memref.cast":

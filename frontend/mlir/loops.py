@@ -1,4 +1,4 @@
-"""Functions of `scf`, `memref`, `vector`, `arith` and `math`, as other tools write or leave them."""
+"""Functions of `scf`, `memref`, `vector`, `arith` and `math`, as other tools leave them."""
 
 from __future__ import annotations
 
@@ -156,7 +156,7 @@ def needs_descriptors(module: ModuleOp) -> bool:
 
 
 def rewrite_loops(module: ModuleOp) -> None:
-    """Leaves the functions of loops with the ops that the emitter translates, and their signatures."""
+    """Leaves only ops that the emitter translates in the functions of loops."""
     for function in _loop_functions(module):
         if (
             device.KERNEL not in function.attributes

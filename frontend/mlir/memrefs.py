@@ -166,8 +166,8 @@ class Memrefs(Lanes):
         code, blocks = self.code, [block for region in op.regions for block in region.blocks]
         if op.name == "scf.parallel" and not op.results:
             count = len(xs) // 3
-            for step in xs[2 * count :]:
-                self._require_step(step)
+            for stride in xs[2 * count :]:
+                self._require_step(stride)
             return self._nest(
                 [xs[n::count] for n in range(count)], lambda index: self.run(blocks[0], index)
             )

@@ -84,7 +84,7 @@ class Nest:
         return _Linear(dx.substitute(place, dict.fromkeys(self.axes, 0)), known)
 
     def read(self, x: Tensor, places: Sequence[Dim], guarded: bool = False) -> Part:
-        """`x` at formulas of the loops. Under a guard, they may be out of range where it is false."""
+        """`x` at formulas of the loops. They may be out of range where a guard is false."""
         if len(places) != x.rank:
             raise ShapeError(f"{x} cannot be read at {len(places)} indices")
         forms = [form for place in places if (form := self._linear(place))]

@@ -1,4 +1,4 @@
-"""What the readers of linalg and of StableHLO share: they run a function's ops through a `Graph`."""
+"""What the readers of linalg and of StableHLO share: they run a function through a `Graph`."""
 
 from __future__ import annotations
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from xdsl.ir import Operation
 
@@ -53,7 +54,7 @@ _RENAMED = {
     "is_finite": "isfinite", "and": "andi", "or": "ori", "xor": "xori",
 }  # fmt: skip
 _SHARED = ("log", "tan", "tanh", "sqrt", "rsqrt", "cbrt", "floor", "ceil", "atan2")
-_RULES: dict[str, Callable[..., Tensor]] = {
+_RULES: dict[str, Any] = {
     **{name: OPERATIONS[_RENAMED.get(name, name)] for name in (*_SHARED, *_RENAMED)},
     "add": lambda a, b: a | b if a.dtype is DType.bool else a + b,
     "multiply": lambda a, b: a & b if a.dtype is DType.bool else a * b,
@@ -122,19 +123,21 @@ _MODULO = (
     ("add", _REST, "b"),
     _REST,
 )
+_ON_SIZES: list[tuple[Any, Any]] = [(_FLOOR_DIVIDE, operator.floordiv), (_MODULO, operator.mod)]
 
 
 @reads("select")
 def select(r: StableHloReader, op: Operation, *xs: Tensor) -> Tensor:
     """Sizes stay symbolic through the selects that end JAX's floor division and its modulo."""
-    for patterns, rule in ((_FLOOR_DIVIDE, operator.floordiv), (_MODULO, operator.mod)):
+    for patterns, rule in _ON_SIZES:
         found: dict[str, Tensor] = {}
         if xs[1].dtype.is_integer and all(map(r.match, xs, patterns, [found] * 3)):
             a, b = found["a"], found["b"]
             if a.data is not None and _is_positive(b):
                 sizes = [rule(*pair) for pair in zip(a.dims(), b.dims(), strict=True)]
                 return r.graph.constant(sizes, a.dtype, list(map(dx.fixed, a.shape)))
-    return r.graph.where(*_alike(xs))
+    condition, a, b = _alike(xs)
+    return r.graph.where(condition, a, b)
 
 
 @reads("convert")

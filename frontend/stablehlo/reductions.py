@@ -24,7 +24,7 @@ from .reader import StableHloReader, dimension_numbers, formula, reads, text_of
 
 _KINDS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 _BOOL_KINDS = {"or": "max", "add": "max", "and": "min", "multiply": "min"}
-_ARG_EXTREMES = {
+_ARG_EXTREMES: dict[tuple[str, ...], str] = {
     (f"select({wins},a,b)", f"select(or({wins},and(EQ(a,b),LT(i,j))),i,j)"): kind
     for kind, order in (("max", "GT"), ("min", "LT"))
     for wins in [f"or({order}(a,b),NE(a,a))"]
@@ -108,7 +108,7 @@ class Windows(NamedTuple):
         return x.window(axes, [self.size[n] for n in axes], stride, dilation)
 
     def scanned_axis(self, x: Tensor) -> tuple[int, bool] | None:
-        """If each window ends at its element and holds all before it: the axis, and the direction."""
+        """If each window holds all up to its element: the axis, and whether that is backwards."""
         axes = [
             n
             for n in range(x.rank)
@@ -144,9 +144,9 @@ def reduce_window(r: StableHloReader, op: Operation, *xs: Tensor) -> list[Tensor
 def select_and_scatter(
     r: StableHloReader, op: Operation, x: Tensor, source: Tensor, start: Tensor
 ) -> Tensor:
-    """The gradient of a pool: each element of `source` is added where its window's first extreme is."""
+    """The gradient of a pool: each element of `source` goes to its window's first extreme."""
     graph, w, (select, scatter) = r.graph, Windows.of(op, x.rank), (y.block for y in op.regions)
-    kind = {("GE(a,b)",): "max", ("LE(a,b)",): "min"}.get(_formulas(select, "ab"))
+    kind = {"GE(a,b)": "max", "LE(a,b)": "min"}.get("".join(_formulas(select, "ab")))
     if kind is None or combiner_of(scatter) != "sum" or not x.dtype.is_float:
         raise UnsupportedError("it must select the largest or the smallest float, and add")
     outside = graph.fill([], scalar.identity(kind, x.dtype).value, x.dtype)

@@ -213,9 +213,8 @@ def _pooling(count: int) -> None:
     def maximum(
         c: Call, x: Value, window: Any, strides: Any, paddings: Any, gaps: Any, ceil_mode: bool
     ) -> list[Any]:
-        attrs = geometry(c, window, strides, paddings, ceil_mode) | {
-            "dilations": _each(c, gaps, count)
-        }
+        attrs = geometry(c, window, strides, paddings, ceil_mode)
+        attrs["dilations"] = _each(c, gaps, count)
         y = _pooled(c, x, count, **attrs)
         attrs = {name: attrs[name] for name in ("window", "strides", "paddings", "dilations")}
         return [y, lambda: c.op("max_pool_positions", x, y, **attrs)]

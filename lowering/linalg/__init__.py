@@ -1,1 +1,1 @@
-"""Writes a function of primitives as upstream MLIR. It is text, since xDSL lacks some of its ops."""
+"""Writes a function of primitives as upstream MLIR. It is text, since xDSL lacks some ops."""

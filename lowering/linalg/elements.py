@@ -19,11 +19,11 @@ from .writer import Value, Writer
 _FLOAT = {
     **{Opcode(x): f"math.{x}" for x in ("exp", "expm1", "log", "log1p", "tanh", "erf")},
     **{Opcode(x): f"math.{x}" for x in ("sin", "cos", "tan", "atan")},
-    Opcode.POW: "math.powf",
     Opcode.FMOD: "arith.remf",
     Opcode.MAXIMUM: "arith.maximumf",
     Opcode.MINIMUM: "arith.minimumf",
 }
+"""A power is expanded, since IREE's `math.powf` gives NaN for every negative base."""
 _MATH = ("absf", "roundeven", "sqrt", "floor", "ceil", "trunc", "copysign", "fma")
 _FEATURES = frozenset(["f16", "bf16"])
 

@@ -190,7 +190,7 @@ class _Upstream(Code):
 class NativeToUpstreamPass(ModulePass):
     """Replaces the ops of `native`, so that `mlir-opt` can lower the loops. They run on one thread.
 
-    Checks become `cf.assert`, and hints and the recipes of weights are dropped: the result is for MLIR.
+    The result is for MLIR: checks become `cf.assert`, and hints and weights' recipes are dropped.
     """
 
     name = "native-to-upstream"

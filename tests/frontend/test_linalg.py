@@ -55,36 +55,63 @@ UNIT = STEPS.replace("<2> ", "<1> ")
 CASES = {
     "matmul": (named("matmul", M, M, M), "m k, k n, m n", lambda a, b, c: c + a @ b),
     "matmul with maps": (
-        named("matmul", M, M, M, options="indexing_maps = [" + ", ".join(
-            f"affine_map<(m, n, k) -> ({x})>" for x in ("k, m", "k, n", "m, n")) + "]"),
-        "k m, k n, m n", lambda a, b, c: c + a.T @ b,
+        named(
+            "matmul",
+            M,
+            M,
+            M,
+            options="indexing_maps = ["
+            + ", ".join(f"affine_map<(m, n, k) -> ({x})>" for x in ("k, m", "k, n", "m, n"))
+            + "]",
+        ),
+        "k m, k n, m n",
+        lambda a, b, c: c + a.T @ b,
     ),
-    "batch_matmul": (named("batch_matmul", T3, T3, T3), "2 m k, 2 k n, 2 m n", lambda a, b, c: c + a @ b),
+    "batch_matmul": (
+        named("batch_matmul", T3, T3, T3),
+        "2 m k, 2 k n, 2 m n",
+        lambda a, b, c: c + a @ b,
+    ),
     "matvec": (named("matvec", M, V, V), "m k, k, m", lambda a, b, c: c + a @ b),
     "div": (named("div", M, M, M), "m n, m n, m n", lambda a, b, c: a / b),
     "max": (named("max", M, M, M), "m n, m n, m n", lambda a, b, c: np.maximum(a, b)),
     "elementwise": (
         named("elementwise", M, M, options="kind=#linalg.elementwise_kind<tanh>"),
-        "m n, m n", lambda a, b: np.tanh(a),
+        "m n, m n",
+        lambda a, b: np.tanh(a),
     ),
     "softmax": (
-        named("softmax", M, M, options="dimension(0)"), "m n, m n", lambda a, b: np.exp(a) / np.exp(a).sum(0),
+        named("softmax", M, M, options="dimension(0)"),
+        "m n, m n",
+        lambda a, b: np.exp(a) / np.exp(a).sum(0),
     ),
     "transpose": (
-        function(f"%r = linalg.transpose ins(%a : {T3}) outs(%b : {T3}) permutation = [1, 2, 0]", T3, T3),
-        "m n k, n k m", lambda a, b: a.transpose(1, 2, 0),
+        function(
+            f"%r = linalg.transpose ins(%a : {T3}) outs(%b : {T3}) permutation = [1, 2, 0]", T3, T3
+        ),
+        "m n k, n k m",
+        lambda a, b: a.transpose(1, 2, 0),
     ),
     "broadcast": (
         function(f"%r = linalg.broadcast ins(%a : {V}) outs(%b : {M}) dimensions = [1]", V, M),
-        "m, m n", lambda a, b: a[:, None] + 0 * b,
+        "m, m n",
+        lambda a, b: a[:, None] + 0 * b,
     ),
     "reduce": (
-        function(f"%r = linalg.reduce {{ arith.maximumf }} ins(%a : {M}) outs(%b : {V}) dimensions = [0]", M, V),
-        "m n, n", lambda a, b: np.maximum(a.max(0), b),
+        function(
+            f"%r = linalg.reduce {{ arith.maximumf }} ins(%a : {M}) outs(%b : {V}) dimensions = [0]",
+            M,
+            V,
+        ),
+        "m n, n",
+        lambda a, b: np.maximum(a.max(0), b),
     ),
     "map": (
-        function(f"%r = linalg.map {{ arith.subf }} ins(%a, %b : {M}, {M}) outs(%c : {M})", M, M, M),
-        "m n, m n, m n", lambda a, b, c: a - b,
+        function(
+            f"%r = linalg.map {{ arith.subf }} ins(%a, %b : {M}, {M}) outs(%c : {M})", M, M, M
+        ),
+        "m n, m n, m n",
+        lambda a, b, c: a - b,
     ),
     "conv nhwc": (
         named("conv_2d_nhwc_hwcf", T4, "tensor<3x2x4x5xf32>", T4, options=STEPS),
@@ -103,17 +130,31 @@ CASES = {
     ),
     "pool": (
         named("pooling_nchw_max", T4, "tensor<3x2xf32>", T4, options=STEPS),
-        "k 2 2*m+1 2*n, 3 2, k 2 m n", lambda a, b, c: np.maximum(c, windows(a, (2, 3), 2).max((4, 5))),
+        "k 2 2*m+1 2*n, 3 2, k 2 m n",
+        lambda a, b, c: np.maximum(c, windows(a, (2, 3), 2).max((4, 5))),
     ),
     "generic window": (
-        generic(["2 * i + j", "j", "i"], "pr", "%p = arith.mulf %x, %y : f32\n%v = arith.addf %z, %p : f32", V, V, V),
-        "2*m+k, k, m", lambda a, b, c: c + sliding_window_view(a, len(b))[::2][: len(c)] @ b,
+        generic(
+            ["2 * i + j", "j", "i"],
+            "pr",
+            "%p = arith.mulf %x, %y : f32\n%v = arith.addf %z, %p : f32",
+            V,
+            V,
+            V,
+        ),
+        "2*m+k, k, m",
+        lambda a, b, c: c + sliding_window_view(a, len(b))[::2][: len(c)] @ b,
     ),
     "generic diagonal": (
-        generic(["i, i", "i"], "p", "%v = math.exp %x : f32", M, V), "m m, m", lambda a, b: np.exp(a.diagonal()),
+        generic(["i, i", "i"], "p", "%v = math.exp %x : f32", M, V),
+        "m m, m",
+        lambda a, b: np.exp(a.diagonal()),
     ),
     "generic index": (
-        generic(["i, j", "j, i"], "pp", """
+        generic(
+            ["i, j", "j, i"],
+            "pp",
+            """
             %i = linalg.index 0 : index
             %j = linalg.index 1 : index
             %low = arith.cmpi ult, %j, %i : index
@@ -123,38 +164,60 @@ CASES = {
               scf.yield %e : f32
             } else {
               scf.yield %y : f32
-            }""", M, M),
+            }""",
+            M,
+            M,
+        ),
         "m n, n m",
-        lambda a, b: np.float64([[a[i - j, j] if j < i else b[j, i] for i in range(len(a))] for j in range(len(b))]),
+        lambda a, b: np.float64(
+            [[a[i - j, j] if j < i else b[j, i] for i in range(len(a))] for j in range(len(b))]
+        ),
     ),
     "generic in order": (
-        generic(["i, j", "i"], "pr", """
+        generic(
+            ["i, j", "i"],
+            "pr",
+            """
             %four = arith.constant 4.0 : f32
             %s = arith.mulf %y, %y : f32
             %q = arith.divf %s, %four : f32
-            %v = arith.addf %q, %x : f32""", M, V),
-        "m n, m", running,
+            %v = arith.addf %q, %x : f32""",
+            M,
+            V,
+        ),
+        "m n, m",
+        running,
     ),
     "slices": (
-        function(f"""
+        function(
+            f"""
             %zero = arith.constant 0 : index
             %n = tensor.dim %a, %zero : {M}
             %row = tensor.extract_slice %a[0, 1] [%n, 1] [1, 1] : {M} to {V}
-            %r = tensor.insert_slice %row into %b[1] [%n] [2] : {V} into {V}""", M, V),
-        "m n+1, 2*m", lambda a, b: np.stack([b[::2], a[:, 1]], 1).ravel(),
+            %r = tensor.insert_slice %row into %b[1] [%n] [2] : {V} into {V}""",
+            M,
+            V,
+        ),
+        "m n+1, 2*m",
+        lambda a, b: np.stack([b[::2], a[:, 1]], 1).ravel(),
     ),
     "shapes": (
-        function(f"""
+        function(
+            f"""
             %zero = arith.constant 0 : index
             %n = tensor.dim %a, %zero : tensor<?x6xf32>
             %e = tensor.expand_shape %a [[0], [1, 2]] output_shape [%n, 2, 3]
                 : tensor<?x6xf32> into tensor<?x2x3xf32>
             %f = tensor.collapse_shape %e [[0, 1, 2]] : tensor<?x2x3xf32> into {V}
             %is_less = arith.cmpf olt, %f, %b : {V}
-            %r = arith.select %is_less, %f, %b : tensor<?xi1>, {V}""", "tensor<?x6xf32>", V),
-        "m 6, 6*m", lambda a, b: np.minimum(a.ravel(), b),
+            %r = arith.select %is_less, %f, %b : tensor<?xi1>, {V}""",
+            "tensor<?x6xf32>",
+            V,
+        ),
+        "m 6, 6*m",
+        lambda a, b: np.minimum(a.ravel(), b),
     ),
-}  # fmt: skip
+}
 
 
 def cases_of(shapes, expected):

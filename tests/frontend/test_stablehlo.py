@@ -4,6 +4,7 @@ import anyshape
 import numpy as np
 import pytest
 from harness import assert_close, check, normal
+from pages import blocks, check_python
 
 jax = pytest.importorskip("jax")
 jnp, lax = jax.numpy, jax.lax
@@ -59,65 +60,128 @@ FLOATS, WITH_INTEGERS = ["float32"], ["float32", "int32"]
 OPS = {
     "maths": (
         lambda x: [
-            *(f(x) for f in (jnp.sin, jnp.tan, jnp.expm1, jnp.cbrt, jnp.sign, jnp.round, lax.round)),
+            *(
+                f(x)
+                for f in (jnp.sin, jnp.tan, jnp.expm1, jnp.cbrt, jnp.sign, jnp.round, lax.round)
+            ),
             *(f(x) for f in (lax.erf, lax.erfc, jnp.arcsinh, jnp.arctan, jnp.isfinite, jnp.square)),
-            jnp.arctan2(x, 0.5), abs(x) ** x, x % 0.7, x // 0.3, jnp.clip(x, -0.5, 1), x.astype("i"),
+            jnp.arctan2(x, 0.5),
+            abs(x) ** x,
+            x % 0.7,
+            x // 0.3,
+            jnp.clip(x, -0.5, 1),
+            x.astype("i"),
         ],
-        ["a, b"], FLOATS,
+        ["a, b"],
+        FLOATS,
     ),
     "integers": (
         lambda i, j: [
-            i // j, i % j, lax.div(i, j), lax.rem(i, j), i << j, i >> j, ~i ^ j, lax.clz(i), i**3,
-            lax.shift_right_logical(i, j), lax.population_count(i), i.astype("uint8") // 3,
+            i // j,
+            i % j,
+            lax.div(i, j),
+            lax.rem(i, j),
+            i << j,
+            i >> j,
+            ~i ^ j,
+            lax.clz(i),
+            i**3,
+            lax.shift_right_logical(i, j),
+            lax.population_count(i),
+            i.astype("uint8") // 3,
         ],
-        ["a, b", "a, b"], ["int32"] * 2,
+        ["a, b", "a, b"],
+        ["int32"] * 2,
     ),
     "sizes": (
-        lambda x: [x[:, ::2], x[:, 1:], x[::-1].T.reshape(-1), jnp.pad(x, 2), jnp.tile(x, (2, 1)),
-                   jnp.arange(x.shape[1] // 3 + x.shape[1] % 2 + 1), x / x.shape[0],
-                   lax.pad(x, x[0, 0], [(1, -1, 2), (0, 2, 1)]), jnp.concatenate([x, x], 1)],
-        ["a, b + 1"], FLOATS,
+        lambda x: [
+            x[:, ::2],
+            x[:, 1:],
+            x[::-1].T.reshape(-1),
+            jnp.pad(x, 2),
+            jnp.tile(x, (2, 1)),
+            jnp.arange(x.shape[1] // 3 + x.shape[1] % 2 + 1),
+            x / x.shape[0],
+            lax.pad(x, x[0, 0], [(1, -1, 2), (0, 2, 1)]),
+            jnp.concatenate([x, x], 1),
+        ],
+        ["a, b + 1"],
+        FLOATS,
     ),
     "reducers": (
-        lambda x: [x.argmax(1), x.argmin(0), x.prod(0), x.min(), (x > 0).any(1), (x > 0).all(0),
-                   jnp.cumsum(x, 1), lax.cummax(x, 0, reverse=True),
-                   lax.reduce(x, np.float32(0), lambda p, q: p + q + p * q, [1])],
-        ["a, b"], FLOATS,
+        lambda x: [
+            x.argmax(1),
+            x.argmin(0),
+            x.prod(0),
+            x.min(),
+            (x > 0).any(1),
+            (x > 0).all(0),
+            jnp.cumsum(x, 1),
+            lax.cummax(x, 0, reverse=True),
+            lax.reduce(x, np.float32(0), lambda p, q: p + q + p * q, [1]),
+        ],
+        ["a, b"],
+        FLOATS,
     ),
     "sorts": (
-        lambda x, i: [jnp.sort(x), jnp.argsort(x, 0), lax.top_k(x, 2), lax.sort((i, x), num_keys=2)],
-        ["a, b + 2", "a, b + 2"], WITH_INTEGERS,
+        lambda x, i: [
+            jnp.sort(x),
+            jnp.argsort(x, 0),
+            lax.top_k(x, 2),
+            lax.sort((i, x), num_keys=2),
+        ],
+        ["a, b + 2", "a, b + 2"],
+        WITH_INTEGERS,
     ),
     "gathers": (
-        lambda x, i: [x[i], x[:, i], jnp.take(x, i, 0, mode="fill", fill_value=7.0),
-                      jnp.take_along_axis(x, abs(x).astype("i") % x.shape[1], 1),
-                      lax.dynamic_slice(x, (i[0], i[-1]), (1, 2))],
-        ["a, b + 2", "c"], WITH_INTEGERS,
+        lambda x, i: [
+            x[i],
+            x[:, i],
+            jnp.take(x, i, 0, mode="fill", fill_value=7.0),
+            jnp.take_along_axis(x, abs(x).astype("i") % x.shape[1], 1),
+            lax.dynamic_slice(x, (i[0], i[-1]), (1, 2)),
+        ],
+        ["a, b + 2", "c"],
+        WITH_INTEGERS,
     ),
     "scatters": (
-        lambda x, i: [x.at[i].add(1.5), x.at[:, i].max(0.25), x.at[i].set(2.0), x.at[i, 0].mul(3.0),
-                      lax.dynamic_update_slice(x, x[:1, :2] * 2, (i[0], i[-1]))],
-        ["a, b + 2", "c"], WITH_INTEGERS,
+        lambda x, i: [
+            x.at[i].add(1.5),
+            x.at[:, i].max(0.25),
+            x.at[i].set(2.0),
+            x.at[i, 0].mul(3.0),
+            lax.dynamic_update_slice(x, x[:1, :2] * 2, (i[0], i[-1])),
+        ],
+        ["a, b + 2", "c"],
+        WITH_INTEGERS,
     ),
     "control": (
-        lambda x, i: [lax.switch(i[0], [jnp.sin, jnp.cos, jnp.exp], x),
-                      lax.cond(x.sum() > 0, lambda: x * 2, lambda: -x),
-                      lax.while_loop(lambda y: abs(y).sum() < 99, lambda y: y * 2, x),
-                      lax.fori_loop(0, x.shape[0], lambda n, y: y + x[n], x[0])],
-        ["a, b", "c"], WITH_INTEGERS,
+        lambda x, i: [
+            lax.switch(i[0], [jnp.sin, jnp.cos, jnp.exp], x),
+            lax.cond(x.sum() > 0, lambda: x * 2, lambda: -x),
+            lax.while_loop(lambda y: abs(y).sum() < 99, lambda y: y * 2, x),
+            lax.fori_loop(0, x.shape[0], lambda n, y: y + x[n], x[0]),
+        ],
+        ["a, b", "c"],
+        WITH_INTEGERS,
     ),
     "convolutions": (
-        lambda x, w: [convolved(x, w[:, :2], feature_group_count=2, rhs_dilation=(2,)),
-                      convolved(x, w, padding=[(2, -1)], lhs_dilation=(3,)),
-                      jax.grad(lambda w: convolved(x, w, feature_group_count=4).sum())(w[:, :1]),
-                      jax.grad(lambda w: (convolved(x, w) ** 2).sum())(w)],
-        ["a, 4, b + 3", "4, 4, 3"], FLOATS * 2,
+        lambda x, w: [
+            convolved(x, w[:, :2], feature_group_count=2, rhs_dilation=(2,)),
+            convolved(x, w, padding=[(2, -1)], lhs_dilation=(3,)),
+            jax.grad(lambda w: convolved(x, w, feature_group_count=4).sum())(w[:, :1]),
+            jax.grad(lambda w: (convolved(x, w) ** 2).sum())(w),
+        ],
+        ["a, 4, b + 3", "4, 4, 3"],
+        FLOATS * 2,
     ),
     "random": (
-        lambda x: x + jax.random.uniform(jax.random.key(1), (5,)), ["a, 5"], FLOATS,
+        lambda x: x + jax.random.uniform(jax.random.key(1), (5,)),
+        ["a, 5"],
+        FLOATS,
     ),
     "an unused input": (lambda x, y: y + 1, ["3", "4"], FLOATS * 2),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", OPS)
@@ -167,3 +231,7 @@ def test_an_op_that_is_not_supported_is_named_with_its_line(tmp_path):
     path.write_text(text.replace("stablehlo.add", "stablehlo.ad"))
     with pytest.raises(anyshape.ModelError, match=r"m.mlir: .*line \d+: .*stablehlo.ad"):
         anyshape.load(path)
+
+
+def test_the_page():
+    check_python("".join(blocks("docs/mlir.md", "python")))

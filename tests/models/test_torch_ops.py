@@ -235,11 +235,10 @@ def test_recurrent_layers(kind):
         assert_same(executable(x), model(x))
 
 
-@pytest.mark.filterwarnings("ignore:anyshape does not support")
-def test_training_a_network_with_ops_left_to_eager():
+def test_training_a_network():
     def trained(prepare):
         torch.manual_seed(0)
-        layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout()
+        layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2)
         model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3))
         run, optimizer = prepare(model), torch.optim.SGD(model.parameters(), 0.5)
         for batch in (2, 5, 3):
@@ -248,5 +247,28 @@ def test_training_a_network_with_ops_left_to_eager():
             optimizer.step()
         return model.state_dict()
 
-    found = trained(lambda model: torch.compile(model, backend="anyshape", dynamic=True))
+    settings = {"backend": "anyshape", "dynamic": True, "options": {"strict": True}}
+    found = trained(lambda model: torch.compile(model, **settings))
     assert_same(found, trained(lambda model: model))
+
+
+GRADIENTS = {
+    "grouped convolution": lambda x, w: F.conv2d(x, w[:, :2], w[:, 0, 0, 0], 2, 1, 2, 2),
+    "transposed convolution": lambda x, w: F.conv_transpose2d(x, w, None, 2, 1, 1),
+    "1-D convolution": lambda x, w: F.conv1d(x.flatten(2), w.flatten(2), padding=4),
+    "pools": lambda x, w: F.avg_pool2d(F.max_pool2d(x * w.sum(), 3, 2, 1), 2, 1, 1, True, False),
+    "adaptive pool": lambda x, w: F.adaptive_avg_pool2d(x * w.sum(), (3, 2)),
+    "linear resize": lambda x, w: F.interpolate(x * w.sum(), scale_factor=2, mode="bilinear"),
+    "nearest resize": lambda x, w: F.interpolate(x * w.sum(), scale_factor=3),
+}
+
+
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_gradients_of_layers(name):
+    def function(x, w):
+        return GRADIENTS[name](x, w).sin().sum()
+
+    compiled = torch.compile(function, backend="anyshape", dynamic=True, options={"strict": True})
+    for shape in [(2, 4, 7, 9), (3, 4, 12, 10)]:
+        leaves = [torch.randn(x).div(3).requires_grad_() for x in (shape, (4, 4, 3, 3))]
+        assert_same(*(torch.autograd.grad(f(*leaves), leaves) for f in (compiled, function)))

@@ -1,5 +1,9 @@
 """`anyshape.grad`: its interface, and what the random graphs seldom reach."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import anyshape
 import numpy as np
 import pytest
@@ -178,3 +182,11 @@ def test_errors():
         y = b.op(cinn.Bitcast, b.op(cinn.Bitcast, x, dtype="int32") + 1, dtype="float32")
     with pytest.raises(anyshape.UnsupportedError, match=r"the cast: cinn_op\.bitcast has no grad"):
         anyshape.grad(b.build(b.sum(y)))
+
+
+def test_the_example_learns():
+    script = Path(__file__).parents[2] / "examples" / "train_tagger.py"
+    losses = [
+        float(x.split()[-1]) for x in subprocess.check_output([sys.executable, script]).splitlines()
+    ]
+    assert losses[-1] < 0.05 < 0.5 < losses[0]

@@ -206,7 +206,7 @@ class Replay:
         """Holds the type that `value` is declared with against the one that is inferred."""
         self.tensors[value] = x
         if (declared := type_of(value)) is x.type:
-            for dim in declared.shape if self.renames else ():
+            for dim in filter(dx.is_symbol, declared.shape) if self.renames else ():
                 self.renames.pop(dim, None)  # An earlier trace of a loop may have left another.
             return
         reason = f"the result is declared {declared.describe()} and inferred as {x}"
