@@ -22,6 +22,8 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class GraphOptimizationLevel(enum.IntEnum):
+    """Accepted for code that sets it. anyshape always optimises."""
+
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
@@ -29,6 +31,8 @@ class GraphOptimizationLevel(enum.IntEnum):
 
 
 class ExecutionMode(enum.IntEnum):
+    """Accepted for code that sets it. Kernels always run one after another."""
+
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
@@ -64,6 +68,7 @@ class ModelMetadata(NamedTuple):
 
 
 def get_available_providers() -> list[str]:
+    """ONNX Runtime's names for the targets that can run here."""
     try:
         target_named("cuda").require_runnable()
     except UnsupportedError:
@@ -72,6 +77,7 @@ def get_available_providers() -> list[str]:
 
 
 def get_device() -> str:
+    """`"GPU"` if the `cuda` target can run here, and else `"CPU"`."""
     return "GPU" if CUDA in get_available_providers() else "CPU"
 
 

@@ -51,13 +51,23 @@ def _host_features() -> Mapping[str, bool]:
         return {}
 
 
+def _has_jit_link(triple: str) -> bool:
+    """JITLink keeps an object's sections together. llvmlite lacks it on Windows.
+
+    The other linker maps each section on its own, and aborts the process if they land further apart
+    than a 32-bit offset reaches. So code for that one has 64-bit addresses.
+    """
+    return "-windows-" not in triple
+
+
 def target_machine(triple: str, cpu: str = "", features: str = "", opt: int = 2) -> Any:
     """A new one, since only one thread at a time may use it."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, opt, reloc="pic", codemodel="small")
+    reloc, model = ("pic", "small") if _has_jit_link(triple) else ("static", "large")
+    return target.create_target_machine(cpu, features, opt, reloc=reloc, codemodel=model)
 
 
 def lacking(triple: str, features: str) -> str:
@@ -129,9 +139,7 @@ def _python_symbols(source: str) -> dict[str, int]:
 class _Runtime:
     def __init__(self) -> None:
         source, machine = runtime_source(), target_machine(process_triple())
-        # JITLink keeps an object's sections together. The default linker maps each on its own,
-        # and aborts the process if they land further apart than a 32-bit offset reaches.
-        self.jit = llvm.create_lljit_compiler(machine, use_jit_link=True)
+        self.jit = llvm.create_lljit_compiler(machine, use_jit_link=_has_jit_link(process_triple()))
         self.system_symbols = system.symbols(source)
         self.library = self.link(
             [library_code()],

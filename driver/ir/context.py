@@ -7,7 +7,6 @@ from xdsl.dialects import get_all_dialects
 from xdsl.ir import Dialect
 
 from ...dialects import all_dialects
-from ...dialects.upstream import ElementwiseKind
 from ..plugins import plugin_dialects
 
 
@@ -23,6 +22,8 @@ def own_dialects() -> dict[str, Callable[[], Dialect]]:
 
 def new_context() -> Context:
     """Knows the dialects of anyshape, xDSL and plug-ins, and loads each at its first use."""
+    from ...dialects.upstream import ElementwiseKind
+
     context = Context()
     for name, factory in (plugin_dialects() | get_all_dialects() | own_dialects()).items():
         context.register_dialect(name, factory)

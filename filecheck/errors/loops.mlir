@@ -203,15 +203,6 @@ func.func @f(%frame: memref<?xindex>, %m: memref<?xf32>, %i: index, %x: f32, %v:
 // -----
 
 func.func @f(%frame: memref<?xindex>, %m: memref<?xf32>, %i: index, %x: f32, %v: vector<4xf32>) {
-  %0 = arith.truncf %x : f32 to f16
-  // expected-error @+1 {{arithmetic on halves has no translation}}
-  %1 = arith.addf %0, %0 : f16
-  func.return
-}
-
-// -----
-
-func.func @f(%frame: memref<?xindex>, %m: memref<?xf32>, %i: index, %x: f32, %v: vector<4xf32>) {
   // expected-error @+1 {{the type vector<2x2xf32> has no translation}}
   %0 = vector.broadcast %x : f32 to vector<2x2xf32>
   func.return

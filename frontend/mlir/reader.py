@@ -238,6 +238,9 @@ def read_function(
         shapes = [list(map(env.resolve, shape)) for shape in shapes]
     if weights is not None:
         weights.update(own or {})
+    for arg, name in zip(block.args, inputs):
+        if SSAValue.is_valid_name(name) and not name[-1].isdigit():
+            arg.name_hint = name
     values = list(map(graph.value, results))
     made = make_function(function.sym_name.data, block, values, list(inputs), outputs)
     made.location, made.sym_visibility = function.location, function.sym_visibility

@@ -41,7 +41,7 @@ def test_shapes_are_named_and_bounded():
     words = "shapes", CORPUS / "exp_reshape_subtract", "--shape", "x=rows<=9,2"
     found = json.loads(cli(*words, "--json", "--all"))
     assert found["outputs"] == [{"name": "out_0", "dtype": "float32", "shape": ["2*rows", "S1", 2]}]
-    assert [x["holds"] for x in found["constraints"]] == ["9 >= rows"]
+    assert [x["holds"] for x in found["constraints"]] == ["rows <= 9"]
     assert "pd_op.exp" in [x["op"] for x in found["values"]]
     assert "out_0    float32  [2*rows, S1, 2]" in cli(*words).splitlines()
 

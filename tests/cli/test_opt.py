@@ -99,10 +99,10 @@ def test_verify_diagnostics(opt, comment, body, complaints):
 def test_prints_and_times_each_pass(opt):
     args = "-p", "to-primitives", "-p", "cinn-op-fusion", "--print-between-passes", "--time-passes"
     _, out, err = opt(GOOD, *args)
-    assert re.findall("IR after (.*):", out) == ["pd-bind-io", "pd-decompose"]
-    assert out.count("builtin.module") == 3
+    assert re.findall("IR after (.*):", out) == ["import-upstream", "pd-bind-io", "pd-decompose"]
+    assert out.count("builtin.module") == 4
     timed = re.findall(r"\d s  (.*)", err)
-    assert timed == ["pd-bind-io", "pd-decompose", "cinn-op-fusion", "total"]
+    assert timed == ["import-upstream", "pd-bind-io", "pd-decompose", "cinn-op-fusion", "total"]
 
 
 def test_lists_passes_and_pipelines_with_their_options(opt):

@@ -99,7 +99,8 @@ CASES = {
     ),
     "reduce": (
         function(
-            f"%r = linalg.reduce {{ arith.maximumf }} ins(%a : {M}) outs(%b : {V}) dimensions = [0]",
+            f"%r = linalg.reduce {{ arith.maximumf }} ins(%a : {M}) outs(%b : {V})"
+            " dimensions = [0]",
             M,
             V,
         ),

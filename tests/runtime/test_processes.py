@@ -101,6 +101,7 @@ def test_an_idle_pool_sleeps(run):
         return [[line for line in status if line.startswith(keys)] for status in lines]
 
     def child():
+        anyshape.release_memory()  # While much is kept, one more thread watches over it.
         run(*inputs(9001))
         assert len(others()) == 3
         while not all("sleeping" in state for state, *_ in others()):
