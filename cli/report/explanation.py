@@ -19,6 +19,7 @@ from ...driver.builds import codegen, portable
 from ...driver.builds.weights import Array
 from ...driver.targets import Target
 from ...errors import UnsupportedError
+from ...lowering.groups import group_everything
 from ...lowering.loops import profiling
 from ...runtime.executable import thread_count
 from ...transforms.rewriting import checked_functions
@@ -37,7 +38,9 @@ class Explanation:
         pipeline.run_passes(steps.optimisations, module)
         if not (functions := checked_functions(module)):
             raise UnsupportedError("this program is lowered already, so it has no graph to explain")
-        self.outline, graph = Outline(functions[0]), portable.snapshot(module)
+        graph = portable.snapshot(module)
+        group_everything(module)
+        self.outline = Outline(functions[0])
         self._table = np.zeros((len(self.outline.work), len(profiling.COLUMNS)), np.int64)
         self._threads, lowering = thread_count(threads), target.lowering()
         self.code: dict[str, dict[str, str]] = {}

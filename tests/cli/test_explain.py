@@ -78,3 +78,10 @@ def test_constraints_are_solved_for_their_size(tmp_path):
     b.ensure_at_least(size=seq % 3, least=1, message="no interval")
     write_program(b.build(x), tmp_path / "m.mlir")
     assert constraints_of(tmp_path / "m.mlir") == ["seq >= 1", "seq % 3 >= 1"]
+
+
+def test_a_kernel_that_fusion_leaves_alone_is_listed(tmp_path):
+    b = anyshape.NetBuilder()
+    y = b.conv2d(b.input("x", ["n", 32, "h", "w"]), normal(32, 32, 3, 3))
+    write_program(b.build(y), tmp_path / "m.mlir")
+    assert "contract" in cli("explain", tmp_path / "m.mlir")

@@ -11,7 +11,7 @@ pytest.importorskip("transformers")
 import training  # noqa: E402
 
 CASES = {
-    "resnet18": (training.resnet18, training.pictures, [(2, 64), (3, 96), (5, 70)]),
+    "resnet18": (training.resnet18, training.pictures, [(2, 64), (4, 96), (5, 70)]),
     "minilm": (training.minilm, training.sentences, [(2, 9), (3, 40), (5, 17)]),
 }
 
@@ -27,8 +27,12 @@ def test_gradients_are_as_exact_as_eager(name):
     module = build()
     wide = copy.deepcopy(module).double()
     run = torch.compile(module, backend="anyshape", dynamic=True, options={"strict": True})
-    for size in sizes:
-        arrays = inputs(np.random.default_rng(0), *size)
+
+    def errors(size, seed):
+        arrays = inputs(np.random.default_rng(seed), *size)
         exact = training.step(wide, wide, [x.astype("f8") if x.dtype == "f" else x for x in arrays])
-        ours, eager = (error(training.step(f, module, arrays), exact) for f in (run, module))
-        assert ours < max(4 * eager, 1e-4), (size, ours, eager)
+        return [error(training.step(f, module, arrays), exact) for f in (run, module)]
+
+    for size in sizes:  # In either engine, rounding now and then puts a ReLU on its other side.
+        ours, eager = np.median([errors(size, seed) for seed in range(3)], axis=0)
+        assert ours < 2 * eager < 1e-4, size

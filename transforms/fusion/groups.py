@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeGuard
+from typing import TypeGuard, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -115,6 +115,30 @@ def _fuse(ops: list[Operation], everything: bool, is_stored: Callable[[Operation
         replace(root, group.results)
 
 
+def _ends_run(op: Operation) -> bool:
+    return isinstance(op, cinn.Bind | cinn.If | cinn.While)
+
+
+def _repeat_views(block: Block) -> None:
+    """Gives each later run its own copy of a view, which would otherwise have to be stored."""
+    runs: dict[Operation, int] = {}
+    starts: list[Operation | None] = [None]
+    for op in block.ops:
+        runs[op] = len(starts) - 1
+        starts += [op] if _ends_run(op) else []
+    for op in reversed(list(block.ops)) if len(starts) > 1 else ():
+        copies: dict[int, Operation] = {}
+        for use in list(op.results[0].uses) if role_of(op) is Role.VIEW else ():
+            run = runs.get(use.operation, 0)
+            if run > runs[op] and isinstance(use.operation, PrimitiveInterface):
+                if run not in copies:
+                    block.insert_op_after(
+                        copies.setdefault(run, op.clone()), cast(Operation, starts[run])
+                    )
+                    runs[copies[run]] = run
+                use.operation.operands[use.index] = copies[run].results[0]
+
+
 def form_groups(
     module: ModuleOp, fuse: bool, is_stored: Callable[[Operation], bool] = lambda _: False
 ) -> None:
@@ -123,13 +147,15 @@ def form_groups(
     for block in blocks_of(module):
         _settle_groups(block)
     hoist_requirements(module)
+    for block in blocks_of(module):
+        _repeat_views(block)
     for function in checked_functions(module):
         remove_dead(function.body.block)
     for block in blocks_of(module):
         run: list[Operation] = []
         for op in list(block.ops):
             run.append(op)
-            if isinstance(op, cinn.Bind | cinn.If | cinn.While) or op is block.last_op:
+            if _ends_run(op) or op is block.last_op:
                 _fuse(run, fuse, is_stored)
                 run = []
     for function in checked_functions(module):

@@ -27,7 +27,8 @@ from ...schedule.steps import Nest, known_stride, shortest
 from ..plan import Plan
 from ..pointwise import schedule_pointwise
 
-PAGE_BYTES = 4096
+WIDE_ROW_BYTES = 512
+"""Rows that lie so far apart compete for a few sets of the cache."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,19 @@ def with_instruction(plan: Plan, product: Contraction, swapped: bool = False) ->
 def pack_right(plan: Plan, product: Contraction) -> Packing:
     panel = plan.axis("panel")
     found = _panels_in_place(plan, product, panel)
-    return Packing(found) if found else _copy_to_panels(plan, product, panel)
+    is_near = found and not _has_wide_rows(product, found)
+    return Packing(found) if found and is_near else copy_to_panels(plan, product, panel)
+
+
+def _has_wide_rows(product: Contraction, panels: Panels) -> bool:
+    stride = known_stride(panels.offset, product.depth[-1][0])
+    return dx.hint(stride) * panels.buffer.dtype.size >= WIDE_ROW_BYTES
+
+
+def wide_rows_in_place(plan: Plan, product: Contraction) -> Panels | None:
+    """The right operand itself, if reading it there is possible, but slow when it is repeated."""
+    found = _panels_in_place(plan, product, plan.axis("panel"))
+    return found if found and _has_wide_rows(product, found) else None
 
 
 def _panels_in_place(plan: Plan, product: Contraction, panel: DimExpr) -> Panels | None:
@@ -107,14 +120,12 @@ def _panels_in_place(plan: Plan, product: Contraction, panel: DimExpr) -> Panels
     others = [c for atoms, c in dx.terms(offset).items() if column not in atoms]
     is_packed = row_stride == width * group and all(c % width == 0 for c in others)
     has_whole_vectors = product.columns % plan.cpu.lanes(product.dot.dtype) == 0
-    # Rows that lie whole pages apart compete for the same cache sets.
-    is_aliased = row_stride * b.dtype.size % PAGE_BYTES == 0
-    if is_packed or (has_whole_vectors and not is_aliased):
+    if is_packed or has_whole_vectors:
         return Panels(b.buffer, panel, dx.substitute(offset, {column: 0}), group)
     return None
 
 
-def _copy_to_panels(plan: Plan, product: Contraction, panel: DimExpr) -> Packing:
+def copy_to_panels(plan: Plan, product: Contraction, panel: DimExpr) -> Packing:
     """A copy in which the rows of each panel follow each other."""
     column, lanes, width = (
         product.column,

@@ -48,11 +48,22 @@ from .microkernels import (
     call_tile,
     tile_rows,
 )
-from .packing import Panels, has_fixed_strides, pack_right, panel_width, with_instruction
+from .packing import (
+    Packing,
+    Panels,
+    copy_to_panels,
+    has_fixed_strides,
+    pack_right,
+    panel_width,
+    wide_rows_in_place,
+    with_instruction,
+)
 
 TASKS_PER_THREAD = 8
 """Blocks are cut into parts until there are this many tasks, which evens out the threads."""
 MIN_PART_TILES = 4
+ROWS_TO_PACK = 24
+"""With more rows, a copy of a wide B costs less than the cache misses of reading it in place."""
 EPILOGUE_WORK = 16
 """What one result costs beside its sum, in steps of the depth."""
 PANEL_WORK = 4
@@ -69,10 +80,18 @@ def find_product(nest: Nest) -> Contraction | None:
 
 def schedule_product(plan: Plan, product: Contraction) -> Body:
     product = with_instruction(plan, product)
+
+    def tiles(packing: Packing) -> Body:
+        tiled = TiledProduct(plan, product, packing.panels)
+        return packing.around(tiled.in_whole_rows() or tiled.in_tasks())
+
+    if wide := wide_rows_in_place(plan, product):
+        pays = above(dx.product(dict(product.rows).values()), ROWS_TO_PACK)
+        copied = () if pays.never_holds else tiles(copy_to_panels(plan, product, wide.axis))
+        in_place = () if pays.always_holds else tiles(Packing(wide))
+        return (When(pays, copied, in_place),) if copied and in_place else copied or in_place
     packing = pack_right(plan, product)
-    tiled = TiledProduct(plan, product, packing.panels)
-    body = packing.around(tiled.in_whole_rows() or tiled.in_tasks())
-    return unless_few_rows(plan, product, body) if packing.body else body
+    return unless_few_rows(plan, product, tiles(packing)) if packing.body else tiles(packing)
 
 
 def unless_few_rows(plan: Plan, product: Contraction, body: Body) -> Body:

@@ -37,6 +37,8 @@ from ....transforms.shapes.facts import facts_at
 
 BLOCK_TILES = 384
 """About so many tiles are transformed and multiplied at a time, which keeps them in the cache."""
+MAX_CHANGING = 256 * 256
+"""Filters that are not constant are transformed in each run, which pays up to so many of them."""
 _FILTER = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 _WINDOW = {"axes": (1, 2), "size": (3, 3), "stride": (1, 1), "dilation": (1, 1)}
 
@@ -90,11 +92,13 @@ def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv) -> None:
     )
     graph.env = env
     assert isinstance(window, Operation) and op.parent is not None
-    weight = graph.wrap(op.operands[1])
-    plain_weight = graph.wrap(constants.as_weight(op.operands[1], op))
+    plain_weight = graph.wrap(op.operands[1])
     both = graph.constant(np.kron(_FILTER, _FILTER).flatten().tolist(), DType.f32, [4, 4, 3, 3])
-    weight = graph.contract("ijxy,xycf->ijcf", both, weight)
-    weight = graph.wrap(constants.as_weight(graph.value(weight), op))
+    weight = graph.contract("ijxy,xycf->ijcf", both, plain_weight)
+    if op.operands[1] in constants:
+        plain_weight, weight = (
+            graph.wrap(constants.as_weight(graph.value(x), op)) for x in (plain_weight, weight)
+        )
 
     source, low, high = window.operands[0], [0] * 4, [0] * 4
     if isinstance(pad := source.owner, cinn.Pad) and _pads_image_with_zeros(pad):
@@ -139,7 +143,7 @@ def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv) -> None:
 
 @dataclass(frozen=True)
 class WinogradPass(ModulePass):
-    """Rewrites f32 convolutions with constant filters, and at least `channels` in and out."""
+    """Rewrites f32 convolutions with at least `channels` in and out."""
 
     name = "cinn-winograd"
 
@@ -153,8 +157,13 @@ class WinogradPass(ModulePass):
         constants, env = Constants(op), ShapeEnv()
         env.origins = facts_at(found[0]).env.origins
         for x in found:
-            sizes = x.operands[1].type.shape[2:]  # pyright: ignore[reportAttributeAccessIssue]
-            if x.operands[1] in constants and min(sizes) >= self.channels and x.type.size != 0:
+            sizes = type_of(x.operands[1]).shape[2:]
+            if (
+                not all(isinstance(n, int) and n >= self.channels for n in sizes)
+                or x.type.size == 0
+            ):
+                continue
+            if x.operands[1] in constants or dx.fixed(dx.product(sizes)) <= MAX_CHANGING:
                 _rewrite(x, constants, env)
         for function in checked_functions(op):
             remove_dead(function.body.block)
