@@ -38,6 +38,9 @@ if __name__ == "__main__":
         found = race(name, engines, len(os.sched_getaffinity(0)), 3)
         for row, result in found["rows"].items():
             seconds = result["seconds"]
+            if error := result["wrong"].get("anyshape"):
+                print(f"| {name} | {row} | differs from ONNX Runtime by {error:.0e} | | | | |")
+                continue
             ours, peer = seconds["anyshape"], min(PEERS.keys() & seconds.keys(), key=seconds.get)
             ratios.append(seconds[peer] / ours)
             own = f"{ours / seconds['anyshape+']:.2f}x" if "anyshape+" in seconds else ""

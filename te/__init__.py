@@ -5,6 +5,7 @@ B = te.compute(A.shape, lambda i, j: A[i, j] + 1, name="B")
 (b,) = anyshape.compile(te.lower("cal_B", [A, B]))(a)
 """
 
+from .collective import reduce, scan, scatter
 from .expr import Axis, Expr, select
 from .function import Function, Module, ModuleBuilder, call, lower
 from .maths import (
@@ -32,6 +33,6 @@ from .tensor import Tensor, compute, placeholder, reduce_axis
 __all__ = [
     "Axis", "Expr", "Function", "Module", "ModuleBuilder", "Schedule", "ScheduleError", "Stage",
     "Tensor", "call", "cast", "ceil", "compute", "cos", "erf", "exp", "extern", "floor", "log",
-    "lower", "max", "maximum", "min", "minimum", "placeholder", "prod", "reduce_axis", "select",
-    "sin", "sqrt", "sum", "tanh",
+    "lower", "max", "maximum", "min", "minimum", "placeholder", "prod", "reduce", "reduce_axis",
+    "scan", "scatter", "select", "sin", "sqrt", "sum", "tanh",
 ]  # fmt: skip

@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.ir import Region
 
 from ..dialects.base import blaming
-from ..dialects.graph.input_sizes import InputAxis, solve_symbols
+from ..dialects.graph.input_sizes import InputAxis, Solved, solve_symbols
 from ..dialects.sym import TensorType
 from ..errors import ModelError, ShapeError, UnsupportedError
 from ..runtime.dtypes import DType
@@ -61,6 +61,24 @@ class _Kernel:
     stages: Region
 
 
+def _solved(inputs: Sequence[Tensor]) -> list[Solved]:
+    shapes = enumerate((x.name, x.shape) for x in inputs)
+    return solve_symbols(
+        [InputAxis(n, a, name, dim) for n, (name, shape) in shapes for a, dim in enumerate(shape)]
+    )
+
+
+def placeholders_like(arguments: Sequence[Any]) -> list[Tensor]:
+    dims = dict.fromkeys(dim for x in arguments for dim in x.shape)
+    sizes = {dim: str(dim) for dim in dims if isinstance(dim, int) or dx.is_symbol(dim)}
+    for dim in dims:  # A size that the graph derives gets a name of its own.
+        sizes.setdefault(dim, expr.unused("n", list(sizes.values())))
+    return [
+        placeholder([sizes[dim] for dim in x.shape], x.dtype, f"x{n}")
+        for n, x in enumerate(arguments)
+    ]
+
+
 class Function:
     """What `te.lower` gives. `body` is its loops as text, and `temp_buffers` what they fill."""
 
@@ -70,9 +88,7 @@ class Function:
         self._outputs = [x for x in arguments if isinstance(x, Computed | _Result)]
         tensors = schedule.ordered(self._outputs)
         self._check(tensors, schedule)
-        inputs = enumerate(self._inputs)
-        axes = [InputAxis(n, a, x.name, dim) for n, x in inputs for a, dim in enumerate(x.shape)]
-        self._solved = solve_symbols(axes)
+        self._solved = _solved(self._inputs)
         self._parts: dict[Any, _Kernel | _Call] = {}
         shapes = {x: x.shape for x in tensors if not schedule.is_merged(x)}
         lines: list[str] = []
@@ -90,14 +106,7 @@ class Function:
     @staticmethod
     def traced(make: Callable[..., Any], arguments: Sequence[Any]) -> Function:
         """The function from tensors like `arguments` to what `make` gives for them."""
-        dims = dict.fromkeys(dim for x in arguments for dim in x.shape)
-        sizes = {dim: str(dim) for dim in dims if isinstance(dim, int) or dx.is_symbol(dim)}
-        for dim in dims:  # A size that the graph derives gets a name of its own.
-            sizes.setdefault(dim, expr.unused("n", list(sizes.values())))
-        inputs = [
-            placeholder([sizes[dim] for dim in x.shape], x.dtype, f"x{n}")
-            for n, x in enumerate(arguments)
-        ]
+        inputs = placeholders_like(arguments)
         name = getattr(make, "__name__", "")
         results = made if isinstance(made := make(*inputs), list | tuple) else [made]
         name = name if name.isascii() and name.isidentifier() else "custom"
@@ -183,7 +192,25 @@ class Function:
         return [values[x] for x in self._outputs]
 
 
-def _tensors(xs: Any) -> tuple[Tensor, ...]:
+class Builtin(Function):
+    """A function that ops of the graph compute. `write(builder, *arguments)` adds them."""
+
+    def __init__(
+        self,
+        name: str,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        write: Callable[..., list[Any]],
+    ) -> None:
+        self.name, self._inputs, self._outputs, self._write = name, inputs, outputs, write
+        self._solved = _solved(inputs)
+
+    def emit(self, builder: Any, arguments: Sequence[Any]) -> list[Any]:
+        with builder.at(f"te.{self.name}"):
+            return self._write(builder, *arguments)
+
+
+def tensors_of(xs: Any) -> tuple[Tensor, ...]:
     if not isinstance(xs, list | tuple) or not all(isinstance(x, Tensor) for x in xs):
         raise ModelError(f"expected a list of tensors, not {xs!r}")
     return tuple(xs)
@@ -195,7 +222,7 @@ def lower(name: str, arguments: Sequence[Tensor], schedule: Schedule | None = No
         if not isinstance(schedule, Schedule | None):
             raise ScheduleError(f"expected a te.Schedule, not {schedule!r}")
         try:
-            return Function(name, _tensors(arguments), schedule or Schedule())
+            return Function(name, tensors_of(arguments), schedule or Schedule())
         except RecursionError:
             raise UnsupportedError("too many tensors are inlined in each other") from None
 
@@ -209,11 +236,12 @@ def call(
     if not isinstance(function, Function):
         raise ModelError(f"expected a function from te.lower, not {function!r}")
     with blaming(f"call of {function.name}"):
-        made = _Call(function, _tensors(arguments))
+        made = _Call(function, tensors_of(arguments))
         sizes = function._bind(made.arguments)
         for x in function._outputs:
             result = _Result(None, tuple(dx.substitute(dim, sizes) for dim in x.shape), x.type)
-            result.name = f"{function.name}_{x.name}"
+            suffix = result.number if isinstance(function, Builtin) else x.name
+            result.name = f"{function.name}_{suffix}"
             result.call, result.sources = made, made.arguments
             made.results += (result,)
         found = [TensorType.of(x.shape, x.type).describe() for x in made.results]
@@ -241,7 +269,8 @@ class Module:
 
 def _with_callees(function: Function) -> Iterable[Function]:
     for part in function._parts.values():
-        yield from _with_callees(part.function) if isinstance(part, _Call) else ()
+        if isinstance(part, _Call) and not isinstance(part.function, Builtin):
+            yield from _with_callees(part.function)
     yield function
 
 

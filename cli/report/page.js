@@ -159,7 +159,9 @@ function speed(step) {
 }
 
 const section = (title, headings, rows) => (rows.length ? [element("h3", {}, title), table(headings, rows)] : []);
-const groupRows = (numbers) => numbers.map((n) => [link(n), time([n]), faint(steps[n].layer || steps[n].label)]);
+const groupRows = (numbers) => numbers.map((n) => [
+  link(n), element("span", { className: "time" }, time([n])), faint(steps[n].layer || steps[n].label),
+]);
 const GROUP_HEADINGS = ["Step", "Time", "Layer or node"];
 
 function neighbours(n) {

@@ -22,6 +22,11 @@ AxisList: TypeAlias = Dim | Sequence[Dim] | None
 """One axis, several, or `None` for all. Negative ones count from the end."""
 
 
+def scan_type(dtype: DType, kind: str) -> DType:
+    """That of a running value. Float sums and products run in f64."""
+    return DType.f64 if dtype.is_float and kind in ("sum", "prod") else dtype.working
+
+
 class Tensor:
     """`data` holds the contents, as an object array of numbers and sizes, if they are known."""
 
@@ -255,9 +260,8 @@ class Tensor:
         return (self.widened().reduce("sum", axes, keepdim) / count).cast(self.dtype)
 
     def scan(self, kind: str, axis: int) -> Tensor:
-        """The running `kind` along `axis`. Float sums and products run in f64."""
-        is_inexact = self.dtype.is_float and kind in ("sum", "prod")
-        wide = DType.f64 if is_inexact else self.dtype.working
+        """The running `kind` along `axis`."""
+        wide = scan_type(self.dtype, kind)
         return self.graph.emit(cinn.Scan, self, kind=kind, axis=self.axis(axis), accumulator=wide)
 
     def __add__(self, other: Like) -> Tensor:

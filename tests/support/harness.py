@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import multiprocessing
+import sys
 import traceback
 import warnings
 from functools import partial
@@ -69,22 +70,35 @@ def check_shapes(program, cases, open_outputs=()):
                 assert not known or size == (dim if isinstance(dim, int) else dim.evaluate(sizes))
 
 
+def _protect(address, count, readable):
+    where = ctypes.c_void_p(address), ctypes.c_size_t(count)
+    if sys.platform == "win32":  # 1 is PAGE_NOACCESS, and 2 is PAGE_READONLY.
+        before = ctypes.byref(ctypes.c_ulong())
+        assert not count or ctypes.windll.kernel32.VirtualProtect(
+            *where, 2 if readable else 1, before
+        )
+    else:
+        assert ctypes.CDLL(None).mprotect(*where, mmap.PROT_READ if readable else 0) == 0
+
+
 def fenced(x, before=False):
     """A read-only copy of `x` that ends, or begins, at a page which may not be touched."""
-    page, protect = mmap.PAGESIZE, ctypes.CDLL(None).mprotect
+    page = mmap.PAGESIZE
     size = -(-x.nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
     start = page if before else page + size - x.nbytes
     copy = memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
     copy[...], copy.flags.writeable = x, False
-    for offset, count, rights in [(0, len(memory), 0), (page, size, mmap.PROT_READ)]:
-        address = ctypes.c_void_p(memory.ctypes.data + offset)
-        assert protect(address, ctypes.c_size_t(count), rights) == 0
+    _protect(memory.ctypes.data, len(memory), readable=False)
+    _protect(memory.ctypes.data + page, size, readable=True)
     return copy
 
 
 def in_child(function, *args, patience=300):
     """Calls `function` after a `fork`, so that a crash or a hang is a failure like any other."""
+    if sys.platform == "win32":  # There is no fork, so a crash ends the whole run.
+        function(*args)
+        return
     reader, writer = multiprocessing.Pipe(duplex=False)
 
     def work():

@@ -7,7 +7,7 @@ from anyshape import emit
 from anyshape.driver.compiler import primitives_of
 from anyshape.driver.pipeline import cpu_optimisations, run_passes
 from anyshape.lowering.cpu.gemm.winograd import WinogradPass
-from harness import check, engines, normal
+from harness import assert_close, check, engines, normal
 
 
 @pytest.mark.parametrize("read_later", [False, True])
@@ -131,3 +131,15 @@ def test_a_branch_that_a_stated_size_dooms_fails_only_when_taken(tmp_path):
         assert run(np.float32([1, 2]), np.array(False))[0].tolist() == [-1, -2]
         with pytest.raises(anyshape.ExecutionError, match="index 5 must be in range"):
             run(np.float32([1, 2]), np.array(True))
+
+
+def test_winograd_layers_with_changing_filters_share_their_loops_sizes():
+    b = anyshape.NetBuilder()
+    x, w = b.input("x", ["n", 32, "h", "w"]), b.input("filters", [32, 32, 3, 3])
+    program = b.build(b.conv2d(b.relu(b.conv2d(x, w, paddings=[1, 1])), w, paddings=[1, 1]))
+    optimised = anyshape.run_passes(program, "to-primitives,cpu-optimise")
+    assert str(optimised).count("cinn_op.finite_or_convolve") == 2
+    run = anyshape.compile(anyshape.parse(str(optimised)))
+    for shape in [(0, 32, 4, 4), (1, 32, 1, 3), (3, 32, 41, 38)]:
+        inputs = normal(*shape), normal(32, 32, 3, 3) / 17
+        assert_close(run(*inputs)[0], anyshape.interpret(program, *inputs)[0], 1e-4, 1e-5)

@@ -24,7 +24,7 @@ from ....dialects.sym import type_of
 from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.constraints import ShapeEnv
-from ....shape_infer.dim_expr import Dim
+from ....shape_infer.dim_expr import Dim, DimExpr
 from ....transforms.constants import Constants
 from ....transforms.fusion.groups import make_group
 from ....transforms.rewriting import (
@@ -84,7 +84,8 @@ def _as_one_kernel(after: Any, result: SSAValue) -> SSAValue:
     return group.results[0]
 
 
-def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv) -> None:
+def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv, block: list[DimExpr]) -> None:
+    """`block` names the first band and the number of bands. Equal layers so get equal groups."""
     graph, window, (batch, height, width, filters) = (
         Graph.before_op(op),
         op.operands[0].owner,
@@ -120,8 +121,9 @@ def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv) -> None:
 
     def each_block(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         start, y = carried
-        first = graph.bind(start)
-        count = dx.maximum(dx.minimum(share, bands - first), 0)
+        first, count = block
+        graph.effect(cinn.Bind, start, symbol=first)
+        graph.effect(cinn.Bind, (bands - start).minimum(share), symbol=count)
         y = graph.emit(cinn.Update, y, multiply(first, count), axis=0, start=first, proved=True)
         return start + share < bands, [start + share, y]
 
@@ -156,6 +158,7 @@ class WinogradPass(ModulePass):
             return
         constants, env = Constants(op), ShapeEnv()
         env.origins = facts_at(found[0]).env.origins
+        block = [env.fresh("D", "a block of tiles") for _ in range(2)]
         for x in found:
             sizes = type_of(x.operands[1]).shape[2:]
             if (
@@ -164,6 +167,6 @@ class WinogradPass(ModulePass):
             ):
                 continue
             if x.operands[1] in constants or dx.fixed(dx.product(sizes)) <= MAX_CHANGING:
-                _rewrite(x, constants, env)
+                _rewrite(x, constants, env, block)
         for function in checked_functions(op):
             remove_dead(function.body.block)
