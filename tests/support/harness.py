@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import multiprocessing
+import os
 import sys
 import traceback
 import warnings
@@ -96,7 +97,7 @@ def fenced(x, before=False):
 
 def in_child(function, *args, patience=300):
     """Calls `function` after a `fork`, so that a crash or a hang is a failure like any other."""
-    if sys.platform == "win32":  # There is no fork, so a crash ends the whole run.
+    if "ANYSHAPE_NO_FORK" in os.environ:  # Then a crash ends the whole run.
         function(*args)
         return
     reader, writer = multiprocessing.Pipe(duplex=False)
