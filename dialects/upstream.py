@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from xdsl.context import Context
 from xdsl.dialects import arith, builtin, memref, scf
 from xdsl.dialects.builtin import ContainerType, DenseArrayBase, IntegerAttr, StringAttr
 from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
@@ -35,6 +34,7 @@ _WITHOUT_SYNTAX = {
     op.name: op for op in (memref.CastOp, memref.CopyOp, memref.GlobalOp, scf.ParallelOp)
 }
 """xDSL has these, in the generic form only."""
+_NAMED_SYNTAX = re.compile(r"(indexing_maps)|(?:\{[^}]*\}\s*)?(ins\s*\([^)]*\)\s*outs\s*\([^)]*)")
 _SEGMENTS = "operandSegmentSizes"
 
 
@@ -217,7 +217,7 @@ def _short_body(parser: Parser, name: str, payload: str, ins: Any, outs: Any) ->
     elements = [x.type.get_element_type() for x in (*ins, *outs)]
     block = Block(arg_types=elements if name == "linalg.reduce" else elements[: len(ins)])
     operands = block.args[::-1] if name == "linalg.reduce" else block.args
-    kind = op_named(payload, parser.ctx) or parser.ctx.get_op(payload)
+    kind = op_named(payload, parser) or parser.ctx.get_op(payload)
     block.add_op(op := kind.create(operands=operands, result_types=elements[-1:]))
     block.add_op(parser.ctx.get_op("linalg.yield").create(operands=op.results))
     return Region(block)
@@ -330,9 +330,17 @@ def upstream_op(name: str) -> type[Operation]:
     return type(name, (_NamedOp if is_named else UpstreamOp,), {"name": name})
 
 
-def op_named(name: str, context: Context, following: str = "") -> type[Operation] | None:
-    """The class to parse `name` with, if it is not xDSL's. `following` is the next token."""
-    is_named = name.startswith("linalg.")
-    is_missing = is_named and (following == "indexing_maps" or not context.get_optional_op(name))
-    is_custom = name in _SYNTAX
-    return upstream_op(name) if is_custom or is_missing else None
+def _is_beyond_xdsl(name: str, parser: Parser) -> bool:
+    """xDSL's named ops take neither indexing maps nor operands of several element types."""
+    if not parser.ctx.get_optional_op(name):
+        return True
+    found = _NAMED_SYNTAX.match(parser.lexer.input.content, parser.pos)
+    if not found or name in ("linalg.generic", "linalg.select", "linalg.quantized_matmul"):
+        return False
+    return bool(found[1]) or len(set(re.findall(r"([a-z]+\d+)>", found[2]))) > 1
+
+
+def op_named(name: str, parser: Parser) -> type[Operation] | None:
+    """The class to parse `name` with, if it is not xDSL's. `parser` stands after the name."""
+    is_own = name in _SYNTAX or (name.startswith("linalg.") and _is_beyond_xdsl(name, parser))
+    return upstream_op(name) if is_own else None

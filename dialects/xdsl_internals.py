@@ -66,18 +66,19 @@ class MendedParser(Parser):
         self._resume_from(0)
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
-        return self.own_op(name, self._current_token.text) or super()._get_op_by_name(name)
+        return self.own_op(name) or super()._get_op_by_name(name)
 
-    def own_op(self, name: str, following: str) -> type[Operation] | None:
-        """The class for `name`, if not the context's. `following` is the token after the name."""
+    def own_op(self, name: str) -> type[Operation] | None:
+        """The class for `name`, if not the context's."""
         return None
 
     def parse_comma_separated_list(self, delimiter: Any, parse: Any, context_msg: str = "") -> Any:
-        """MLIR allows one type after `->` to go without parentheses, and xDSL's `scf` does not."""
-        is_types = parse in (self.parse_type, self.parse_attribute)
-        if is_types and delimiter is self.Delimiter.PAREN and self._current_token.text != "(":
-            before = self.lexer.input.content[max(self.pos - 9, 0) : self.pos]
-            if before.rstrip().endswith("->"):
+        """Types after `->` may have parentheses or not, but xDSL's ops each expect one of those."""
+        before = self.lexer.input.content[max(self.pos - 9, 0) : self.pos]
+        if parse in (self.parse_type, self.parse_attribute) and before.rstrip().endswith("->"):
+            if self._current_token.text == "(":
+                delimiter = self.Delimiter.PAREN
+            elif delimiter is self.Delimiter.PAREN:
                 return [parse()]
         return super().parse_comma_separated_list(delimiter, parse, context_msg)
 

@@ -28,12 +28,10 @@ from ...shape_infer.dim_expr import Shape
 from ...shape_infer.parser import parse_dim
 from ...transforms.shapes.passes import InferShapesPass
 from .context import new_context
-from .text import Source
+from .text import Source, without_locations
 
 BYTECODE = b"ML\xefR"
 _OP = re.compile(r'(?:^|[=({])\s*("?)(?:stablehlo|chlo)\.\w+\1[\s(]', re.MULTILINE)
-_LOCATION = re.compile(r"^#loc\w* = .*|\bloc(?=\()", re.MULTILINE)
-_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"|[()]')
 _ARGUMENT = re.compile(r'%arg\d+: [^%]*?loc\("((?:[^"\\]|\\.)*)"\)')
 
 
@@ -63,20 +61,6 @@ def _printed(source: str | bytes, name: str, generic: bool) -> str:
         )
 
 
-def _without_locations(text: str) -> str:
-    """Every op stays where it is. Its place in the text says more than one in JAX's source."""
-    parts, done = [], 0
-    while found := _LOCATION.search(text, done):
-        stop, depth = found.end(), 0
-        for token in _BRACKET.finditer(text, stop) if found[0] == "loc" else ():
-            stop, depth = token.end(), depth + {"(": 1, ")": -1}.get(token[0], 0)
-            if not depth:
-                break
-        parts += [text[done : found.start()], re.sub(".", " ", text[found.start() : stop])]
-        done = stop
-    return "".join([*parts, text[done:]])
-
-
 def _argument_names(text: str, entry: str | None) -> list[str]:
     """JAX gives them as locations. With symbolic sizes, `main` wraps a function that has them."""
     for name in [entry] if entry else ["_wrapped_jax_export_main", "main"]:
@@ -89,7 +73,7 @@ def parse_stablehlo(
     text: str, name: str, entry: str | None = None, shapes: list[Shape] | None = None
 ) -> Program:
     """`shapes` has the inputs' symbolic shapes, which the text does not hold."""
-    source, context = Source(_without_locations(text), name), new_context()
+    source, context = Source(without_locations(text), name), new_context()
     context.allow_unregistered = True
     if '"func.func"' in text:
         with source.quoting():

@@ -25,6 +25,22 @@ from .migrations import RETIRED_OPS, migrate
 _UPSTREAM_FAILURES = (ArithmeticError, AssertionError, LookupError, TypeError, ValueError)
 """What xDSL's parsers of its own ops and attributes raise on some malformed text."""
 _WIDEST_EXCERPT = 240
+_LOCATION = re.compile(r"^#loc\w* = .*|\bloc(?=\()", re.MULTILINE)
+_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"|[()]')
+
+
+def without_locations(text: str) -> str:
+    """Every op stays where it is. xDSL lacks most of MLIR's locations, and their late aliases."""
+    parts, done = [], 0
+    while found := _LOCATION.search(text, done):
+        stop, depth = found.end(), 0
+        for token in _BRACKET.finditer(text, stop) if found[0] == "loc" else ():
+            stop, depth = token.end(), depth + {"(": 1, ")": -1}.get(token[0], 0)
+            if not depth:
+                break
+        parts += [text[done : found.start()], re.sub(".", " ", text[found.start() : stop])]
+        done = stop
+    return "".join([*parts, text[done:]])
 
 
 @dataclass(frozen=True)
@@ -52,7 +68,7 @@ class Source:
     """A text of IR. It remembers where each op that it has parsed stands."""
 
     def __init__(self, text: str, name: str = "<text>") -> None:
-        self.text, self.name = text, name
+        self.text, self.name = without_locations(text) if "\n#loc" in text else text, name
         self._starts = [0, *(found.end() for found in re.finditer("\n", text))]
         self.places: dict[str, int] = {}
         """The position of the first op with each label."""
@@ -114,8 +130,8 @@ class _Parser(MendedParser):
         super().__init__(context, source.text, source.name)
         self._source = source
 
-    def own_op(self, name: str, following: str) -> type[Operation] | None:
-        return RETIRED_OPS.get(name) or op_named(name, self.ctx, following)
+    def own_op(self, name: str) -> type[Operation] | None:
+        return RETIRED_OPS.get(name) or op_named(name, self)
 
     def parse_operation(self) -> Operation:
         results = self._OP_NAME.match(self._source.text, self.pos)

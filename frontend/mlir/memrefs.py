@@ -152,10 +152,10 @@ class Memrefs(Lanes):
             return self._control(op, *xs)
         if op.dialect_name() == "memref":
             return self._memory(op, *xs)
-        if any(isinstance(x, View) for x in xs):
-            return self._vector_access(op, *xs)
         if op.dialect_name() not in ("arith", "math", "vector", "ub"):
             raise UnsupportedError(f"{op.name} is not supported in a function over memrefs")
+        if any(isinstance(x, View) for x in xs):
+            return self._vector_access(op, *xs)
         return super().op(op, *xs)
 
     def _require_step(self, step: SSAValue) -> None:

@@ -273,3 +273,22 @@ def test_element_types_come_back(dtype):
     back = anyshape.parse(anyshape.emit(b.build(b.maximum(x, table)[::-2]), "linalg"))
     xs = [(abs(normal(n, 70)) * 90).astype("i").astype(dtype) for n in (0, 2, 6)]
     check(back, [([x], [np.maximum(x, table)[::-2]]) for x in xs])
+
+
+def test_several_results_and_element_types():
+    program = anyshape.parse("""
+    func.func @main(%a: tensor<?x2xi8>, %c: tensor<?x2xi32>) -> (tensor<?x2xi32>, tensor<?x2xi32>) {
+      %b = arith.constant dense<[[1, 2], [3, -4]]> : tensor<2x2xi8> loc(#loc1)
+      %p = linalg.matmul ins(%a, %b : tensor<?x2xi8>, tensor<2x2xi8>)
+          outs(%c : tensor<?x2xi32>) -> tensor<?x2xi32>
+      %r:2 = linalg.generic {
+        indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i, j)>],
+        iterator_types = ["parallel", "parallel"]
+      } outs(%p, %c : tensor<?x2xi32>, tensor<?x2xi32>) {
+      ^bb0(%x: i32, %y: i32):
+        linalg.yield %y, %x : i32, i32
+      } -> (tensor<?x2xi32>, tensor<?x2xi32>)
+      return %r#0, %r#1 : tensor<?x2xi32>, tensor<?x2xi32>
+    }\n#loc1 = loc("model.py":1:1)""")
+    inputs = np.int8([[100, 100]]), np.int32([[1, 2]])
+    check(program, [(inputs, [inputs[1], np.int32([[401, -198]])])])
