@@ -327,7 +327,8 @@ class _NamedOp(UpstreamOp):
 @cache
 def upstream_op(name: str) -> type[Operation]:
     is_named = re.match(r"linalg\.(?!map$|reduce$)", name)
-    return type(name, (_NamedOp if is_named else UpstreamOp,), {"name": name})
+    base: Any = _NamedOp if is_named else UpstreamOp
+    return type(name, (base,), {"name": name})
 
 
 def _is_beyond_xdsl(name: str, parser: Parser) -> bool:

@@ -18,12 +18,12 @@ from .writer import Value, Writer
 
 _FLOAT = {
     **{Opcode(x): f"math.{x}" for x in ("exp", "expm1", "log", "log1p", "tanh", "erf")},
-    **{Opcode(x): f"math.{x}" for x in ("sin", "cos", "tan", "atan")},
+    **{Opcode(x): f"math.{x}" for x in ("sin", "cos", "atan")},
     Opcode.FMOD: "arith.remf",
     Opcode.MAXIMUM: "arith.maximumf",
     Opcode.MINIMUM: "arith.minimumf",
 }
-"""A power is expanded, since IREE's `math.powf` gives NaN for every negative base."""
+"""Powers and tangents are expanded: IREE's are NaN for a negative base, and inexact near a pole."""
 _MATH = ("absf", "roundeven", "sqrt", "floor", "ceil", "trunc", "copysign", "fma")
 _FEATURES = frozenset(["f16", "bf16"])
 

@@ -75,9 +75,7 @@ def _protect(address, count, readable):
     where = ctypes.c_void_p(address), ctypes.c_size_t(count)
     if sys.platform == "win32":  # 1 is PAGE_NOACCESS, and 2 is PAGE_READONLY.
         before = ctypes.byref(ctypes.c_ulong())
-        assert not count or ctypes.windll.kernel32.VirtualProtect(
-            *where, 2 if readable else 1, before
-        )
+        assert ctypes.windll.kernel32.VirtualProtect(*where, 2 if readable else 1, before)
     else:
         assert ctypes.CDLL(None).mprotect(*where, mmap.PROT_READ if readable else 0) == 0
 
@@ -91,7 +89,8 @@ def fenced(x, before=False):
     copy = memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
     copy[...], copy.flags.writeable = x, False
     _protect(memory.ctypes.data, len(memory), readable=False)
-    _protect(memory.ctypes.data + page, size, readable=True)
+    if size:
+        _protect(memory.ctypes.data + page, size, readable=True)
     return copy
 
 
