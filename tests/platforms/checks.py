@@ -55,6 +55,7 @@ def test_ctrl_c_stops_a_loop():
     b = anyshape.NetBuilder()
     x = b.input("x", [])
     run = anyshape.compile(b.build(b.while_loop(x > 0, [x], lambda y: (y > 0, y + 1))))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     start = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
