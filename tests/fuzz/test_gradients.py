@@ -1,5 +1,6 @@
 """Gradients of random graphs, and gradients of those, against finite differences in f64."""
 
+import anyshape
 import numpy as np
 import pytest
 import random_composites  # noqa: F401
@@ -7,9 +8,9 @@ import random_layers  # noqa: F401
 import random_ops  # noqa: F401
 from finite_differences import check_gradient, squared_gradients
 from fuzzing import LONG, budget
-from hypothesis import assume, given
+from hypothesis import assume, given, reject
 from hypothesis import strategies as st
-from random_graphs import Graph, need
+from random_graphs import Graph, Unfit, need
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recursion limit will not be reset")
 
@@ -33,7 +34,10 @@ class SmallGraph(Graph):
 
 
 def check_graph(seed, steps):
-    graph, rng = SmallGraph(seed, steps), np.random.default_rng(seed)
+    try:
+        graph, rng = SmallGraph(seed, steps), np.random.default_rng(seed)
+    except Unfit:  # It ends in a cast to a narrow float.
+        reject()
     b, floats = graph.b, [x.value for x in graph.outputs if x.dtype == np.float64]
     assume(floats)
     program = b.build(sum(b.sum(b.sin(x * 0.125 + 0.3)) for x in floats))
@@ -42,6 +46,11 @@ def check_graph(seed, steps):
         for arrays in zip(*graph.inputs)
     ]
     runs = [[np.asarray(x) for x in arrays] for arrays in runs]
+    try:
+        for arrays in runs:
+            anyshape.interpret(program, *arrays)
+    except anyshape.ShapeError:  # The noise has changed a size that the data decides.
+        reject()
     try:
         check_gradient(program, runs, compiled=seed % 2)
         if seed % 3 == 0:
