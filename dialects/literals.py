@@ -76,6 +76,8 @@ _cached_dim = lru_cache(maxsize=4096)(parse_dim)
 
 def plain(value: Any) -> Any:
     """`value` made of tuples and Python's own numbers."""
+    if type(value) in (int, str, DimExpr):
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple | range):

@@ -3,18 +3,48 @@
 import math
 import re
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import AnyFloat
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues, Use
 from xdsl.parser import AttrParser, Parser
 from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer, StringLiteral
 
 MAX_DENSE = 1 << 20
 """The elements of one `dense` attribute, unless the text is longer: few characters ask for many."""
+_NO_LOCATION = builtin.UnknownLoc()
+
+
+def append_op(
+    block: Block,
+    kind: type[Operation],
+    operands: Sequence[SSAValue],
+    result: Attribute | None,
+    properties: dict[str, Attribute],
+) -> Any:
+    """`block.add_op(kind.create(...))` in a third of the time, for an op without regions.
+
+    It gives the result, if there is one.
+    """
+    op = kind.__new__(kind)
+    op._operands = SSAValues(operands)
+    op._operand_uses = uses = tuple([Use(op, n) for n in range(len(operands))])
+    for operand, use in zip(operands, uses):
+        operand.add_use(use)
+    value = None if result is None else OpResult(result, op, 0)
+    op.results = SSAValues(() if value is None else (value,))
+    op.properties, op.attributes, op.location, op.parent = properties, {}, _NO_LOCATION, block
+    op.__post_init__()
+    if (last := block._last_op) is None:
+        block._first_op = op
+    else:
+        last._next_op, op._prev_op = op, last
+    block._last_op = op
+    return value
 
 
 def resume_at(parser: AttrParser, position: int) -> None:

@@ -122,7 +122,8 @@ class InferenceSession:
         self._source = (
             path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).absolute()
         )
-        graph = (model := self._read()).graph
+        parsed = self._read()
+        model, graph = parsed.model, parsed.model.graph
         stored = {x.name for x in graph.initializer}
         self._inputs = [_node_arg(x) for x in graph.input if x.name not in stored]
         self._overridable = [
@@ -138,7 +139,7 @@ class InferenceSession:
         """Once calls have told sizes of one name apart: a symbol for each named axis."""
         self._executables: dict[Any, Executable] = {}
         if not self._unranked:
-            self._executable({}, model)
+            self._executable({}, parsed)
 
     def _read(self) -> Any:
         from ..frontend.onnx import parse_model, read_model
@@ -150,20 +151,23 @@ class InferenceSession:
         except OSError as error:
             raise ModelError(f"{self._source}: {error.strerror}") from None
 
-    def _executable(self, feed: Mapping[str, Any], model: Any = None) -> Executable:
+    def _executable(self, feed: Mapping[str, Any], parsed: Any = None) -> Executable:
         overridden = tuple(x.name for x in self._overridable if x.name in feed)
         ranks = {name: np.ndim(feed[name]) for name in self._unranked if name in feed}
         if (key := (overridden, *ranks.items())) not in self._executables:
             with self._lock:
                 if key not in self._executables:
-                    self._executables[key] = self._compile(model or self._read(), overridden, ranks)
+                    self._executables[key] = self._compile(
+                        parsed or self._read(), overridden, ranks
+                    )
         return self._executables[key]
 
     def _compile(
-        self, model: Any, overridden: Sequence[str], ranks: Mapping[str, int]
+        self, parsed: Any, overridden: Sequence[str], ranks: Mapping[str, int]
     ) -> Executable:
         from ..frontend.onnx import import_model
 
+        model = parsed.model
         for tensor in [x for x in model.graph.initializer if x.name in overridden]:
             model.graph.initializer.remove(tensor)
         for value in model.graph.input:
@@ -176,7 +180,7 @@ class InferenceSession:
                     dim.dim_param = self._symbols[value.name, axis]
         with compiler.compiling():
             program = import_model(
-                model, path=self._source if isinstance(self._source, Path) else None
+                parsed, path=self._source if isinstance(self._source, Path) else None
             )
         target = target_named("cuda" if self._providers[0] == CUDA else "cpu")
         threads = self._options.intra_op_num_threads

@@ -13,13 +13,15 @@ from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
 from ..dialects import device, kernel
+from ..dialects.base import blaming
 from ..dialects.function import is_graph_function
 from ..dialects.scalar import Opcode
 from ..errors import InputError, UnsupportedError
 from ..lowering.cpu import objects
 from ..lowering.cpu.emitter import CpuEmitter
 from ..lowering.cpu.families import Cpu, cpu_named
-from ..lowering.cpu.schedule import ScheduleCpuPass
+from ..lowering.cpu.passes import loops_of
+from ..lowering.cpu.schedule import ScheduleCpuPass, scheduled
 from ..lowering.cpu.tuning import Tuning
 from ..lowering.cuda import ptx
 from ..lowering.cuda.launches import ProfiledDeviceCode
@@ -154,18 +156,19 @@ class CpuTarget(Target):
         return objects.llvm_units(module, self.cpu)
 
     def early_units(self, module: ModuleOp) -> Iterator[str]:
+        """Does what `cpu-schedule` and `kernel-to-loops` do, but writes no ops between them."""
         passes, done = self.lowering(), set()
         first = next(n for n, x in enumerate(passes) if isinstance(x, ScheduleCpuPass))
-        schedule, to_loops = passes[first : first + 2]
         pipeline.run_passes(passes[:first], module)
         for function in [x for x in module.ops if isinstance(x, kernel.Func)]:
             function.detach()
-            part = pipeline.run_passes([schedule], ModuleOp([function]))
-            for made in [x for x in part.ops if isinstance(x, kernel.Func)]:
-                if made.attrs["name"] in done:  # A routine that an earlier kernel calls too.
-                    made.detach()
-                done.add(made.attrs["name"])
-            yield from self.host_units(pipeline.run_passes([to_loops], part))[0]
+            routines: dict[str, kernel.Kernel] = {}
+            with blaming(kernel.kernel_label(function)):
+                found = scheduled(function.read(), self.cpu, self.tuning, routines)
+                new = [x for x in (found, *routines.values()) if x.name not in done]
+                part = ModuleOp([loops_of(x, self.cpu) for x in new])
+            done.update(x.name for x in new)
+            yield from self.host_units(part)[0]
 
     def profiled_host_code(self, work: Sequence[tuple[Dim, Dim]], address: int) -> HostCode:
         return ProfiledHostCode(work, address)

@@ -23,10 +23,13 @@ def _times(a: float, b: float) -> float:
 
 
 def product(parts: Iterable[Interval]) -> Interval:
-    result: Interval = (1, 1)
-    for part in parts:
-        corners = [_times(a, b) for a in result for b in part]
-        result = (min(corners), max(corners))
+    result, *others = parts
+    for part in others:
+        if part[0] < 0 or result[0] < 0:
+            corners = [_times(a, b) for a in result for b in part]
+            result = (min(corners), max(corners))
+        else:
+            result = (_times(result[0], part[0]), _times(result[1], part[1]))
     return result
 
 

@@ -244,7 +244,9 @@ class Access(Scalar):
         return (self.offset,)
 
     def with_dims(self, change: Callable[[Dim], Dim]) -> Scalar:
-        return self._intern(self.dtype, self.args, self.buffer, change(self.offset))
+        if (offset := change(self.offset)) is self.offset:
+            return self
+        return self._intern(self.dtype, self.args, self.buffer, offset)
 
     def _adjust_dependencies(self) -> None:
         self.buffers |= {self.buffer}

@@ -19,14 +19,15 @@ def eager_args(node: Scalar) -> tuple[Scalar, ...]:
 def walk(*roots: Scalar, lazy_arms: bool = True) -> list[Scalar]:
     """Each node once, after its arguments. Without `lazy_arms`, only what is usually computed."""
     done: dict[Scalar, None] = {}
-    stack = [(root, False) for root in reversed(roots)]
+    stack = list(reversed(roots))
     while stack:
-        node, ready = stack.pop()
-        if ready:
-            done[node] = None
-        elif node not in done:
-            args = node.args if lazy_arms else eager_args(node)
-            stack += [(node, True), *((arg, False) for arg in reversed(args))]
+        node = stack[-1]
+        for arg in node.args if lazy_arms else eager_args(node):
+            if arg not in done:
+                stack.append(arg)
+                break
+        else:
+            done[stack.pop()] = None
     return list(done)
 
 

@@ -74,7 +74,8 @@ class _Objects:
 def generate(
     module: ModuleOp, graph: ModuleOp, given: Mapping[str, Array], target: Target
 ) -> Build:
-    """Lowers what is left to lower in `module`, while LLVM works on the kernels that are ready.
+    """Lowers what is left to lower in `module`, while LLVM works on the kernels that are ready
+    and other threads pack the weights.
 
     `graph` is the portable snapshot that was taken of `module` on its way down.
     """
@@ -89,20 +90,23 @@ def generate(
         yield from texts
 
     made = _Objects(machine)
-    with in_background(operator.call, made.jobs(units())) as pending:
+    derived = ModuleOp([x.clone() for x in module.ops if isinstance(x, cinn.Derive)])
+    known = tuple(dict.fromkeys(portable.weights_of(graph)))
+    with (
+        Recipe(known, derived).preparing(given) as prepared,
+        in_background(operator.call, made.jobs(units())) as pending,
+    ):
         if (entry := lowered_entry(module)) is None:
             raise ModelError("expected one function over tensors, or one called @main")
         inputs, outputs = map(_without_sympy, signature(module))
         specs = lowered_specs(literal(entry.attributes, LOWERED_WEIGHTS, ()))
         state = next(filter(None, map(state_layout, graph_functions(graph))), None)
-        specs = tuple(dict.fromkeys([*specs, *portable.weights_of(graph), *_initial(state, given)]))
-        recipe = Recipe(
-            specs, ModuleOp([x.clone() for x in module.ops if isinstance(x, cinn.Derive)])
-        )
-        weights, text = recipe.prepare(given), portable.text_of(graph)
-        more = target.image_fields(module)
+        specs = tuple(dict.fromkeys([*specs, *known, *_initial(state, given)]))
+        text, more = portable.text_of(graph), target.image_fields(module)
+        weights = dict(zip(known, prepared()))
+        others = [x for x in specs if x not in weights]
+        weights.update(zip(others, Recipe(others, derived).prepare(given)))
         code = made.collect(pending)
     about = machine.triple, machine.flags, inputs, outputs, specs, tuple(messages)
-    return Build(
-        Image(code, *about, program=text, target=target.name, state=state, **more), recipe, weights
-    )
+    image = Image(code, *about, program=text, target=target.name, state=state, **more)
+    return Build(image, Recipe(specs, derived), [weights[x] for x in specs])

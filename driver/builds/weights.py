@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,14 @@ Array = np.ndarray[Any, Any]
 THREADED_BYTES = 8 << 20
 MAX_THREADS = 4
 """Each may hold the intermediate values of one weight."""
+
+
+@contextmanager
+def _refusing_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise ExecutionError("out of memory for the weights") from None
 
 
 class _Weights(dict[str, Array]):
@@ -54,15 +63,25 @@ class Recipe:
     specs: Sequence[TensorSpec]
     derived: ModuleOp
 
-    def prepare(self, given: Mapping[str, Array]) -> list[Array]:
-        """Aligned copies, so that a later change to `given` does not reach an executable."""
+    @contextmanager
+    def preparing(self, given: Mapping[str, Array]) -> Iterator[Callable[[], list[Array]]]:
+        """Starts `prepare` in the background, and gives a function that waits for its result."""
         recipes = {x.attrs["name"]: x for x in self.derived.ops if isinstance(x, cinn.Derive)}
         weights = _Weights(given, recipes)
-        try:
-            with lay_out(self.specs) as arrays:
-                most = MAX_THREADS if sum(x.nbytes for x in arrays) > THREADED_BYTES else 1
-                with in_background(weights.copy_to, self.specs, arrays, most=most) as copies:
-                    list(copies)
-        except MemoryError:
-            raise ExecutionError("out of memory for the weights") from None
-        return arrays
+        with ExitStack() as stack:
+            with _refusing_out_of_memory():
+                arrays = stack.enter_context(lay_out(self.specs))
+            most = MAX_THREADS if sum(x.nbytes for x in arrays) > THREADED_BYTES else 1
+            with in_background(weights.copy_to, self.specs, arrays, most=most) as copies:
+
+                def wait() -> list[Array]:
+                    with _refusing_out_of_memory():
+                        list(copies)
+                    return arrays
+
+                yield wait
+
+    def prepare(self, given: Mapping[str, Array]) -> list[Array]:
+        """Aligned copies, so that a later change to `given` does not reach an executable."""
+        with self.preparing(given) as wait:
+            return wait()

@@ -13,6 +13,7 @@ from ...dialects.graph.program import Program
 from ..stated_shapes import Shapes
 from .files import parse_model, read_model
 from .importer import translate
+from .wire import ParsedModel
 
 __all__ = ["import_model", "import_onnx", "parse_model", "read_model"]
 
@@ -23,7 +24,8 @@ def import_onnx(path: Path, shapes: Shapes | None = None) -> Program:
 
 
 def import_model(
-    model: onnx.ModelProto, shapes: Shapes | None = None, path: Path | None = None
+    model: onnx.ModelProto | ParsedModel, shapes: Shapes | None = None, path: Path | None = None
 ) -> Program:
     """The program of a model in memory. External data needs the `path` that it was read from."""
-    return translate(model, path, shapes or {})
+    parsed = model if isinstance(model, ParsedModel) else ParsedModel(model, [])
+    return translate(parsed, path, shapes or {})

@@ -3,6 +3,8 @@
 import math
 import os
 import weakref
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,6 +17,7 @@ from ...errors import ModelError, UnsupportedError
 from ...runtime import system
 from ...runtime.dtypes import DType
 from ..weights import DeferredArray
+from . import wire
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Stored: TypeAlias = onnx.TensorProto | onnx.SparseTensorProto
@@ -40,21 +43,18 @@ def dtype_of(code: int) -> DType:
     return _DTYPES[code]
 
 
-def read_model(path: Path) -> onnx.ModelProto:
-    return parse_model(path.read_bytes(), path)
+def read_model(path: Path) -> wire.ParsedModel:
+    """NumPy's memory lies on huge pages, which a large file fills much sooner."""
+    return parse_model(np.fromfile(path, np.uint8).data.toreadonly(), path)
 
 
-def parse_model(data: bytes, path: Path | str) -> onnx.ModelProto:
-    model = onnx.ModelProto()
+def parse_model(data: bytes | memoryview, path: Path | str) -> wire.ParsedModel:
     if data[:23] == b"version https://git-lfs":
         raise ModelError(f"{path}: this is a Git LFS pointer; run git lfs pull")
-    try:
-        model.ParseFromString(data)
-    except (DecodeError, UnicodeDecodeError):
-        model.Clear()
-    if not model.HasField("graph"):
-        raise ModelError(f"{path}: not an ONNX model, or cut short")
-    return model
+    with suppress(DecodeError, UnicodeDecodeError):
+        if (parsed := wire.parse(memoryview(data))).model.HasField("graph"):
+            return parsed
+    raise ModelError(f"{path}: not an ONNX model, or cut short")
 
 
 class _DataFile:
@@ -98,8 +98,8 @@ class _ExternalArray(DeferredArray):
 class Tensors:
     """Turns the tensors of the model at `path` into arrays."""
 
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
+    def __init__(self, path: Path | None, payloads: Sequence[memoryview]) -> None:
+        self._path, self._payloads = path, payloads
         self._files: dict[str, _DataFile] = {}
 
     def array(self, tensor: Stored) -> Array:
@@ -118,7 +118,7 @@ class Tensors:
             if tensor.HasField("raw_data"):
                 return np.frombuffer(tensor.raw_data, dtype.numpy).reshape(shape)
             return numpy_helper.to_array(tensor).view(dtype.numpy)
-        except (ValueError, KeyError):
+        except (ValueError, LookupError):
             raise ModelError(f'the data of "{tensor.name}" does not fit {dtype}{shape}') from None
 
     def packed(self, tensor: onnx.TensorProto) -> Array | DeferredArray:
@@ -137,8 +137,13 @@ class Tensors:
         (array.reshape(-1) if places.ndim == 1 else array)[tuple(np.atleast_2d(places.T))] = values
         return array
 
-    def _external(self, tensor: onnx.TensorProto, dtype: DType, shape: list[int]) -> DeferredArray:
+    def _external(
+        self, tensor: onnx.TensorProto, dtype: DType, shape: list[int]
+    ) -> Array | DeferredArray:
         fields = {entry.key: entry.value for entry in tensor.external_data}
+        if wire.INLINE in fields:
+            payload = self._payloads[int(fields[wire.INLINE])]
+            return np.frombuffer(payload, dtype.numpy).reshape(shape)
         file, size = self._file(fields["location"]), math.prod(shape) * dtype.size
         if (offset := int(fields.get("offset", 0))) < 0 or int(fields.get("length", size)) != size:
             raise ValueError

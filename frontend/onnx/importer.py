@@ -44,6 +44,7 @@ from .inputs import input_types
 from .nibbles import MOVERS, Nibbles, check_reader, unwrapped
 from .order import feeding_products, in_order
 from .vendor import attention, fused, qlinear
+from .wire import ParsedModel
 
 _FAMILIES = (
     control_flow, elementwise, indexing, layers, movement, quantized, randomness, reductions,
@@ -91,13 +92,13 @@ def _resolved(node: onnx.NodeProto, scope: Scope) -> dict[str, onnx.AttributePro
     }
 
 
-def translate(model: onnx.ModelProto, path: Path | None, shapes: Shapes) -> Program:
+def translate(parsed: ParsedModel, path: Path | None, shapes: Shapes) -> Program:
     """Exporters test `size == 1` before a squeeze. If only a size of 0 would take the branch of
     another rank, the model is read again with that size required not to be 0.
     """
     not_empty: frozenset[str] = frozenset()
     while True:
-        importer = Importer(model, path)
+        importer = Importer(parsed, path)
         try:
             return importer.program(shapes, not_empty)
         except RanksDiffer as error:
@@ -107,10 +108,11 @@ def translate(model: onnx.ModelProto, path: Path | None, shapes: Shapes) -> Prog
 
 
 class Importer:
-    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
+    def __init__(self, parsed: ParsedModel, path: Path | None) -> None:
+        model = parsed.model
         self._source = path.name if path else model.graph.name or "the model"
         self.b, self._model = Builder(declared=True), model
-        self._tensors, self._functions = Tensors(path), Functions(model)
+        self._tensors, self._functions = Tensors(path, parsed.payloads), Functions(model)
         self._arrays: dict[int, tuple[Stored, Array | DeferredArray]] = {}
         self._made: ChainMap[Any, Any] = ChainMap()
         """What the open regions hold already. An export repeats its shape arithmetic per layer."""

@@ -5,6 +5,7 @@ from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -15,7 +16,14 @@ from ...errors import UnsupportedError
 from ..loops.expressions import Expressions
 from ..loops.host import HostCode
 from ..loops.statements import Statements
-from .families import cpu_named
+from .families import Cpu, cpu_named
+
+
+def loops_of(found: kernel.Kernel, cpu: Cpu) -> FuncOp:
+    if found.schedule is Schedule.CUDA:
+        raise UnsupportedError("this kernel is scheduled for a GPU, and not for a CPU")
+    expressions = partial(Expressions, native_lanes=cpu.lanes(), features=cpu.features)
+    return Statements(found, expressions).build()
 
 
 @dataclass(frozen=True)
@@ -28,13 +36,9 @@ class KernelToLoopsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         cpu = cpu_named(self.cpu)
-        expressions = partial(Expressions, native_lanes=cpu.lanes(), features=cpu.features)
         for function in [x for x in op.ops if isinstance(x, kernel.Func)]:
             with blaming(kernel_label(function)):
-                found = function.read()
-                if found.schedule is Schedule.CUDA:
-                    raise UnsupportedError("this kernel is scheduled for a GPU, and not for a CPU")
-                lowered = Statements(found, expressions).build()
+                lowered = loops_of(function.read(), cpu)
             Rewriter.replace_op(function, lowered, safe_erase=False)
 
 

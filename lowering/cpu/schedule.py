@@ -11,14 +11,14 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import kernel, scalar
 from ...dialects.base import blaming
-from ...dialects.kernel import Schedule, kernel_label
+from ...dialects.kernel import Kernel, Schedule, kernel_label
 from ...dialects.scalar import Bind, Body, Loop, LoopKind, Scratch, Statement, Store, When
 from ..schedule import costs
 from ..schedule.contraction import dense_axis
 from ..schedule.limits import limits_from_data
 from ..schedule.steps import Nest
 from .attention.schedule import schedule_attention
-from .families import cpu_named
+from .families import Cpu, cpu_named
 from .gemm.encoded import schedule_encoded
 from .gemm.schedule import find_product, schedule_product
 from .gemm.swapped import schedule_swapped
@@ -125,6 +125,14 @@ def _nest(plan: Plan, nest: Nest) -> Body:
     return schedule_attention(plan, nest) or schedule_rows(plan, nest, one_by_one) or one_by_one()
 
 
+def scheduled(found: Kernel, cpu: Cpu, tuning: Tuning, routines: dict[str, Kernel]) -> Kernel:
+    """`found` with a schedule, unless it has one. `routines` gains those that it calls."""
+    if found.schedule:
+        return found
+    body = schedule_body(Plan(cpu, tuning, routines), found.body)
+    return replace(found, body=body, schedule=Schedule.CPU)
+
+
 @dataclass(frozen=True)
 class ScheduleCpuPass(ModulePass):
     """Chooses threads, vectors and tiles for each kernel, and adds the routines that they call."""
@@ -142,10 +150,7 @@ class ScheduleCpuPass(ModulePass):
         for function in functions:
             if "schedule" not in function.attrs:
                 with blaming(kernel_label(function)):
-                    found = function.read()
-                    body = schedule_body(Plan(cpu, tuning, routines), found.body)
-                Rewriter.replace_op(
-                    function, kernel.Func.of(replace(found, body=body, schedule=Schedule.CPU))
-                )
+                    found = scheduled(function.read(), cpu, tuning, routines)
+                Rewriter.replace_op(function, kernel.Func.of(found))
         for name in sorted(routines.keys() - {x.attrs["name"] for x in functions}):
             op.body.block.add_op(kernel.Func.of(routines[name]))

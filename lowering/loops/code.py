@@ -19,6 +19,7 @@ from ...dialects import native
 from ...dialects.literals import Literal, to_attribute
 from ...dialects.loop_types import BOOL, INDEX, element_of, element_type, lanes_of, shaped
 from ...dialects.native import FLOAT_PREDICATES, INTEGER_PREDICATES
+from ...dialects.xdsl_internals import append_op
 from ...runtime.dtypes import DType
 
 _OPS = {op.name.partition(".")[2]: op for x in (math.Math, arith.Arith) for op in x.operations}
@@ -77,9 +78,7 @@ class Code:
         /,
         **properties: Any,
     ) -> Any:
-        types = () if result is None else (result,)
-        self.block.add_op(op := kind.create(operands=xs, result_types=types, properties=properties))
-        return op.results[0] if types else None
+        return append_op(self.block, kind, xs, result, properties)
 
     def native(
         self, kind: Any, xs: Sequence[SSAValue], result: Attribute | None = None, /, **attrs: Any

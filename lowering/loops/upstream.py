@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects import builtin, cf, func, llvm, memref, scf, vector
+from xdsl.dialects import builtin, cf, func, memref, scf, vector
 from xdsl.dialects.builtin import IntegerType, MemRefType, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
@@ -23,9 +23,6 @@ from ...dialects.upstream import upstream_op
 from ...errors import UnsupportedError
 from .code import Code
 
-_POINTER = llvm.LLVMPointerType()
-_SIZES = llvm.LLVMArrayType(1, builtin.i64)
-_DESCRIPTOR = llvm.LLVMStructType.from_type_list([_POINTER, _POINTER, builtin.i64, _SIZES, _SIZES])
 _RENAMED = {
     "sext": "extsi",
     "zext": "extui",
@@ -65,14 +62,18 @@ class _Upstream(Code):
         return self.add(memref.ExtractAlignedPointerAsIndexOp, [x], INDEX)
 
     def memory_at(self, address: SSAValue, kind: Attribute) -> SSAValue:
+        from xdsl.dialects import llvm  # It is slow to import, and a compile does not need it.
+
+        opaque, sizes = llvm.LLVMPointerType(), llvm.LLVMArrayType(1, builtin.i64)
+        descriptor = llvm.LLVMStructType.from_type_list([opaque, opaque, builtin.i64, sizes, sizes])
         pointer = self.named(
-            "llvm.inttoptr", [self.cast("index_cast", address, builtin.i64)], _POINTER
+            "llvm.inttoptr", [self.cast("index_cast", address, builtin.i64)], opaque
         )
         zero, one, unbounded = (self.constant(n, builtin.i64) for n in (0, 1, 1 << 59))
         fields = {(0,): pointer, (1,): pointer, (2,): zero, (3, 0): unbounded, (4, 0): one}
-        record = self.named("llvm.mlir.undef", [], _DESCRIPTOR)
+        record = self.named("llvm.mlir.undef", [], descriptor)
         for position, x in fields.items():
-            record = self.named("llvm.insertvalue", [record, x], _DESCRIPTOR, position=position)
+            record = self.named("llvm.insertvalue", [record, x], descriptor, position=position)
         return self.add(builtin.UnrealizedConversionCastOp, [record], kind)
 
     def conversion(self, kind: str, x: SSAValue, to: Any) -> SSAValue:
