@@ -14,6 +14,8 @@ from op_cases import CASES, Input
 from race import TOLERANCE, Engine, Worker
 
 SCALES = 1, 10
+F64_TOLERANCE = 1e-9
+"""OpenVINO computes f64 in f32, which is other work."""
 
 
 def write_model(case, path):
@@ -75,7 +77,7 @@ def race_case(name, workers, folder, threads, rounds):
                 error, _ = worker.ask("choose", scale, folder / "reference.npz")
             except RuntimeError:
                 error = np.inf
-            if error <= 10 * TOLERANCE:
+            if error <= (F64_TOLERANCE if "f64" in name else 10 * TOLERANCE):
                 right[engine] = worker
             elif engine != "openvino":
                 raise RuntimeError(f"{name}: {engine} is wrong by {error}")

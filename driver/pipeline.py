@@ -23,6 +23,7 @@ from ..frontend.mlir import ImportUpstreamPass
 from ..lowering.cpu.families import cpu_named
 from ..lowering.cpu.gemm.operands import PrepareOperandsPass
 from ..lowering.cpu.gemm.pack_weights import PackWeightsPass
+from ..lowering.cpu.gemm.transposed_results import FuseTransposedResultsPass
 from ..lowering.cpu.gemm.winograd import WinogradPass
 from ..lowering.cpu.passes import HostToLoopsPass, KernelToLoopsPass
 from ..lowering.cpu.planar import PlanarWindowsPass
@@ -83,6 +84,7 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
         OpFusionPass(),
         FuseRowsPass(),
         FusePaddingPass(),
+        FuseTransposedResultsPass(),
         FusionMergePass(),
     ]
 

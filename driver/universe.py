@@ -30,6 +30,7 @@ _PASSES = (
     "cinn-op-fusion",
     "cinn-fuse-rows",
     "cinn-fuse-padding",
+    "cpu-fuse-transposed-results",
     "cinn-fusion-merge",
     "cinn-lower-groups",
     "host-update-in-place",

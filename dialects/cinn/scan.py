@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 from ...errors import ShapeError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import Dim
 from .. import scalar
 from ..interfaces import Accumulate, Role
-from ..scalar import Body, Loop, Operand, Statement, Stored
+from ..scalar import Body, Operand, Statement, Stored
 from ..scalar.sequential import array, in_lanes, in_turn, with_scratch
 from ..sym import TensorType
 from .primitive import Primitive
@@ -21,10 +22,12 @@ from .reduction import check_kind, products_before
 if TYPE_CHECKING:
     from ..graph import Tensor
 
-STEP = 8
-"""How many elements of a row are combined before the running total takes them."""
-COLUMNS = 512
+STEP, COLUMN_STEP = 8, 4
+"""How many elements of a row, or of a column, are combined before the running total takes them."""
+COLUMNS = 2048
 """How many running totals one task keeps, if the scan is not along the last axis."""
+LINE = 16
+"""Such blocks have a multiple of this many columns, so that tasks share few cache lines."""
 
 
 def _from_previous(out: Stored, x: Operand, kind: str, axis: int) -> Body:
@@ -43,51 +46,38 @@ def _from_previous(out: Stored, x: Operand, kind: str, axis: int) -> Body:
 
 
 def _with_totals(out: Stored, x: Operand, kind: str, axis: int, accumulator: DType) -> Body:
+    """Running totals in scratch memory: one for a row, or one for each column of a block."""
     loops = tuple((scalar.axis(f"i{n}"), extent) for n, extent in enumerate(x.shape))
     index, (along, length) = [name for name, _ in loops], loops[axis]
-    combine, block = partial(scalar.apply, scalar.COMBINERS[kind]), scalar.axis("block")
-    nothing, term = scalar.identity(kind, accumulator), x[index].to(accumulator)
+    combine, step = partial(scalar.apply, scalar.COMBINERS[kind]), scalar.axis("step")
     inner = [pair for pair in loops[axis + 1 :] if pair[1] != 1]
-    totals, (column, width) = (
-        array("totals", accumulator, COLUMNS if inner else 1),
-        inner[-1] if inner else (None, 1),
-    )
-    others = tuple(pair for pair in loops if pair[0] not in (along, column))
-    slot = [0 if column is None else column - block * COLUMNS]
-    total = combine(totals[slot], term)
-    advance = (
-        scalar.Let(total),
-        totals.write(slot, total),
-        out.write(index, total.to(x.dtype.working)),
-    )
+    column, width = inner[-1] if inner else (None, 1)
+    tasks = tuple(pair for pair in loops if pair[0] not in (along, column))
+    totals, slot, first, count = array("totals", accumulator, COLUMNS if inner else 1), 0, 0, 1
     if column is not None:
+        block, blocks = scalar.axis("block"), dx.ceildiv(width, COLUMNS)
+        size = dx.ceildiv(width, LINE * dx.maximum(blocks, 1)) * LINE  # Blocks of equal size.
+        first, count = block * size, dx.minimum(size, width - block * size, COLUMNS)
+        tasks, slot = (*tasks, (block, blocks)), column - first
 
-        def across(*body: Statement) -> Loop:
-            return replace(
-                in_lanes(column, dx.minimum(COLUMNS, width - block * COLUMNS), *body),
-                start=block * COLUMNS,
-            )
+    def across(*body: Statement) -> Body:
+        return body if column is None else (replace(in_lanes(column, count, *body), start=first),)
 
-        body = across(totals.write(slot, nothing)), in_turn(along, length, across(*advance))
-        return scalar.nest(
-            (*others, (block, dx.ceildiv(width, COLUMNS))), *with_scratch([totals], *body)
-        )
-    # Only one addition in each step waits for the step before.
-    places = [{along: block * STEP + n} for n in range(STEP)]
-    sums = [
-        combine(totals[slot], y)
-        for y in itertools.accumulate((scalar.substitute(term, at) for at in places), combine)
-    ]
-    stores = (
-        out.write([at.get(i, i) for i in index], y.to(x.dtype.working))
-        for at, y in zip(places, sums)
-    )
+    def advance(places: list[Dim]) -> Body:
+        """Only one addition waits for the step before."""
+        indices = [[*index[:axis], at, *index[axis + 1 :]] for at in places]
+        terms = itertools.accumulate((x[at].to(accumulator) for at in indices), combine)
+        sums = [combine(totals[[slot]], term) for term in terms]
+        stores = (out.write(at, y.to(x.dtype.working)) for at, y in zip(indices, sums))
+        return across(scalar.Let(sums[-1]), *stores, totals.write([slot], sums[-1]))
+
+    steps = STEP if column is None else COLUMN_STEP
     body = (
-        totals.write(slot, nothing),
-        in_turn(block, length // STEP, *stores, totals.write(slot, sums[-1])),
-        in_turn(along, length % STEP, *advance, start=length // STEP * STEP),
+        *across(totals.write([slot], scalar.identity(kind, accumulator))),
+        in_turn(step, length // steps, *advance([step * steps + n for n in range(steps)])),
+        in_turn(along, length % steps, *advance([along]), start=length // steps * steps),
     )
-    return scalar.nest(others, *with_scratch([totals], *body))
+    return scalar.nest(tasks, *with_scratch([totals], *body))
 
 
 def _discounted_sums(terms: Tensor, factors: Tensor, axis: int) -> Tensor:

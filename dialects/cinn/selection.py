@@ -1,5 +1,6 @@
 """Primitives that keep some elements and drop the others: compaction, and suppression of boxes."""
 
+import itertools
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -12,13 +13,17 @@ from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from .. import scalar
 from ..interfaces import Role
-from ..scalar import Body, Operand, Stored, When
+from ..scalar import Body, Operand, Stored
 from ..scalar.sequential import Variable, array, bind, if_true, in_lanes, in_turn, with_scratch
 from ..sym import TensorType
 from .primitive import Primitive
 
-CHUNK = 256
+CHUNK = 1024
 """How many elements are compacted in the cache before they are copied out."""
+PIECE = 32
+"""How many are skipped at once if none is true."""
+STEP = 8
+"""How many are appended before the cursor is stored."""
 MAX_PARTS, MIN_PART = 64, 1 << 14
 
 _i, _j, _r = map(scalar.axis, ("candidate", "j", "r"))
@@ -63,23 +68,34 @@ class TruePositions(Primitive):
                 ),
             ),
         )
-        append = (
-            kept.write([0], scalar.index_value(_j), cursor.value),
-            cursor.set(cursor.value + mask[[_j]].to(DType.i64)),
-        )
+
+        def append(places: list[Dim]) -> Body:
+            """Writes every position, and moves on past those that are true."""
+            ends = itertools.accumulate(
+                (mask[[x]].to(DType.i64) for x in places), initial=cursor.value
+            )
+            *starts, end = ends
+            stores = (kept.write([0], scalar.index_value(x), at) for x, at in zip(places, starts))
+            return *stores, cursor.set(end)
+
         copy = in_lanes(
             _j, dx.maximum(dx.minimum(found, count - at), 0), out.write([at + _j], kept[[_j]])
         )
+        piece = scalar.axis("piece")
+        low, pieces = first + piece * PIECE, dx.maximum(size, 0) // PIECE
+        has_any = scalar.reduce("max", ((_r, PIECE),), mask[[low + _r]])
+        steps = in_turn(_j, PIECE // STEP, *append([low + _j * STEP + n for n in range(STEP)]))
         compact = (
             cursor.set(0),
-            in_turn(_j, size, *append, start=first),
-            bind(at, written.value, copy),
+            in_turn(piece, pieces, if_true("any", has_any, steps)),
+            in_turn(_j, size - pieces * PIECE, *append([_j]), start=first + pieces * PIECE),
+            bind(at, written.value, bind(found, cursor.value, copy)),
             written.set(written.value + cursor.value),
         )
         compacting = with_scratch(
             [kept, written, cursor],
             written.set(scalar.reduce("sum", ((_r, part),), counts[[_r]])),
-            in_turn(chunk, chunks, bind(found, in_chunk, When(scalar.above(found, 0), compact))),
+            in_turn(chunk, chunks, *compact),
         )
         steps = (scalar.nest(((part, parts),), *body) for body in (counting, compacting))
         return with_scratch([counts], *(loop for (loop,) in steps))

@@ -6,6 +6,7 @@ radix-2 steps in a loop. Bluestein's convolution brings the other lengths to a p
 Signals are `[rows, parts, length]`, with a real part and perhaps an imaginary one.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -50,7 +51,7 @@ def _matrix(g: Graph, parts: Dim, length: int, count: Dim, sign: int, dtype: DTy
 
 
 def _fixed(g: Graph, z: Tensor, count: int, sign: int) -> Tensor:
-    """The first `count` terms. Cooley and Tukey's split takes the largest small factor first."""
+    """The first `count` terms. Cooley and Tukey's split takes few factors, of about one size."""
     rows, parts, length = z.shape[0], z.shape[1], dx.fixed(z.shape[2])
     factors = [n for n in range(2, MAX_DIRECT + 1) if length % n == 0]
     if length <= MAX_RADIX or factors == [length]:
@@ -61,7 +62,9 @@ def _fixed(g: Graph, z: Tensor, count: int, sign: int) -> Tensor:
         return _bluestein(g, z, padded, sign, lambda y, way: _fixed(g, y, padded, way)).narrow(
             2, 0, count
         )
-    radix = max((n for n in factors if n <= MAX_RADIX), default=factors[0])
+    steps = next(n for n in itertools.count(2) if MAX_RADIX**n >= length)
+    enough = (n for n in factors if n <= MAX_RADIX and n**steps >= length)
+    radix = next(enough, max((n for n in factors if n <= MAX_RADIX), default=factors[0]))
     rest = length // radix
     matrix = _matrix(g, parts, radix, radix, sign, z.dtype)
     y = g.contract("rpjm,pjk->rmk", z.reshape([rows, parts, radix, rest]), matrix)
@@ -78,23 +81,30 @@ def _fixed(g: Graph, z: Tensor, count: int, sign: int) -> Tensor:
 
 
 def _power_of_two(g: Graph, z: Tensor, sign: int) -> Tensor:
-    """Stockham's steps, after each of which the transforms are twice as long and half as many."""
-    z, length = z.pad_axis(1, 0, 2 - z.shape[1]), z.shape[2]
-    table = _roots(g.iota([length]), length, sign, z.dtype)
+    """Stockham's steps, after each of which the transforms are twice as long and half as many.
+
+    The rows go last, so that vectors stay full to the last step. A larger radix is slower, since
+    its streams lie a power of two apart, and so compete for one set of the cache.
+    """
+    length = z.shape[2]
+    table = _roots(g.iota([length // 2]), length, sign, z.dtype)
 
     def step(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        half, y = carried
-        at = g.iota(y.shape, 2)
-        term = at & ~(half - 1)
-        source = (2 * term + (at & (half - 1))) & (length - 1)
-        even, odd = (g.gather(y, [0, 1, place], proved=True) for place in (source, source + half))
-        other = g.gather(y, [0, 1 - g.iota(y.shape, 1), source + half], proved=True)
-        cos, sin = (g.gather(x, [term], proved=True) for x in table)
-        y = even + odd * cos + g.where(g.iota(y.shape, 1).eq(0), -other, other) * sin
-        return half > 1, [half.apply("shift_right", 1), y]
+        count, y = carried
+        done = count.as_size()
+        rest = length // dx.maximum(2 * done, 1)
+        x = g.emit(cinn.Reshape, y, shape=[2, done, 2, rest * y.shape[2]], proved=True)
+        even, odd = ([x.pick(2, n).pick(0, part) for part in (0, 1)] for n in (0, 1))
+        cos, sin = (g.gather(roots, [g.iota([done, 1], 0) * rest], proved=True) for roots in table)
+        turned = odd[0] * cos - odd[1] * sin, odd[0] * sin + odd[1] * cos
+        parts = g.stack([g.stack([a + b, a - b], 0) for a, b in zip(even, turned)], 0)
+        return 2 * count < length, [
+            2 * count,
+            g.emit(cinn.Reshape, parts, shape=y.shape, proved=True),
+        ]
 
-    first = g.fill([], length // 2, DType.i64)
-    return g.loop(first > 0, [first, z], step)[1]
+    one, y = g.fill([], 1, DType.i64), z.pad_axis(1, 0, 2 - z.shape[1]).transpose([1, 2, 0])
+    return g.loop(one < length, [one, y], step)[1].transpose([2, 0, 1])
 
 
 def _bluestein(
@@ -116,14 +126,18 @@ def _transform(g: Graph, z: Tensor, count: Dim, sign: int) -> Tensor:
     if isinstance(length := z.shape[2], int):
         return _fixed(g, z, dx.fixed(count), sign)
 
-    def convolved() -> list[Tensor]:
+    def convolved() -> Tensor:
         powers = g.constant([1 << n for n in range(62)], DType.i64)
         padded = g.where(powers >= 2 * length - 1, powers, DType.i64.highest).reduce("min")
-        return [_bluestein(g, z, padded.as_size(), sign, partial(_power_of_two, g))]
+        return _bluestein(g, z, padded.as_size(), sign, partial(_power_of_two, g))
 
     size = g.fill([], length, DType.i64)
-    (y,) = g.cond((size & (size - 1)).eq(0), lambda: [_power_of_two(g, z, sign)], convolved)
-    return y.narrow(2, 0, count, proved=True)
+    (y,) = g.cond(
+        (size & (size - 1)).eq(0),
+        lambda: [_power_of_two(g, z, sign).transpose([2, 1, 0])],
+        lambda: [convolved().transpose([2, 1, 0])],
+    )
+    return y.transpose([2, 1, 0]).narrow(2, 0, count, proved=True)
 
 
 def _resized(g: Graph, z: Tensor, length: Dim) -> Tensor:

@@ -159,7 +159,10 @@ def resize(
     y = x.move_axis(1, -1) if turn else x
     y = y if method == "nearest" else y.widened() if y.dtype.is_float else y.cast(DType.f64)
     inside = []
-    for axis in reversed(changed):
+    # Picking along the last axis costs most, so it comes when the others are at their smallest.
+    shrinking = [axis for axis in changed[:-1] if dx.hint(axis.count) < dx.hint(axis.size)]
+    numbers = {axis.number for axis in shrinking}
+    for axis in shrinking + [x for x in reversed(changed) if x.number not in numbers]:
         axis = replace(axis, number=(n := axis.number - turn))
         source = axis.sources(g, coordinates)
         if method == "nearest" and (times := axis.times) and _repeats(coordinates, rounding):

@@ -32,11 +32,37 @@ def _candidates(
     counts = eligible.cast(DType.i32).reduce("sum", 2, keepdim=True)
     width = counts.reduce("max").minimum(most) if most >= 0 else counts.reduce("max")
     order = best_eligible(g, scores, eligible, width.as_size())
+    return _in_order(g, boxes, scores, order, g.iota(order.shape, 2) < counts.cast(DType.i64))
+
+
+def _in_order(g: Graph, boxes: Tensor, scores: Tensor, order: Tensor, alive: Tensor) -> Candidates:
     shape = [*order.shape[:2], 4, order.shape[2]]
     kind = g.fill(shape, 0, DType.i64) if boxes.shape[1] == 1 else 1
     picked = g.gather(boxes, [0, kind, order.broadcast(shape, [0, 1, 3]), 2], proved=True)
-    alive = g.iota(order.shape, 2) < counts.cast(DType.i64)
     return Candidates(order, from_rows(g, scores, order), alive, picked)
+
+
+def _compacted(g: Graph, eligible: Tensor) -> tuple[Tensor, Tensor]:
+    """The positions in each row that are `eligible`, padded to one length, and which exist."""
+    *lead, length = eligible.shape
+    flat = true_positions(g, eligible)
+    row, rows = flat // dx.maximum(length, 1), dx.product(lead)
+    ones = g.fill(flat.shape, 1, DType.i64)
+    counts = g.scatter(g.fill([rows], 0, DType.i64), [row], ones, "sum", proved=True)
+    rank = g.iota(flat.shape) - g.gather(counts.scan("sum", 0) - counts, [row], proved=True)
+    width = counts.reduce("max").as_size()
+    places = g.scatter(
+        g.fill([rows, width], 0, DType.i64), [row, rank], flat - row * length, proved=True
+    )
+    exists = g.iota(places.shape, 1) < counts.unsqueeze(1)
+    return places.reshape([*lead, width]), exists.reshape([*lead, width])
+
+
+def _all_candidates(g: Graph, boxes: Tensor, scores: Tensor, eligible: Tensor) -> Candidates:
+    """Few scores pass a threshold, so they are picked out before they are sorted."""
+    places, alive = _compacted(g, eligible)
+    ranks = best_eligible(g, from_rows(g, scores, places), alive, places.shape[2])
+    return _in_order(g, boxes, scores, from_rows(g, places, ranks), alive)
 
 
 def suppress(
@@ -86,8 +112,10 @@ def select_boxes(
     `least`. A box is two opposite corners or, if `centred`, a centre and a size.
     """
     boxes, scores = _shared_boxes(boxes, scores), scores.widened()
-    eligible = scores.eq(scores) if least is None else scores > least.reshape([]).cast(scores.dtype)
-    found = _candidates(g, boxes, scores, eligible)
+    if least is None:
+        found = _candidates(g, boxes, scores, scores.eq(scores))
+    else:
+        found = _all_candidates(g, boxes, scores, scores > least.reshape([]).cast(scores.dtype))
     kept = suppress(g, _corners(g, found.boxes, centred), found.alive, overlap, most)
     image, kind, rank = coordinates(true_positions(g, kept), kept.shape)
     return g.stack([image, kind, g.gather(found.order, [image, kind, rank], proved=True)], 1)

@@ -30,6 +30,29 @@ class CpuEmitter(Emitter):
     def __init__(self, cpu: Cpu) -> None:
         super().__init__()
         self.cpu = cpu
+        self._lanes_on: dict[SSAValue, int] = {}
+        """For each mask that is a constant."""
+
+    def mask(self, op: Operation, count: SSAValue) -> str:
+        if self.names[count].isdigit():
+            self._lanes_on[op.results[0]] = min(int(self.names[count]), lanes_of(op.results[0]))
+        return super().mask(op, count)
+
+    def _store_first(
+        self, op: Operation, x: SSAValue, base: SSAValue, at: SSAValue, count: int
+    ) -> None:
+        """Stores `count` lanes of `x` by plain stores, one for each bit of that number."""
+        element, address, start = self.element(base), self.address(base, at), 0
+        while start < count:
+            width = 1 << (count - start).bit_length() - 1
+            part = self.shuffle(
+                self.typed(x), f"{self.kind(x)} poison", range(start, start + width)
+            )
+            place = self.put(f"getelementptr {element}, ptr {address}, i64 {start}")
+            self.lines.append(
+                f"store <{width} x {element}> {part}, ptr {place}, align {self.alignment(op, base)}"
+            )
+            start += width
 
     @handles("native.scale")
     def scale(self, op: Operation, *xs: SSAValue) -> str:
@@ -128,6 +151,8 @@ class CpuEmitter(Emitter):
         (base, at, mask, x), masked = xs, partial(super().masked_store, op, *xs)
         if lanes_of(at) or self.cpu.has_narrowing_stores:
             masked()
+        elif mask in self._lanes_on:
+            self._store_first(op, x, base, at, self._lanes_on[mask])
         else:
             self._unless_whole(
                 mask, lambda: str(masked()), lambda: str(self.store(op, x, base, at))

@@ -18,6 +18,7 @@ from ...dialects.scalar import (
     When,
     above,
     all_of,
+    at_most,
     below,
 )
 from ...shape_infer import dim_expr as dx
@@ -38,7 +39,7 @@ from ..schedule.steps import (
 from . import reductions
 from .partials import schedule_partials
 from .plan import Plan
-from .streaming import prefetching, streamed, streaming_flag
+from .streaming import prefetching, prefetching_in_costly_reduction, streamed, streaming_flag
 from .transposes import schedule_transposed
 
 MAX_COPIED_NODES = 30
@@ -58,23 +59,20 @@ def _vector_axis(nest: Nest) -> DimExpr | None:
     return None if any(reductions.prefers_own_lanes(x, axis) for x in across) else axis
 
 
-def _without_short_rows(nest: Nest) -> Nest:
-    """Writes out a last axis of a few elements, so that vectors run along the one before it."""
+def _without_short_rows(nest: Nest) -> Nest | None:
+    """Writes out a last axis of a few elements, so that vectors can run along the one before it."""
     if (
         len(nest.axes) < 2
         or len(nest.body) != 1
         or scalar.written_in(nest.body) & scalar.read_in(nest.body)
     ):
-        return nest
+        return None
     (store,), (*outer, (axis, extent)) = nest.stores, nest.axes
     strides = [dx.stride_along(store.offset, x) for x in (outer[-1][0], axis)]
     if extent not in (2, 3, 4) or strides != [extent, 1] or store.dynamic is not None:
-        return nest
-    loads = costs.loads_along(nest.nodes, outer[-1][0])
-    if len(nest.nodes) > MAX_COPIED_NODES or any(
-        costs.stride(x, outer[-1][0]) not in range(5) for x in loads
-    ):
-        return nest
+        return None
+    if len(nest.nodes) > MAX_COPIED_NODES:
+        return None
     return merge_loops(Nest(tuple(outer), unrolled(Loop(axis, extent, nest.body))))
 
 
@@ -86,8 +84,14 @@ def schedule_pointwise(plan: Plan, nest: Nest) -> Body:
     if nest.reductions:
         nest = merge_loops(_ordered(nest))
         return schedule_partials(plan, nest, _vector_axis(nest), plainly) or plainly(nest)
-    nest = merge_loops(unroll_cases(nest, dense_axis(nest)))
-    nest = _without_short_rows(nest)
+    split = unroll_cases(nest, dense_axis(nest))
+    nest = merge_loops(split)
+    if short := _without_short_rows(nest) or _without_short_rows(split):
+        column, _ = short.axes[-1]
+        if all(costs.stride(x, column) in range(5) for x in costs.loads_along(short.nodes, column)):
+            nest = short
+        elif transposed := schedule_transposed(plan, short, column):
+            return transposed
     if len(nest.axes) == 1:
         pieces = partition(Loop(*nest.axes[0], nest.body), Prover())
         return tuple(s for x in pieces for s in plainly(Nest.of((x,))))
@@ -97,12 +101,13 @@ def schedule_pointwise(plan: Plan, nest: Nest) -> Body:
 
 
 class _Loops:
-    def __init__(self, plan: Plan, nest: Nest) -> None:
+    def __init__(self, plan: Plan, nest: Nest, streams: Dim | None = None) -> None:
         self.plan, self.nest, self.work = plan, nest, costs.nest_work(nest)
         self.found, self.extents, self.vector = nest.reductions, dict(nest.axes), _vector_axis(nest)
-        self.streams = (
-            streaming_flag(plan, nest, self.vector) if plan.worth_parallelising(self.work) else 0
-        )
+        if streams is None:
+            is_large = plan.worth_parallelising(self.work)
+            streams = streaming_flag(plan, nest, self.vector) if is_large else 0
+        self.streams = streams
 
     def _scheduled(self, body: Body) -> Body:
         def change(x: Scalar) -> Scalar:
@@ -180,8 +185,11 @@ class _Loops:
             lambda dtype: self.plan.buffer("row", dtype) if self.streams != 0 else None,
             lambda value, along: prefetching(value, along, next_row),
         )
+        is_kept = nest is not self.nest
+        if not is_kept and self.plan.threaded and outer:
+            nest = prefetching_in_costly_reduction(nest, axis, next_row, self.streams)
         first, body = (), self._scheduled(nest.body)
-        if nest is not self.nest:
+        if is_kept:
             # Loops around the nest, as in attention, count as outer ones too.
             fixed = frozenset().union(*(x.axes for x in scalar.values_in(body))) - axis.symbols
             first, body = reductions.pin_statistics(body, fixed)
@@ -189,7 +197,15 @@ class _Loops:
         return (Scratch(spare, length, body),) if spare else body
 
     def _rows(self, outer: Axes, axis: DimExpr, length: Dim) -> Body:
-        body = self._tasks(outer, self._row(outer, axis, length), ((axis, length),))
+        def tasks(loops: _Loops) -> Body:
+            return loops._tasks(outer, loops._row(outer, axis, length), ((axis, length),))
+
+        if isinstance(self.streams, int) or not reductions.keeps_row(self.nest, axis):
+            body = tasks(self)
+        else:
+            # A row that streams is kept in scratch memory. Any other is better kept in the output.
+            streams = all_of(above(self.streams, 0), at_most(length, 4 * self.plan.tuning.long_row))
+            body = (When(streams, *(tasks(_Loops(self.plan, self.nest, n)) for n in (1, 0))),)
         if (
             not self.plan.worth_parallelising(self.work)
             or dx.bounds(length)[1] <= self.plan.tuning.long_row

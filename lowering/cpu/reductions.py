@@ -28,6 +28,8 @@ from .families import Cpu
 
 CHAIN = 32
 """How many floats one accumulator adds up before its sum moves to a wider one."""
+MAX_COUNTED = 1 << 14
+"""How many bools are counted in 16 bits, of which a vector holds more."""
 MIN_LANES, MAX_LANES = 4, 64
 
 
@@ -85,6 +87,11 @@ def _bounded(node: Reduce, axes: Axes, vector: DimExpr | None) -> tuple[Axes, Sc
     return axes, body if slope else inside
 
 
+def _is_count(term: Scalar) -> bool:
+    is_wide = term.dtype.is_integer and term.dtype.size > 2
+    return is_wide and term.opcode is Opcode.CAST and term.args[0].dtype is DType.bool
+
+
 def schedule_reduction(cpu: Cpu, node: Reduce, vector: DimExpr | None) -> Scalar:
     """Gives `node` lanes, unless it lies across those of `vector`, and blocks a long float sum."""
     kind, axes, lanes, body = node.kind, node.loops, node.lanes, node.body
@@ -96,6 +103,12 @@ def schedule_reduction(cpu: Cpu, node: Reduce, vector: DimExpr | None) -> Scalar
             axes = (*(pair for pair in axes if pair != last), last)
         lanes = vector_width(cpu, [body], *axes[-1])
     axes, body = _bounded(node, axes, vector)
+    if kind is ReduceKind.SUM and lanes > 1 and _is_count(body):
+        *others, (axis, extent) = axes
+        outer, start, length = block(axis, extent, MAX_COUNTED)
+        flag = scalar.substitute(body.args[0], {axis: start + axis}).to(DType.i16)
+        part = scalar.reduce(kind, ((axis, length),), flag, vector_width(cpu, [flag], axis, length))
+        return scalar.reduce(kind, (*others, *outer), part.to(node.dtype))
     most = CHAIN * lanes
     if (
         kind is not ReduceKind.SUM
@@ -123,6 +136,10 @@ def _worth_keeping(nest: Nest, row: DimExpr, target: Store) -> tuple[Reduce, Sca
                     found.setdefault(x, (cost([x], axis), node))
     best = max(found, key=lambda x: found[x][0], default=None)
     return None if best is None else (found[best][1], best)
+
+
+def keeps_row(nest: Nest, row: DimExpr) -> bool:
+    return _worth_keeping(nest, row, nest.stores[0]) is not None
 
 
 def store_through_row(

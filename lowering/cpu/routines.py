@@ -4,25 +4,57 @@ from functools import cache
 
 from ...dialects import scalar
 from ...dialects.kernel import Kernel, Schedule
-from ...dialects.scalar import Buffer, Interleave, Loop, LoopKind, Scalar, Store, below
+from ...dialects.scalar import (
+    Body,
+    Buffer,
+    Interleave,
+    Loop,
+    LoopKind,
+    Pointer,
+    Prefetch,
+    Scalar,
+    Store,
+    When,
+    all_of,
+    at_least,
+    below,
+)
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
-from ...shape_infer.dim_expr import DimExpr
+from ...shape_infer.dim_expr import Dim, DimExpr
+
+
+def _square(to: Pointer, step: Dim, xs: list[Scalar], lane: DimExpr) -> Body:
+    """Stores the transpose of the vectors `xs`, in rows that are `step` apart."""
+    side = len(xs)
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(xs[: side // 2], xs[side // 2 :])
+        xs = [Interleave(*pair, high) for pair in pairs for high in (False, True)]
+    stores = tuple(Store(to.buffer, to.offset + i * step + lane, x) for i, x in enumerate(xs))
+    return (Loop(lane, side, stores, LoopKind.VECTOR, side),)
 
 
 @cache
-def transpose_tile(dtype: DType, side: int) -> Kernel:
-    """`to[j*step + i] = source[i*stride + j]` over a square, which may reach past the source."""
+def transpose_block(dtype: DType, side: int) -> Kernel:
+    """`to[j*step + i] = source[i*stride + j]` for `i < rows` and `j < columns`.
+
+    It writes whole squares of `side`, and prefetches what lies `ahead` of each row that it reads.
+    """
     to, source = Buffer("to", dtype), Buffer("source", dtype)
-    rows, columns, stride, step = sizes = tuple(
-        map(DimExpr.symbol, ("rows", "columns", "stride", "step"))
+    rows, columns, stride, step, ahead = sizes = tuple(
+        map(DimExpr.symbol, ("rows", "columns", "stride", "step", "ahead"))
     )
-    j, half = scalar.axis("j"), side // 2
-    loads = [scalar.load(source, dx.minimum(i, rows - 1) * stride + j) for i in range(side)]
-    xs: list[Scalar] = [scalar.choose(below(j, columns), x, scalar.const(0, dtype)) for x in loads]
-    for _ in range(side.bit_length() - 1):
-        pairs = zip(xs[:half], xs[half:])
-        xs = [Interleave(*pair, high) for pair in pairs for high in (False, True)]
-    stores = tuple(Store(to, i * step + j, x) for i, x in enumerate(xs))
-    body = (Loop(j, side, stores, LoopKind.VECTOR, side),)
-    return Kernel(f"transpose_{dtype}_{side}", (to, source), sizes, body, Schedule.ROUTINE)
+    j, down, across = map(scalar.axis, ("j", "down", "across"))
+    top, left = down * side, across * side
+    target, zero = Pointer(to, left * step + top), scalar.const(0, dtype)
+    starts = [(top + i) * stride + left for i in range(side)]
+    whole: list[Scalar] = [Prefetch(scalar.load(source, x + j), source, x + ahead) for x in starts]
+    starts = [dx.minimum(top + i, rows - 1) * stride + left for i in range(side)]
+    part = [
+        scalar.choose(below(left + j, columns), scalar.load(source, x + j), zero) for x in starts
+    ]
+    is_whole = all_of(at_least(rows, top + side), at_least(columns, left + side))
+    square = When(is_whole, _square(target, step, whole, j), _square(target, step, part, j))
+    axes = (down, dx.ceildiv(rows, side)), (across, dx.ceildiv(columns, side))
+    body = scalar.nest(axes, square, kind=LoopKind.SERIAL)
+    return Kernel(f"transpose_block_{dtype}_{side}", (to, source), sizes, body, Schedule.ROUTINE)

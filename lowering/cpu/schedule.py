@@ -20,7 +20,7 @@ from ..schedule.steps import Nest
 from .attention.schedule import schedule_attention
 from .families import Cpu, cpu_named
 from .gemm.encoded import schedule_encoded
-from .gemm.schedule import find_product, schedule_product
+from .gemm.schedule import find_product, schedule_product, schedule_transposed_product
 from .gemm.swapped import schedule_swapped
 from .plan import Plan
 from .pointwise import schedule_pointwise
@@ -109,6 +109,8 @@ def _nest(plan: Plan, nest: Nest) -> Body:
             return encoded
         if special := schedule_stencil(plan, nest) or _with_bound_limits(plan, nest):
             return special
+        if transposed := schedule_transposed_product(plan, nest):
+            return transposed
         product = find_product(nest)
         if product is None:
             return schedule_pointwise(plan, nest)

@@ -5,6 +5,7 @@ loads. The last step of an axis overlaps the one before it, and so needs no tail
 """
 
 import itertools
+from functools import partial, reduce
 from typing import NamedTuple
 
 from ...dialects import scalar
@@ -33,6 +34,8 @@ RESULTS = 4
 """How many vectors of results one step holds in registers."""
 MAX_UNROLLED = 9
 """How many taps are written out."""
+MAX_SEPARATED = 49
+"""The same for a pool."""
 STEPS_PER_TASK = 16
 
 
@@ -58,6 +61,14 @@ def _find_slide(nest: Nest, window: Reduce, vector: DimExpr) -> _Slide | None:
             case _:
                 pass
     return None
+
+
+def _separated(window: Reduce, slide: DimExpr) -> Scalar:
+    """A pool, written out line by line, so that neighbouring results share their common lines."""
+    combine, x = partial(scalar.apply, scalar.COMBINERS[window.kind]), window.body
+    for tap, count in sorted(window.loops, key=lambda pair: pair[0] is slide):
+        x = reduce(combine, (scalar.substitute(x, {tap: n}) for n in range(dx.fixed(count))))
+    return x
 
 
 def _unrolled(window: Reduce, first: DimExpr) -> Scalar:
@@ -97,7 +108,9 @@ def schedule_stencil(plan: Plan, nest: Nest) -> Body:
     fits = all_of(at_least(length, RESULTS), at_least(width, lanes))
     if fits.never_holds:
         return ()
-    unrolled = _unrolled(window, slide.tap)
+    is_pool = isinstance(scalar.without_cast(window.body), Load)
+    is_small = dx.fixed(dx.product(window.dims)) <= MAX_SEPARATED
+    unrolled = (_separated if is_pool and is_small else _unrolled)(window, slide.tap)
     body = nest.with_values(lambda root: scalar.replace_nodes(root, {window: unrolled})).body
     copies = [scalar.substitute_body(body, {slide.axis: slide.axis + n}) for n in range(RESULTS)]
     step, part = plan.axis("step"), plan.axis("part")

@@ -24,9 +24,12 @@ from ...dialects.scalar import (
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ..loops.memory import line_elements
-from ..schedule.costs import is_dense, loads_along, surface
+from ..schedule.costs import cost, is_dense, loads_along, surface
 from ..schedule.steps import Nest
 from .plan import Plan
+
+COSTLY = 16
+"""The work for each element that leaves memory idle."""
 
 
 def streaming_flag(plan: Plan, nest: Nest, axis: DimExpr | None) -> Dim:
@@ -42,7 +45,11 @@ def streaming_flag(plan: Plan, nest: Nest, axis: DimExpr | None) -> Dim:
         or any(s.dynamic is not None for s in nest.stores)
     ):
         return 0
-    return dx.minimum(dx.product(dict(nest.axes).values()) * size // threshold, 1)
+    extents = dict(nest.axes)
+    inputs = {x for x in nest.nodes if isinstance(x, Load) and x.axes >= scalar.axes_in(extents)}
+    each = size * len(written) + sum(x.dtype.size for x in {x.buffer for x in inputs})
+    is_large = dx.product(extents.values()) * each // threshold
+    return dx.minimum(is_large, extents[axis] // plan.tuning.streamed_row, 1)
 
 
 def streamed(plan: Plan, loop: Loop, flag: Dim) -> Body:
@@ -84,3 +91,24 @@ def prefetching(root: Scalar, axis: DimExpr, distance: Callable[[Load], Dim]) ->
         if is_dense(x, axis) and not x.args and (ahead := distance(x)) != 0:
             root = Prefetch(root, x.buffer, x.offset + ahead)
     return root
+
+
+def prefetching_in_costly_reduction(
+    nest: Nest, row: DimExpr, distance: Callable[[Load], Dim], streams: Dim
+) -> Nest:
+    """Lets the pass over a row that computes most fetch what the passes that only move data need.
+
+    That is the next row, at its `distance`, and the result's row, unless that `streams`.
+    """
+    length, store = dict(nest.axes)[row], nest.stores[0]
+    passes = [x for x in nest.reductions if x.dims == (length,) and cost(x.args) >= COSTLY]
+    if not passes or store.dynamic is not None:
+        return nest
+    node = max(passes, key=lambda x: cost(x.args))
+    ((axis, _),) = node.loops
+    body = prefetching(node.body, axis, distance)
+    if dx.stride_along(store.offset, row) == 1:
+        body = Prefetch(
+            body, store.buffer, dx.substitute(store.offset, {row: axis}) * (1 - streams)
+        )
+    return nest.with_values(lambda x: scalar.replace_nodes(x, {node: node.with_args([body])}))

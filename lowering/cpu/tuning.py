@@ -20,17 +20,23 @@ class Tuning:
     """How many elements one task has at most, unless its row must stay whole."""
     long_row: int = 1 << 15
     """A longer row may be shared between threads, and is not prefetched as a whole."""
-    streamed_bytes: int | None = 1 << 24
-    """An output this large leaves the caches before it is read, so it gets non-temporal stores."""
+    streamed_bytes: int | None = 40 << 20
+    """A kernel that moves this much flushes the caches anyway, so it gets non-temporal stores."""
+    streamed_row: int = 64
+    """Shorter rows have too few whole cache lines for those."""
     prefetch_elements: int = 512
     """How far ahead of a stream from memory the software prefetch runs."""
     rows_at_once: int = 16
     """How many rows a reduction down columns reads side by side."""
     columns_at_once: int = 8192
-    transposed_block: tuple[int, int] = (512, 16)
-    """The columns and the rows that one task of a transposition writes."""
+    transposed_block: tuple[int, int] = (64, 32)
+    """The columns and the rows of a result that are transposed in the cache at a time."""
+    transposed_task: tuple[int, int] = (1, 8)
+    """How many such blocks one task takes along each axis."""
     block_tiles: int = 32
     """How many tiles of rows meet one panel of a product before the next panel is taken."""
+    block_bytes: int = 3 << 17
+    """If a block's rows are larger, and there are several blocks, each has half as many tiles."""
     prefetching_tiles: int = 8
     """How many of a block's first tiles share the prefetch of the next panel."""
     pass_depth: int = 320

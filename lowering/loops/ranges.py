@@ -77,12 +77,26 @@ def run_vectors(
     *,
     carried: Values = (),
     writes: frozenset[Buffer],
+    repeatable_from: Dim | None = None,
 ) -> Values:
-    code, lanes = sizes.code, Lanes(axis, part.lanes)
+    """If the iterations from `repeatable_from` on may run twice, a last, partial vector moves back
+    over them. It is then whole, which is much quicker to store on most CPUs.
+    """
+    code, lanes, stop = sizes.code, Lanes(axis, part.lanes), part.start + part.extent
+    is_one_step = isinstance(part.extent, int) and part.extent < part.lanes
+    is_fixed = is_one_step and repeatable_from in (None, part.start)
 
     def body(values: Values) -> Values:
         if part.is_masked:
-            left = code.op("subi", sizes.value(part.start + part.extent), sizes.value(axis))
+            if repeatable_from is not None:
+                last = sizes.value(dx.maximum(stop - part.lanes, repeatable_from))
+                sizes.scopes.current.names[str(axis)] = code.op("minsi", sizes.value(axis), last)
+                if dx.bounds(stop - part.lanes - repeatable_from)[0] >= 0:
+                    return step(values)
+            if is_fixed:
+                left = sizes.value(part.extent)
+            else:
+                left = code.op("subi", sizes.value(stop), sizes.value(axis))
             sizes.scopes.current.lanes = lanes._replace(mask=code.mask(left, part.lanes))
         return step(values)
 

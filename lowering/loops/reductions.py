@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -10,7 +11,17 @@ from xdsl.ir import SSAValue
 
 from ...dialects import scalar
 from ...dialects.loop_types import lanes_of
-from ...dialects.scalar import Axes, Buffer, Choose, Opcode, Reduce, Scalar, StoreThrough
+from ...dialects.scalar import (
+    Axes,
+    Buffer,
+    Choose,
+    Opcode,
+    Reduce,
+    ReduceKind,
+    Scalar,
+    StoreThrough,
+)
+from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from .operations import operate
 from .ranges import Step, run_range, run_vectors, vector_ranges
@@ -112,6 +123,8 @@ class Reductions:
         """A horizontal reduction of all lanes of `totals`, the widest of which is first."""
         code, (x, *rest) = self.code, totals
         combine = partial(operate, code, scalar.COMBINERS[node.kind], node.dtype)
+        if node.dtype is DType.bool and node.kind is ReduceKind.MAX:
+            return functools.reduce(combine, map(code.any, totals))
         while True:
             if rest and lanes_of(rest[0]) == lanes_of(x):
                 x = combine(x, rest.pop())

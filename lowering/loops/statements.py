@@ -51,6 +51,12 @@ def _is_few_stores(s: Loop) -> bool:
     return s.extent in (1, 3) and all(isinstance(x, Store) and not x.value.axes for x in s.body)
 
 
+def _is_repeatable(s: Loop) -> bool:
+    """Whether running an iteration of `s` a second time changes nothing."""
+    is_plain = all(isinstance(x, Store) and x.dynamic is None and not x.streaming for x in s.body)
+    return is_plain and not scalar.written_in(s.body) & scalar.read_in(s.body)
+
+
 def _interleaved(batch: Body, axis: DimExpr) -> list[Store]:
     """The first stores of `batch`, if together they fill a run of memory, each every few places."""
     first = batch[0]
@@ -165,8 +171,10 @@ class Statements:
             and s.width > 1
             and not _is_few_stores(s)
         ):
+            may_repeat = self.memory.max_shuffled_stride and _is_repeatable(s)
+            first = s.start if may_repeat else None
             for part in vector_ranges(s.start, s.extent, s.width, self.expressions.native_lanes):
-                run_vectors(self.sizes, s.axis, part, step, writes=writes)
+                run_vectors(self.sizes, s.axis, part, step, writes=writes, repeatable_from=first)
         else:
             run_range(self.sizes, s.axis, s.start, s.extent, step, writes=writes)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ...dialects import scalar
@@ -47,6 +47,15 @@ def _without_nan(x: Scalar) -> Scalar | None:
         return None
     condition, zero, y = x.args
     return y if condition is y.ne(y) and zero is scalar.const(0, y.dtype) else None
+
+
+def _without_row_guard(x: Scalar, key: DimExpr) -> tuple[Scalar | None, Scalar]:
+    """The condition under which all weights of a row are 0, if `x` has one, and the weights."""
+    if x.opcode is Opcode.SELECT:
+        condition, zero, y = x.args
+        if zero is scalar.const(0, y.dtype) and not key.symbols <= condition.axes:
+            return condition, _bare(y)
+    return None, x
 
 
 def _reductions(x: Scalar) -> list[Reduce]:
@@ -115,7 +124,8 @@ def find_attention(nest: Nest) -> Attention | None:
         return None
     *first, scores, weights, results = stages
     (keys,), (columns,), (result,) = weights.axes, results.axes, results.stores
-    guarded = _without_nan(softmax := _bare(weights.stores[0].value))
+    is_hidden, softmax = _without_row_guard(_bare(weights.stores[0].value), keys[0])
+    guarded = _without_nan(softmax)
     score = _softmax_input(softmax if guarded is None else _bare(guarded), keys)
     second = _only_product(result.value, columns[0])
     if score is None or second is None or score.dtype is not DType.f32:
@@ -124,6 +134,11 @@ def find_attention(nest: Nest) -> Attention | None:
     ((summed, extent),) = mixed.loops
     if _bare(weight) is not scalar.load(weights.stores[0].buffer, summed) or extent != keys[1]:
         return None
+    if is_hidden is not None:
+        if is_hidden.buffers & rows:
+            return None
+        zeroed = {mixed: scalar.select(is_hidden, 0, mixed)}
+        result = replace(result, value=scalar.replace_nodes(result.value, zeroed))
     for stage in (scores, *first):
         score = _inlined(score, stage)
     if (product := _only_product(score, keys[0])) is None:

@@ -56,7 +56,7 @@ class Grouping(NamedTuple):
 class Contraction:
     """`dot` sums `a * b` over `depth`. Only `a` varies along `rows`, and only `b` along `column`.
 
-    `column` is the axis along which results are stored densely, and `batch` holds all other axes.
+    `column` is by default the axis along which results are stored densely. `batch` has all others.
     """
 
     nest: Nest
@@ -92,14 +92,19 @@ class Contraction:
         return replace(self, a=a, b=b, grouping=Grouping(instruction, depth, member))
 
     @staticmethod
-    def of(nest: Nest) -> Contraction | None:
+    def of(nest: Nest, column: DimExpr | None = None) -> Contraction | None:
         found = nest.reductions
-        return Contraction.around(nest, found[0], found[0].body) if len(found) == 1 else None
+        return (
+            Contraction.around(nest, found[0], found[0].body, column) if len(found) == 1 else None
+        )
 
     @staticmethod
-    def around(nest: Nest, dot: Reduce, product: Scalar) -> Contraction | None:
+    def around(
+        nest: Nest, dot: Reduce, product: Scalar, column: DimExpr | None = None
+    ) -> Contraction | None:
         """`product` is the body of `dot`, or that of the reduction inside it."""
-        if (column := dense_axis(nest)) is None or dot.kind is not ReduceKind.DOT:
+        column = dense_axis(nest) if column is None else column
+        if column is None or dot.kind is not ReduceKind.DOT:
             return None
         unguarded = set(surface(scalar.values_in(nest.body), (Choose, Reduce)))
         if (

@@ -90,7 +90,9 @@ def test_emit():
 
 
 def test_the_cache_tells_tunings_apart():
-    plain, streaming = (CpuTarget(tuning=Tuning(streamed_bytes=n)) for n in (None, 64))
+    plain, streaming = (
+        CpuTarget(tuning=Tuning(streamed_bytes=n, streamed_row=1)) for n in (None, 64)
+    )
     b = anyshape.NetBuilder()
     program = b.build(-b.input("x", ["n"]))
     codes = [anyshape.compile(program, x)._image.code for x in (plain, streaming, plain)]

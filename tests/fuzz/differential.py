@@ -17,7 +17,7 @@ from anyshape.lowering.cpu.tuning import Tuning
 from harness import CPUS, fenced, in_child
 from random_graphs import Graph
 
-LOW_THRESHOLDS = Tuning(streamed_bytes=256, long_row=60)
+LOW_THRESHOLDS = Tuning(streamed_bytes=256, streamed_row=8, long_row=60)
 """Lets small tensors take the paths that are meant for very large ones."""
 
 

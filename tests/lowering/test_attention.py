@@ -100,3 +100,22 @@ def test_values_that_are_not_finite_or_nearly_so(queries):
     k[0, 400, 0], v[1], q[2, :, 0], k[2, :300, 0] = np.nan, 2e38, 1, -np.inf
     expected = softmax_product(q.astype("d") @ k.swapaxes(1, 2), v)
     assert_close(*exe(q, k, v), expected.astype("f"), 1e-4, 1e-5)
+
+
+def test_a_guard_on_whole_rows_gives_zeros():
+    """ONNX defines its `Attention` so, for the queries whose keys are all hidden."""
+    b = anyshape.NetBuilder()
+    q, k, v = (b.input(name, ["b", length, 16]) for name, length in zip("qkv", "stt"))
+    bias = b.input("bias", ["s", "t"])
+    weights = b.op("softmax", b.op("matmul", q, k, transpose_y=True) + bias)
+    is_hidden = b.max(bias, [1], keepdim=True) < LOWEST
+    program = b.build(b.op("where", is_hidden, b.constant(np.float32(0)), weights) @ v)
+    assert '"mixed' in str(
+        anyshape.run_passes(program, "to-primitives,cpu-optimise,cinn-lower-groups,cpu-schedule")
+    )
+    exe = anyshape.compile(program)
+    for s, t in (2, 5), (70, 131):
+        q, k, v, bias = normal(2, s, 16), normal(2, t, 16), normal(2, t, 16, seed=1), normal(s, t)
+        bias[1::3] = -np.inf
+        expected = softmax_product(q.astype("d") @ k.swapaxes(1, 2) + bias, v)
+        assert_close(*exe(q, k, v, bias), np.nan_to_num(expected).astype("f"), 1e-4, 1e-5)

@@ -70,3 +70,11 @@ def test_fourier_transforms(length):
             ([x], [*(np.float32(np.stack([z.real, z.imag], -1)) for z in spectra), x[..., :1]])
         )
     check(b.build(whole, half, back), cases, atol=1e-4)
+
+
+def test_running_sums_down_columns():
+    b = anyshape.NetBuilder()
+    x = b.input("x", [2, "n", "k"])
+    inputs = [normal(2, *shape) for shape in [(0, 3), (3, 1), (4, 17), (11, 2049), (6, 4500)]]
+    cases = [([x], [np.float32(np.cumsum(np.float64(x), 1))]) for x in inputs]
+    check(b.build(b.cumsum(x, 1)), cases)

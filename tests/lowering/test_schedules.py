@@ -147,7 +147,7 @@ def test_transposes_joins_and_broadcasts(cpu, dtype, threads):
 
 
 def test_streamed_outputs_and_rows_that_threads_share(cpu, dtype, threads):
-    count = (1 << 24) // dtype.size
+    count = Tuning.streamed_bytes // 2 // dtype.size
     sizes = [(3, count // 3 + 2), (count // 1001 + 1, 1001), (3, 40_001)]
     sweep(
         lambda b, x, y: [x + y, b.max(x, [1], keepdim=True) - x],

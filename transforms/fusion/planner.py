@@ -30,6 +30,7 @@ MAX_ACCESSES = 4
 """How often one kernel may repeat an op, as a norm does in each of its passes over a row."""
 MAX_VIEW_ACCESSES = 64
 MAX_OPS = 160
+MAX_CASES = 4
 MIN_ROW = 8
 MAX_SERIAL = 1 << 14
 """A reduction of more elements to a single one gets a kernel of its own, which can use threads."""
@@ -299,6 +300,8 @@ class Planner:
                 return "each element is read many times"
             leading = free == set(names[: len(free)])
             spatial = free.isdisjoint(access.reduced)
+            if not leading and _is_shared_by_cases(op, access):
+                continue
             if not leading and not (
                 spatial and op in self._statistics and Role.OPAQUE not in cluster.roles
             ):
@@ -310,6 +313,24 @@ class Planner:
             return "its users' kernel reduces along other axes"
         cluster.levels = levels
         return None
+
+
+def _is_shared_by_cases(op: PrimitiveInterface, access: Access) -> bool:
+    """Whether `op` is cheap, and repeated only along the short axes of a stack.
+
+    A schedule writes those out, and the cases then share it.
+    """
+    free = scalar.axes_in(access.index)
+    repeats = dx.product(n for name, n in access.loops if not name.symbols <= free)
+    is_sum = isinstance(op, cinn.Elementwise) and op.opcode in (*_AFFINE, scalar.Opcode.ADD)
+    is_cheap = is_sum or isinstance(op, cinn.Concat)
+    is_stacked = access.guarded and not access.reduced and isinstance(repeats, int)
+    return (
+        is_cheap
+        and is_stacked
+        and dx.hint(repeats) <= MAX_CASES
+        and dx.hint(repeats) * access.share <= 1.5
+    )
 
 
 def _loop_refusal(op: PrimitiveInterface, accesses: list[Access]) -> str | None:

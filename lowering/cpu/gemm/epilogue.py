@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ....dialects import scalar
-from ....dialects.scalar import Loop, LoopKind, Pointer, Scalar
+from ....dialects.scalar import Body, Loop, LoopKind, Pointer, Scalar
 from ....shape_infer.dim_expr import Dim
 from ...schedule.contraction import Contraction
-from ...schedule.steps import define, merge_axes, unflatten
+from ...schedule.steps import Nest, define, merge_axes, unflatten
 from ..plan import Plan
+from ..pointwise import schedule_pointwise
 from ..reductions import vector_width
 
 
@@ -39,3 +40,19 @@ def epilogue(plan: Plan, product: Contraction, sums: Sums, rows: Span, columns: 
     return Loop(
         row, rows.length, define(unflatten(axes, rows.first + row), (across,)), LoopKind.SERIAL
     )
+
+
+def transposing_epilogue(
+    plan: Plan, product: Contraction, sums: Sums, rows: Span, columns: Span
+) -> Body:
+    """For results that are dense along the product's rows."""
+    row, column = plan.axis("row"), plan.axis("column")
+    offset = sums.start.offset + row * sums.stride + column
+    stored: dict[Scalar, Scalar] = {product.dot: scalar.load(sums.start.buffer, offset)}
+    body = scalar.map_values(product.nest.body, lambda x: scalar.replace_nodes(x, stored))
+    axes, values = merge_axes(product.rows, scalar.dims_in(body))
+    values |= unflatten(axes, rows.first + row) | {product.column: columns.first + column}
+    nest = Nest(
+        ((column, columns.length), (row, rows.length)), scalar.substitute_body(body, values)
+    )
+    return schedule_pointwise(plan.serial, nest)

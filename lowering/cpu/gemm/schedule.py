@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from ....dialects import scalar
@@ -34,11 +35,11 @@ from ....dialects.scalar import (
 )
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim, DimExpr
-from ...schedule.contraction import Contraction, plain_load
+from ...schedule.contraction import Contraction, dense_axis, plain_load
 from ...schedule.steps import Nest, block, define, known_stride, merge_axes, unflatten
 from ..plan import Plan
 from ..pointwise import schedule_pointwise
-from .epilogue import Span, Sums, epilogue
+from .epilogue import Span, Sums, epilogue, transposing_epilogue
 from .microkernels import (
     ONE_STEP,
     STEPS_AHEAD,
@@ -70,12 +71,30 @@ PANEL_WORK = 4
 """What fetching one element of B costs, in multiply-adds. It bounds a product of few rows."""
 
 
-def find_product(nest: Nest) -> Contraction | None:
+def find_product(nest: Nest, column: DimExpr | None = None) -> Contraction | None:
     """The contraction in `nest`, if its left operand can be read in place."""
-    found = Contraction.of(nest)
+    found = Contraction.of(nest, column)
     if found is None or (a := plain_load(found.a)) is None or dx.bounds(found.columns)[1] < 2:
         return None
     return found if has_fixed_strides(a.offset, found.depth) else None
+
+
+def schedule_transposed_product(plan: Plan, nest: Nest) -> Body:
+    """Gives nothing unless `nest` stores a product by packed weights densely along its rows."""
+    if not nest.axes or (column := nest.axes[-1][0]) is dense_axis(nest):
+        return ()
+    product = find_product(nest, column)
+    if product is None or (packing := pack_right(plan, product)).body:
+        return ()
+    # Only rows that follow each other in the result go into one block of sums.
+    offsets = [s.offset for s in nest.stores]
+    count = next(
+        n for n in range(len(product.rows) + 1) if len(merge_axes(product.rows[n:], offsets)[0]) < 2
+    )
+    product = replace(
+        product, batch=product.batch + product.rows[:count], rows=product.rows[count:]
+    )
+    return TiledProduct(plan, product, packing.panels, transposes=True).in_tasks()
 
 
 def schedule_product(plan: Plan, product: Contraction) -> Body:
@@ -113,9 +132,15 @@ class _Passes(NamedTuple):
 
 
 class TiledProduct:
-    """Builds the loops that the module's docstring shows, inside the packing."""
+    """Builds the loops that the module's docstring shows, inside the packing.
 
-    def __init__(self, plan: Plan, product: Contraction, panels: Panels) -> None:
+    If it `transposes`, the epilogue waits for all tiles of a task, and runs along the rows.
+    """
+
+    def __init__(
+        self, plan: Plan, product: Contraction, panels: Panels, transposes: bool = False
+    ) -> None:
+        self.transposes = transposes
         a = plain_load(product.a)
         assert a is not None
         self.plan, self.product, self.panels = plan, product, panels
@@ -183,6 +208,11 @@ class TiledProduct:
         columns = batch * self.panel_count * self.width
         work = columns * (self.rows * (depth + EPILOGUE_WORK) + depth * PANEL_WORK)
         blocks = dx.ceildiv(tiles, plan.tuning.block_tiles)
+        row_bytes = (
+            dx.hint(dx.product(dict(self.product.dot.loops).values())) * self.a.buffer.dtype.size
+        )
+        if row_bytes * self.height * plan.tuning.block_tiles > plan.tuning.block_bytes:
+            blocks = dx.minimum(2 * blocks, dx.maximum(3 * blocks - 2, 0))  # One stays one.
         some_blocks, parts = dx.maximum(blocks, 1), 1
         if plan.worth_parallelising(work):
             tasks = dx.maximum(batch * blocks * self.panel_count, 1)
@@ -217,19 +247,21 @@ class TiledProduct:
     def _task(self) -> Body:
         """Multiplies the tiles of one part by one panel."""
         passes, tile_size = self._passes(), self.height * self.width
-        sums, finish = self._output_as_sums(), ()
-        if sums is None:
+        sums, finish, after = self._output_as_sums(), (), ()
+        if self.transposes:
+            sums = Sums(Pointer(self.sums, (self.tile - self.part_start) * tile_size), self.width)
+            after = self._transposing_epilogue()
+        elif sums is None:
             # With several passes, each tile of the part needs its own place between them.
             place = (self.tile - self.part_start) * tile_size if passes.outer else 0
             sums = Sums(Pointer(self.sums, place), self.width)
             finish = (self._epilogue(sums),)
         if passes.outer:
             loop = self._each_pass(passes, sums, finish)
-            size = self.plan.tuning.block_tiles * tile_size
         else:
             loop = self._each_tile(*self._multiply_tile(sums, passes, accumulate=0), *finish)
-            size = tile_size
-        body = (Scratch(self.sums, size, (loop,)),) if finish else (loop,)
+        size = tile_size * (self.plan.tuning.block_tiles if passes.outer or after else 1)
+        body = (Scratch(self.sums, size, (loop, *after)),) if finish or after else (loop,)
         if not self.panels.fill:
             return body
         panel_size = dx.product(dict(self.depth).values()) * self.width
@@ -324,7 +356,7 @@ class TiledProduct:
         first, last = min(columns, self.width), (columns - 1) % self.width + 1
         return sorted({math.ceil(n / self.lanes) * self.lanes for n in (first, last)})
 
-    def _epilogue(self, sums: Sums) -> Loop:
+    def _columns(self) -> Span:
         columns, start = self.product.columns, self.panel * self.width
         if self.panel_count == 1:
             count = columns
@@ -332,8 +364,19 @@ class TiledProduct:
             count = self.width
         else:
             count = dx.minimum(columns - start, self.width)
+        return Span(start, count)
+
+    def _epilogue(self, sums: Sums) -> Loop:
         rows = Span(self.tile * self.height, self.tile_rows)
-        return epilogue(self.plan, self.product, sums, rows, Span(start, count))
+        return epilogue(self.plan, self.product, sums, rows, self._columns())
+
+    def _transposing_epilogue(self) -> Body:
+        first, count = self.part_start * self.height, self.plan.axis("count")
+        sums = Sums(Pointer(self.sums, 0), self.width)
+        body = transposing_epilogue(
+            self.plan, self.product, sums, Span(first, count), self._columns()
+        )
+        return define({count: dx.minimum(self.part_stop * self.height, self.rows) - first}, body)
 
 
 def _select(flag: Dim, if_one: Dim, if_zero: Dim) -> Dim:

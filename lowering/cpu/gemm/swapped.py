@@ -31,7 +31,7 @@ from ...schedule.contraction import Contraction, plain_load
 from ...schedule.steps import Nest, block, define, known_stride, merge_axes
 from ..plan import Plan
 from ..pointwise import schedule_pointwise
-from ..routines import transpose_tile
+from ..routines import transpose_block
 from .epilogue import Span, Sums, epilogue
 from .microkernels import ONE_STEP, TILE_ROWS, DepthLoop, Prefetched, TileArguments, call_tile
 from .packing import panel_width, with_instruction
@@ -160,10 +160,7 @@ class _SwappedTiles:
         return scalar.nest(cut.axes, *body, kind=LoopKind.SERIAL)
 
     def _transposed(self, sums: Buffer, turned: Buffer, length: Dim) -> Body:
-        side, down, across = self.lanes, self.plan.axis("down"), self.plan.axis("across")
-        target = Pointer(turned, (down * BLOCK_COLUMNS + across) * side)
-        source = Pointer(sums, (across * self.width + down) * side)
-        sizes = dx.minimum(length - across * side, side), side, self.width, BLOCK_COLUMNS
-        call = Call(self.plan.routine(transpose_tile(self.dtype, side)), target, (source,), sizes)
-        axes = (down, dx.ceildiv(self.height, side)), (across, dx.ceildiv(length, side))
-        return scalar.nest(axes, call, kind=LoopKind.SERIAL)
+        routine = self.plan.routine(transpose_block(self.dtype, self.lanes))
+        height = dx.ceildiv(self.height, self.lanes) * self.lanes
+        sizes = length, height, self.width, BLOCK_COLUMNS, 0
+        return (Call(routine, Pointer(turned, 0), (Pointer(sums, 0),), sizes),)

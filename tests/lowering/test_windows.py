@@ -1,0 +1,99 @@
+"""Convolutions and pools that are channels-first on both sides, against NumPy, on guarded memory.
+
+The inputs are small whole numbers, so a sum is the same in any order.
+"""
+
+import anyshape
+import numpy as np
+import pytest
+from harness import CPUS, fenced, in_child
+from numpy.lib.stride_tricks import sliding_window_view
+
+SIZES = [(1, 5, 5), (2, 6, 7), (3, 9, 17), (1, 33, 8), (2, 41, 70), (0, 6, 6)]
+
+pytestmark = pytest.mark.parametrize("cpu", CPUS)
+
+
+def numbers(*shape):
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(np.float32)
+
+
+def windows(x, side, stride, fill=0):
+    padded = np.pad(x, [(0, 0)] * 2 + [(side // 2, side // 2)] * 2, constant_values=fill)
+    return sliding_window_view(padded, (side, side), (2, 3))[:, :, ::stride, ::stride]
+
+
+def compare(channels, build, compute, cpu, change=lambda x: x):
+    b = anyshape.NetBuilder()
+    run = anyshape.compile(b.build(build(b, b.input("x", ["n", channels, "h", "w"]))), cpu=cpu)
+
+    def each_size():
+        for n, h, w in SIZES:
+            x = change(numbers(n, channels, h, w))
+            np.testing.assert_array_equal(*run(fenced(x, before=h % 2)), compute(x))
+
+    in_child(each_size)
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "side", "stride"), [(5, 8, 1, 1), (3, 75, 5, 2), (90, 21, 3, 1)]
+)
+def test_convolutions(channels, filters, side, stride, cpu):
+    weight, bias = numbers(filters, channels, side, side), numbers(filters, 1, 1)
+
+    def build(b, x):
+        y = b.conv2d(x, b.constant(weight), strides=[stride] * 2, paddings=[side // 2] * 2)
+        return b.relu(y + b.constant(bias))
+
+    def compute(x):
+        y = np.einsum("nchwxy,fcxy->nfhw", windows(x, side, stride), weight, optimize=True)
+        return np.maximum(y + bias, 0)
+
+    compare(channels, build, compute, cpu)
+
+
+@pytest.mark.parametrize(("side", "stride"), [(3, 1), (5, 2)])
+def test_depthwise_convolutions(side, stride, cpu):
+    weight, geometry = (
+        numbers(9, 1, side, side),
+        {"strides": [stride] * 2, "paddings": [side // 2] * 2},
+    )
+    compare(
+        9,
+        lambda b, x: b.conv2d(x, b.constant(weight), groups=9, **geometry),
+        lambda x: np.einsum("nchwxy,cxy->nchw", windows(x, side, stride), weight[:, 0]),
+        cpu,
+    )
+
+
+@pytest.mark.parametrize(("side", "stride"), [(3, 2), (5, 1)])
+def test_a_maximum_keeps_nan(side, stride, cpu):
+    def with_nan(x):
+        x.reshape(-1)[::97] = np.nan
+        return x
+
+    compare(
+        8,
+        lambda b, x: b.pool2d(x, [side] * 2, strides=[stride] * 2, paddings=[side // 2] * 2),
+        lambda x: windows(x, side, stride, -np.inf).max((4, 5)),
+        cpu,
+        with_nan,
+    )
+
+
+@pytest.mark.parametrize(("side", "stride", "padding"), [(2, 2, 0), (4, 2, 1), (3, 3, 0)])
+def test_transposed_convolutions(side, stride, padding, cpu):
+    weight, geometry = (
+        numbers(4, 11, side, side),
+        {"strides": [stride] * 2, "paddings": [padding] * 2},
+    )
+
+    def compute(x):
+        n, _, h, w = x.shape
+        y = np.zeros((n, 11, (h - 1) * stride + side, (w - 1) * stride + side), np.float32)
+        for i, j in np.ndindex(side, side):
+            part = np.einsum("nchw,cf->nfhw", x, weight[..., i, j])
+            y[..., i : i + h * stride : stride, j : j + w * stride : stride] += part
+        return y[..., padding : y.shape[2] - padding, padding : y.shape[3] - padding]
+
+    compare(4, lambda b, x: b.conv2d_transpose(x, b.constant(weight), **geometry), compute, cpu)
