@@ -30,7 +30,7 @@ from .literals import (
     to_attribute,
     value_of,
 )
-from .xdsl_internals import parse_operand, parse_string
+from .xdsl_internals import QuickOperation, parse_operand, parse_string
 
 AnyOp = TypeVar("AnyOp", bound=Operation)
 SEGMENTS, LISTS = "operandSegmentSizes", "operandLists"
@@ -92,7 +92,7 @@ def is_discardable(name: str) -> bool:
     return "." in name
 
 
-class Op(IRDLOperation):
+class Op(QuickOperation, IRDLOperation):
     """An IRDL op whose properties hold Python values. Passes make one with `make`."""
 
     def __post_init__(self) -> None:

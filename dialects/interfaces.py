@@ -20,6 +20,7 @@ from ..errors import ShapeError, UnsupportedError
 from ..shape_infer.constraints import Requirement, ShapeEnv
 from .base import expect, label_of, verifying
 from .sym import TensorType, type_of
+from .xdsl_internals import QuickOperation
 
 if TYPE_CHECKING:
     from .graph import Graph
@@ -50,7 +51,7 @@ class FusionRole(OpTrait):
     in_memory: tuple[int, ...] = ()
 
 
-class GraphOp(Operation):
+class GraphOp(QuickOperation):
     """An op over tensors, whose rules are called as `rule(*arguments, **attrs)`."""
 
     @property

@@ -69,8 +69,12 @@ class TensorType(Data[tuple[tuple[Any, ...], DType]], TypeAttribute):
             except (ShapeError, UnsupportedError) as error:
                 parser.raise_error(str(error))
 
+    @cached_property
+    def _text(self) -> str:
+        return f"<[{', '.join(map(dim_text, self.shape))}], {self.dtype}>"
+
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<[{', '.join(map(dim_text, self.shape))}], {self.dtype}>")
+        printer.print_string(self._text)
 
 
 @lru_cache(maxsize=1 << 14)

@@ -3,20 +3,40 @@
 import math
 import re
 import struct
-from collections.abc import Sequence
-from typing import Any
+from abc import ABCMeta
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import AnyFloat
-from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues, Use
+from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues, Use
 from xdsl.parser import AttrParser, Parser
 from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer, StringLiteral
 
 MAX_DENSE = 1 << 20
 """The elements of one `dense` attribute, unless the text is longer: few characters ask for many."""
+AnyOp = TypeVar("AnyOp", bound=Operation)
 _NO_LOCATION = builtin.UnknownLoc()
+
+
+def _new_op(
+    kind: type[AnyOp],
+    operands: Sequence[SSAValue],
+    types: Iterable[Attribute],
+    properties: dict[str, Attribute],
+) -> AnyOp:
+    """What `Operation.__init__` does for an op without regions, in a third of the time."""
+    op = kind.__new__(kind)
+    op._operands = SSAValues(operands)
+    op._operand_uses = uses = tuple([Use(op, n) for n in range(len(operands))])
+    for operand, use in zip(operands, uses):
+        operand.add_use(use)
+    op.results = SSAValues([OpResult(x, op, n) for n, x in enumerate(types)])
+    op.properties, op.attributes, op.location = properties, {}, _NO_LOCATION
+    op.__post_init__()
+    return op
 
 
 def append_op(
@@ -26,25 +46,56 @@ def append_op(
     result: Attribute | None,
     properties: dict[str, Attribute],
 ) -> Any:
-    """`block.add_op(kind.create(...))` in a third of the time, for an op without regions.
-
-    It gives the result, if there is one.
-    """
-    op = kind.__new__(kind)
-    op._operands = SSAValues(operands)
-    op._operand_uses = uses = tuple([Use(op, n) for n in range(len(operands))])
-    for operand, use in zip(operands, uses):
-        operand.add_use(use)
-    value = None if result is None else OpResult(result, op, 0)
-    op.results = SSAValues(() if value is None else (value,))
-    op.properties, op.attributes, op.location, op.parent = properties, {}, _NO_LOCATION, block
-    op.__post_init__()
+    """Like `block.add_op(kind.create(...))`. It gives the result, if there is one."""
+    op = _new_op(kind, operands, () if result is None else (result,), properties)
+    op.parent = block
     if (last := block._last_op) is None:
         block._first_op = op
     else:
         last._next_op, op._prev_op = op, last
     block._last_op = op
-    return value
+    return None if result is None else op.results[0]
+
+
+class _WithoutVirtualSubclasses(ABCMeta):
+    """Passes ask `isinstance` of ops a million times, and an ABC's own answer is slow."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class QuickOperation(Operation, metaclass=_WithoutVirtualSubclasses):
+    """An op that is quicker to make and to copy."""
+
+    @classmethod
+    def create(
+        cls,
+        *,
+        operands: Sequence[SSAValue] = (),
+        result_types: Sequence[Attribute] = (),
+        properties: Mapping[str, Attribute] = {},
+        attributes: Mapping[str, Attribute] = {},
+        location: builtin.LocationAttr | None = None,
+        successors: Sequence[Block] = (),
+        regions: Sequence[Region] = (),
+    ) -> Self:
+        op = _new_op(cls, tuple(operands), result_types, dict(properties))
+        op.attributes.update(attributes)
+        if location is not None:
+            op.location = location
+        if successors:
+            op.successors = successors
+        for region in regions:
+            op.add_region(region)
+        return op
+
+    def clone(
+        self,
+        value_mapper: dict[SSAValue, SSAValue] | None = None,
+        block_mapper: dict[Block, Block] | None = None,
+        **options: bool,
+    ) -> Self:
+        copy = super().clone if self.regions else self.clone_without_regions
+        return copy(value_mapper, block_mapper, **options)
 
 
 def resume_at(parser: AttrParser, position: int) -> None:

@@ -55,6 +55,7 @@ class Prover:
         self._bounds: dict[Dim, Interval] = {}
         self._proved: dict[Dim, bool] = {}
         self._simplified: dict[Dim, Dim] = {}
+        self._guarded: dict[Dim, Prover] = {}
         self._lengths: dict[tuple[Dim, ...], list[tuple[int, int]]] = {}
         for fact in facts:
             if isinstance(fact, DimExpr) and len(fact.atoms) == 1:
@@ -71,6 +72,12 @@ class Prover:
     def given(self, *facts: Dim) -> Prover:
         """A prover that also knows that each of `facts` is not negative."""
         return Prover(self.extents, self.facts + facts)
+
+    def guarded_by(self, fact: Dim) -> Prover:
+        """Like `given`, but quicker: it tries again only on what `fact` speaks of directly."""
+        if fact not in self._guarded:
+            self._guarded[fact] = _Guarded(self, fact)
+        return self._guarded[fact]
 
     def bounds(self, dim: Dim) -> Interval:
         if isinstance(dim, int):
@@ -234,3 +241,14 @@ class Prover:
                         return self.simplify(high_part // (b // g))
                     return g * self.simplify(high_part % (b // g)) + low_part
         return atom
+
+
+class _Guarded(Prover):
+    def __init__(self, outer: Prover, fact: Dim) -> None:
+        super().__init__(outer.extents, (*outer.facts, fact))
+        self._outer, self._atoms = outer, {x for atoms in dx.terms(fact) for x in atoms}
+
+    def _simplify_division(self, atom: DimExpr) -> Dim:
+        if self._atoms.isdisjoint(x for atoms in dx.terms(atom.args[0]) for x in atoms):
+            return self._outer.simplify(atom)
+        return super()._simplify_division(atom)

@@ -65,7 +65,8 @@ def simplify_value(
             node = simplify_value(arms[taken], prover, done)
         else:
             inside, outside = (
-                simplify_value(arm, prover.given(x.slack), dict(done)) for x, arm in arms.items()
+                simplify_value(arm, prover.guarded_by(x.slack), dict(done))
+                for x, arm in arms.items()
             )
             node = scalar.choose(condition, inside, outside)
     else:
