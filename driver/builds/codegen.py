@@ -71,6 +71,10 @@ class _Objects:
         return tuple(filter(None, self.found.values()))
 
 
+def _recipes(module: ModuleOp) -> ModuleOp:
+    return ModuleOp([x.clone() for x in module.ops if isinstance(x, cinn.Derive)])
+
+
 def generate(
     module: ModuleOp, graph: ModuleOp, given: Mapping[str, Array], target: Target
 ) -> Build:
@@ -90,10 +94,9 @@ def generate(
         yield from texts
 
     made = _Objects(machine)
-    derived = ModuleOp([x.clone() for x in module.ops if isinstance(x, cinn.Derive)])
     known = tuple(dict.fromkeys(portable.weights_of(graph)))
     with (
-        Recipe(known, derived).preparing(given) as prepared,
+        Recipe(known, _recipes(module)).preparing(given) as prepared,
         in_background(operator.call, made.jobs(units())) as pending,
     ):
         if (entry := lowered_entry(module)) is None:
@@ -103,7 +106,8 @@ def generate(
         state = next(filter(None, map(state_layout, graph_functions(graph))), None)
         specs = tuple(dict.fromkeys([*specs, *known, *_initial(state, given)]))
         text, more = portable.text_of(graph), target.image_fields(module)
-        weights = dict(zip(known, prepared()))
+        # Lowering adds weights of its own if the usual passes were left out.
+        weights, derived = dict(zip(known, prepared())), _recipes(module)
         others = [x for x in specs if x not in weights]
         weights.update(zip(others, Recipe(others, derived).prepare(given)))
         code = made.collect(pending)

@@ -283,3 +283,14 @@ def test_entry_picks_a_function(tmp_path):
     assert len(anyshape.load(path, entry="joined").inputs) == 2
     with pytest.raises(anyshape.ModelError, match="entry= from twice, masked"):
         anyshape.compile(anyshape.load(path))
+
+
+def test_constants_become_weights_without_any_pass():
+    program = anyshape.parse(
+        """func.func @main(%x: !sym.tensor<[3], f32>) -> !sym.tensor<[3], f32> {
+          %0 = pd_op.constant {values = [4.0, 3.0, 7.0]} : !sym.tensor<[3], f32>
+          %1 = pd_op.add %x, %0 : !sym.tensor<[3], f32>
+          func.return %1 : !sym.tensor<[3], f32>
+        }"""
+    )
+    assert anyshape.compile(program, passes=[])(np.ones(3, np.float32))[0].tolist() == [5, 4, 8]
