@@ -224,10 +224,17 @@ reuse:
   br label %own
 missed:
   ; What is kept and does not fit is from other sizes. It may grow as large as a run has been.
+  ; A run that needs more than any before has outgrown it, and so gives it back at once.
   %peak = load i64, ptr @memory.peak
+  %before = load i64, ptr @memory.used
   store atomic i32 0, ptr @memory.lock release, align 4
   %limit = add i64 %peak, 16777216
-  %stale = icmp ugt i64 %kept, %limit
+  %excess = icmp ugt i64 %kept, %limit
+  %after = add i64 %before, %capacity
+  %record = icmp ugt i64 %after, %peak
+  %much = icmp ugt i64 %kept, 4194304
+  %outgrown = and i1 %record, %much
+  %stale = or i1 %excess, %outgrown
   br i1 %stale, label %trim, label %create
 create:
   %new = call ptr @memory.create(i64 %class, i64 %capacity)
