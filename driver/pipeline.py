@@ -46,6 +46,7 @@ from ..transforms.fusion.masks import KeyRangesPass
 from ..transforms.fusion.padding import FusePaddingPass
 from ..transforms.fusion.rows import FuseRowsPass
 from ..transforms.fusion.siblings import MergeProductsPass
+from ..transforms.hoisting import HoistInvariantsPass
 from ..transforms.host.in_place import UpdateInPlacePass
 from ..transforms.host.memory import PlanMemoryPass
 from ..transforms.host.result_arguments import ResultsToArgumentsPass
@@ -76,6 +77,7 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
         CanonicalizePass(),
         PlanarWindowsPass(),
         FoldConstantsPass(),
+        HoistInvariantsPass(),
         WinogradPass(),
         PrepareOperandsPass(cpu),
         PackWeightsPass(found.vector_bytes * found.tile_vectors, cpu),
@@ -106,6 +108,7 @@ def cuda_optimisations() -> list[ModulePass]:
         DataParallelPass(),
         CanonicalizePass(),
         FoldConstantsPass(),
+        HoistInvariantsPass(),
         CudaFusionPass(),
         FuseAttentionPass(),
         FusionMergePass(),

@@ -21,6 +21,7 @@ _PASSES = (
     "cinn-encode-weights",
     "cinn-canonicalize",
     "cinn-fold-constants",
+    "cinn-hoist-invariants",
     "cinn-winograd",
     "cpu-planar-windows",
     "cpu-prepare-operands",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +28,9 @@ from ..transforms import rewriting
 from ..transforms.fusion.groups import body_of, form_groups
 from .stages import lower_group
 
+LONG_SUM = 6
+"""The host adds up so many sizes for a kernel. LLVM takes very long over such sums in a loop."""
+
 
 def _structure(group: cinn.Group, inputs: list[SSAValue]) -> Any:
     """Equal for groups that differ only in which values they read."""
@@ -35,6 +40,20 @@ def _structure(group: cinn.Group, inputs: list[SSAValue]) -> Any:
         key.append((*(numbers[x] for x in op.operands), *structure_key(op)))
         numbers |= {x: len(numbers) for x in op.results}
     return tuple(key)
+
+
+def _long_sums(dim: Dim) -> Iterator[tuple[Dim, DimExpr]]:
+    """The sums of many sizes in `dim`, as after a long concatenation, each with its factor."""
+    sums: dict[tuple[tuple[DimExpr, ...], int], list[DimExpr]] = defaultdict(list)
+    for atoms, coefficient in dx.terms(dim).items():
+        sizes = [x for x in atoms if dx.is_symbol(x) and not scalar.axes_in([x])]
+        for size in dict.fromkeys(sizes):
+            others = list(atoms)
+            others.remove(size)
+            sums[tuple(others), coefficient].append(size)
+    for term, sizes in sums.items():
+        if len(sizes) >= LONG_SUM and isinstance(total := dx.total(sizes), DimExpr):
+            yield dx.from_terms([term]), total
 
 
 def name_sizes(body: Body) -> tuple[Body, dict[DimExpr, Dim]]:
@@ -47,6 +66,9 @@ def name_sizes(body: Body) -> tuple[Body, dict[DimExpr, Dim]]:
         return dx.CONSTRUCTORS[atom.kind](*map(rename, atom.args)) if atom.args else atom
 
     def rename(dim: Dim) -> Dim:
+        if len(dx.symbols(dim)) >= LONG_SUM and (found := next(_long_sums(dim), None)):
+            factor, total = found
+            return rename(dim - factor * total) + rename(factor) * change(total)
         return dx.rebuild(dim, change)
 
     body = scalar.map_dims(body, rename)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -109,7 +109,27 @@ class _Simplifier:
                     return x if not str(other.attrs["value"]).startswith("-") else None
             case _:
                 pass
-        return self._sink_transpose(op)
+        return self._sink_broadcast(op) or self._sink_transpose(op)
+
+    def _sink_broadcast(self, op: PrimitiveInterface) -> SSAValue | None:
+        """Does arithmetic on indices before they are expanded, so that none is stored expanded."""
+        spread = [x.owner for x in op.operands if isinstance(x.owner, cinn.Broadcast)]
+        is_uniform = all(isinstance(x.owner, cinn.Broadcast | cinn.Fill) for x in op.operands)
+        is_exact = not any(type_of(x).dtype.is_float for x in (*op.operands, *op.results))
+        if not (isinstance(op, cinn.Elementwise) and is_uniform and is_exact):
+            return None
+        forms = {(x.attrs["axes"], type_of(x.operands[0]).shape) for x in spread}
+        if len(forms) != 1:
+            return None
+        ((axes, shape),) = forms
+        small = [
+            x.operands[0]
+            if x in spread
+            else self._make(op, cinn.Fill, **x.attrs | {"shape": shape})
+            for x in (cast(cinn.Primitive, y.owner) for y in op.operands)
+        ]
+        y = self._make(op, type(op), *small, **op.attrs)
+        return self._make(op, cinn.Broadcast, y, axes=axes, shape=op.type.shape)
 
     def _one_plus_tanh(self, op: PrimitiveInterface, one: SSAValue, x: SSAValue) -> SSAValue:
         """`2 / (1 + exp(-2*x))`, which does not cancel in the negative tail of a GELU."""

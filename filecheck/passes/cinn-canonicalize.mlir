@@ -103,3 +103,13 @@ func.func @reshape_joins_swapped_axes(%x: !sym.tensor<[b, 3, 4], f32>) -> !sym.t
   %1 = cinn_op.reshape %0 : !sym.tensor<[b, 12], f32>
   func.return %1 : !sym.tensor<[b, 12], f32>
 }
+
+// CHECK-LABEL: func.func @indices_are_expanded_last(
+// CHECK:         %[[SUM:.*]] = cinn_op.add %i, %{{.*}} : !sym.tensor<[n], i64>
+// CHECK-NEXT:    cinn_op.broadcast %[[SUM]] {axes = [1]}
+func.func @indices_are_expanded_last(%i: !sym.tensor<[n], i64>) -> !sym.tensor<[8, n], i64> {
+  %0 = cinn_op.broadcast %i {axes = [1]} : !sym.tensor<[8, n], i64>
+  %1 = cinn_op.fill {value = 3} : !sym.tensor<[8, n], i64>
+  %2 = cinn_op.add %0, %1 : !sym.tensor<[8, n], i64>
+  func.return %2 : !sym.tensor<[8, n], i64>
+}

@@ -143,3 +143,38 @@ def test_winograd_layers_with_changing_filters_share_their_loops_sizes():
     for shape in [(0, 32, 4, 4), (1, 32, 1, 3), (3, 32, 41, 38)]:
         inputs = normal(*shape), normal(32, 32, 3, 3) / 17
         assert_close(run(*inputs)[0], anyshape.interpret(program, *inputs)[0], 1e-4, 1e-5)
+
+
+def test_a_product_that_a_loop_does_not_change_is_right_for_any_number_of_steps():
+    b = anyshape.NetBuilder()
+    x, steps = b.input("x", ["n", "n"]), b.input("steps", [], "int64")
+
+    def step(i, y):
+        return [i + 1 < steps, i + 1, b.tanh(y @ (x @ x))]
+
+    def expected(x, count):
+        y = np.float64(x)
+        for _ in range(count):
+            y = np.tanh(y @ x @ x)
+        return np.float32(y)
+
+    _, y = b.while_loop(steps > 0, [b.constant(0), x], step)
+    cases = [(normal(n, n) / n, count) for n, count in [(3, 0), (1, 1), (17, 4)]]
+    check(
+        b.build(y), [([x, np.int64(count)], [expected(x, count)]) for x, count in cases], rtol=1e-4
+    )
+
+
+def test_a_sum_over_transposed_terms_runs_along_their_rows():
+    b = anyshape.NetBuilder()
+    x, scale = b.input("x", ["n", 12, "c"]), b.input("scale", ["n", 12])
+    inputs = [(normal(n, 12, c), normal(n, 12)) for n, c in [(1, 1), (9, 7), (130, 33)]]
+    cases = [(xs, [np.float32(np.einsum("nkc,nk->cn", *map(np.float64, xs)))]) for xs in inputs]
+    check(b.build(b.sum(b.transpose(x, [2, 0, 1]) * scale, [2])), cases, atol=1e-5)
+
+
+def test_many_sizes_are_joined():
+    b = anyshape.NetBuilder()
+    program = b.build(b.concat([b.input(f"x{k}", [f"n{k}", 3]) for k in range(30)], 0))
+    inputs = [[normal((k * step) % 11, 3, seed=k) for k in range(30)] for step in (0, 1, 7)]
+    check(program, [(xs, [np.concatenate(xs)]) for xs in inputs])

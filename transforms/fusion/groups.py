@@ -21,6 +21,8 @@ from ..rewriting import blocks_of, checked_functions, erase, remove_dead, replac
 from .planner import Planner, fits_one_kernel
 
 MERGE_WINDOW = 32
+MAX_RESULTS = 8
+"""More streams of stores gain nothing, and each merge costs as much as the whole group."""
 _MAIN_ROLES = (Role.CONTRACTION, Role.REDUCTION)
 
 
@@ -222,6 +224,8 @@ def _is_plain(op: Operation) -> TypeGuard[cinn.Group]:
 def _merge(first: cinn.Group, between: list[Operation], second: cinn.Group) -> cinn.Group | None:
     """Merges two groups of one shape, if one feeds the other or both read one large tensor."""
     if type_of(first.results[0]).shape != type_of(second.results[0]).shape:
+        return None
+    if len(first.results) + len(second.results) > MAX_RESULTS:
         return None
     wanted = set(outer_operands(second))
     shared = {x for x in outer_operands(first) if not isinstance(x.owner, cinn.Parameter)}

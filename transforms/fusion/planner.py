@@ -191,7 +191,7 @@ def _needs_last_axis(op: Operation) -> bool:
 
 
 def _keeps_last_axis(op: Operation) -> bool:
-    if isinstance(op, cinn.Reduce | cinn.Reshape):
+    if isinstance(op, cinn.Reduce | cinn.Reshape | cinn.Concat):
         return op.type.shape[-1:] == type_of(op.operands[0]).shape[-1:]
     return isinstance(op, cinn.Elementwise)
 
