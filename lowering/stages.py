@@ -13,7 +13,7 @@ from ..dialects.interfaces import PrimitiveInterface
 from ..dialects.scalar import Axes, Body, Buffer, Scalar, Scratch, Stored
 from ..dialects.sym import type_of
 from ..shape_infer import dim_expr as dx
-from ..shape_infer.dim_expr import Dim, Shape
+from ..shape_infer.dim_expr import Dim, DimExpr, Shape
 from ..shape_infer.prover import Prover
 from ..shape_infer.rules import reshape_index
 from ..transforms.fusion.groups import body_of
@@ -50,6 +50,20 @@ class _Row:
         return self.stored.write(index[self._lead :], value)
 
 
+def inverse_index(index: Shape, shape: Shape, loops: Axes) -> dict[DimExpr, Dim] | None:
+    """Each of `loops` in terms of the axes of `shape`, which `index` visits in another order.
+
+    One loop may also stand for the last two axes, as the channels of a grouped convolution do.
+    """
+    _, own = scalar.spatial_axes(shape)
+    pairs = [(old, new) for old, new in zip(index, own) if old != 0]
+    for axis, _ in loops if len(shape) > 1 and isinstance(shape[-1], int) and shape[-1] > 1 else ():
+        if index[-2:] == (axis // shape[-1], axis % shape[-1]):
+            pairs[-2:] = [(axis, own[-2] * shape[-1] + own[-1])]
+    found = {old: new for old, new in pairs if isinstance(old, DimExpr)}
+    return found if len(pairs) == len(loops) and found.keys() == dict(loops).keys() else None
+
+
 class _Stages:
     def __init__(self, ops: Sequence[Operation], inputs: dict[SSAValue, Stored]) -> None:
         self.prover = Prover()
@@ -72,12 +86,10 @@ class _Stages:
         self.operands[root][index]
         for op in self.ops:
             if op.role is Role.CONTRACTION and len(found := self._indices(op)) == 1:
-                used = [i for i in found[0] if i != 0]
-                permuted = len(used) == len(axes) and set(used) == set(dict(axes))
+                renamed = inverse_index(found[0], op.type.shape, axes)
                 axes, own = self._visit(op.type.shape)
-                if not permuted:
+                if renamed is None:
                     return axes, reshape_index(own, op.type.shape, shape)
-                renamed = {old: new for old, new in zip(found[0], own) if old != 0}
                 return axes, tuple(dx.substitute(i, renamed) for i in index)
         return axes, index
 

@@ -21,6 +21,8 @@ MAX_LENGTH = 2**31 - 1
 """Positions are sorted as i32."""
 MAX_RANKED = 160
 """Up to this many candidates, comparing all pairs in vectors beats a radix sort."""
+MAX_PAIRED = 96
+"""The same, against a search bit by bit."""
 BLOCK = 32
 """How many keys are tested against the threshold at once."""
 DIGIT_BITS = 8
@@ -43,7 +45,8 @@ class _Row:
     def find_threshold(self) -> Statement:
         """A key that at least `count` keys do not exceed, and not many more.
 
-        It is the `count`-th smallest of the minima of twice as many groups, found bit by bit.
+        It is the `count`-th smallest of the minima of twice as many groups. Among many, it is found
+        bit by bit.
         """
         groups, threshold = dx.ceildiv(2 * self.count + 1, BLOCK) * BLOCK, self.threshold
         minimum = scalar.reduce(
@@ -54,13 +57,29 @@ class _Row:
         is_below = self.keys[[self.length + _r]] < raised
         below = scalar.reduce("sum", ((_r, groups),), is_below.to(DType.i32))
         has_room = below.to(DType.i64) < scalar.index_value(self.count)
-        search = (
-            in_lanes(_j, groups, self.keys.write([self.length + _j], minimum)),
+        by_bits = (
             threshold.set(self.dtype.lowest),
             in_turn(_j, self.dtype.bits, if_true("room", has_room, threshold.set(raised))),
         )
+        is_few = scalar.at_most(groups, MAX_PAIRED)
+        choice = by_bits if is_few.never_holds else self._smallest_by_rank(groups)
+        if not (is_few.always_holds or is_few.never_holds):
+            choice = (When(is_few, choice, by_bits),)
+        search = in_lanes(_j, groups, self.keys.write([self.length + _j], minimum)), *choice
         keep_all = (threshold.set(self.dtype.highest),)
         return When(scalar.at_least(self.length, 2 * groups), search, keep_all)
+
+    def _smallest_by_rank(self, groups: Dim) -> Body:
+        """Sets the threshold to the largest of the minima that has fewer than `count` below it."""
+        own, other = (self.keys[[self.length + at]] for at in (_j, _r))
+        rank = scalar.reduce("sum", ((_r, groups),), (other < own).to(DType.i32))
+        is_low = rank < scalar.index_value(self.count).to(DType.i32)
+        low = array("low", self.dtype, MAX_PAIRED)
+        return with_scratch(
+            [low],
+            in_lanes(_j, groups, low.write([_j], scalar.select(is_low, own, self.dtype.lowest))),
+            self.threshold.set(scalar.reduce("max", ((_r, groups),), low[[_r]])),
+        )
 
     def keep_candidates(self) -> Body:
         """Moves the keys up to the threshold to the front, with no branch for each."""

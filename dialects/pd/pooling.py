@@ -12,6 +12,8 @@ from .operands import Ints, constants_of, entries, number_in, size_of
 from .registry import op, register
 from .windows import is_channels_first, one_window_at_least, window_padding
 
+MAX_WHOLE_WINDOW = 49
+
 
 def _on_axis(x: Tensor, axis: int, rank: int) -> Tensor:
     """`x`, whose first axis is to broadcast against `axis` of a tensor of `rank`."""
@@ -58,6 +60,21 @@ def _unreached(size: Dim, window: Dim, gap: int, low: Dim, high: Dim) -> Dim:
     if dx.hint(high) < 32:
         return 0
     return dx.maximum(dx.minimum(window - 1 - dx.ceildiv(low + size, gap), high // gap), 0)
+
+
+def _pooled(
+    x: Tensor, kind: str, taps: Sequence[Dim], steps: Sequence[int], gaps: Sequence[int]
+) -> Tensor:
+    """Large windows that overlap are pooled one axis after the other, which is less work."""
+    axes = range(1, len(taps) + 1)
+    overlaps = all(dx.hint(n) > step for n, step in zip(taps, steps))
+    if dx.hint(dx.product(taps)) <= MAX_WHOLE_WINDOW or not overlaps:
+        return x.window(axes, taps, steps, gaps).reduce(kind, range(x.rank, x.rank + len(taps)))
+    for axis in axes:
+        size = [taps[n - 1] if n == axis else 1 for n in axes]
+        stride, dilation = ([xs[n - 1] if n == axis else 1 for n in axes] for xs in (steps, gaps))
+        x = x.window(axes, size, stride, dilation).reduce(kind, range(x.rank, x.rank + len(taps)))
+    return x
 
 
 @op
@@ -119,7 +136,7 @@ def pool2d(
     taps = [n - cut for n, cut in zip(window, cuts)]
     needed = [n - cut * gap for n, cut, gap in zip(after, cuts, gaps)]
     y = y.pad([0, *low, 0], [0, *needed, 0], y.dtype.lowest if kind == "max" else 0)
-    y = y.window(axes, taps, steps, gaps).reduce(kind, range(x.rank, x.rank + len(sizes)))
+    y = _pooled(y, kind, taps, steps, gaps)
     if pooling_type == "sum":
         y = y.cast(x.dtype)
     elif kind == "sum":

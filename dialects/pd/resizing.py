@@ -14,6 +14,8 @@ from .movement import repeat
 from .operands import Ints, number_in, sizes_of
 from .registry import op
 
+MIN_CHANNELS = 8
+"""From so many on, channels go last, so that a pixel's are read together."""
 _CHOICES = {
     "method": ("nearest", "linear", "cubic"),
     "coordinates": (
@@ -156,6 +158,8 @@ def resize(
     changed = [axis for axis in every if axis.times != 1]
     # Channels go last if they stay as they are, as they do around a convolution.
     turn = x.rank > 2 and all(axis.number > 1 for axis in changed)
+    is_filtered = method == "cubic" or (method == "linear" and antialias)
+    turn = turn and (not is_filtered or dx.hint(x.shape[1]) >= MIN_CHANNELS)
     y = x.move_axis(1, -1) if turn else x
     y = y if method == "nearest" else y.widened() if y.dtype.is_float else y.cast(DType.f64)
     inside = []

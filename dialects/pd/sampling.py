@@ -13,10 +13,7 @@ from ...shape_infer.rules import window_count
 from ..graph import Graph, Tensor
 from .operands import Ints, sizes_of
 from .registry import op
-from .resizing import cubic_weight
-
-MIN_CHANNELS = 8
-"""From so many on, channels go last, so that a pixel's are read together."""
+from .resizing import MIN_CHANNELS, cubic_weight
 
 Taps = list[tuple[Tensor, Tensor]]
 """Whole coordinates along one axis, each with its weight."""

@@ -7,6 +7,7 @@ from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ..graph import Graph, Tensor
 
+WIDE_GROUP = 16
 _FORMATS = ("NCL", "NLC", "NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC", "AnyLayout")
 
 
@@ -74,8 +75,12 @@ def convolve(
         raise ShapeError(f"groups must be positive, not {groups}")
     g.require(filters % groups, "==", 0, f"the filters must divide into {groups} groups")
     x = x.conform([*x.shape[:-1], depth * groups], f"the channels must fit the filters {weight}")
-    x = x.pad([0, *low, 0], [0, *high, 0])
-    x = x.reshape([*x.shape[:-1], groups, depth] if groups > 1 else x.shape)
+    if groups > 1 and dx.hint(depth) >= WIDE_GROUP:
+        # Padding that a window reads directly is copied in the window's layout.
+        x = x.reshape([*x.shape[:-1], groups, depth]).pad([0, *low, 0, 0], [0, *high, 0, 0])
+    else:
+        x = x.pad([0, *low, 0], [0, *high, 0])
+        x = x.reshape([*x.shape[:-1], groups, depth] if groups > 1 else x.shape)
     x = x.window(range(1, count + 1), window, strides, dilations)
     # Summed labels are looped over in the weight's order, which ends with the channels.
     places, offsets, group = "dhw"[-count:], "xyz"[-count:], "g" * (groups > 1)

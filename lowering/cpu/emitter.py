@@ -30,29 +30,8 @@ class CpuEmitter(Emitter):
     def __init__(self, cpu: Cpu) -> None:
         super().__init__()
         self.cpu = cpu
-        self._lanes_on: dict[SSAValue, int] = {}
-        """For each mask that is a constant."""
-
-    def mask(self, op: Operation, count: SSAValue) -> str:
-        if self.names[count].isdigit():
-            self._lanes_on[op.results[0]] = min(int(self.names[count]), lanes_of(op.results[0]))
-        return super().mask(op, count)
-
-    def _store_first(
-        self, op: Operation, x: SSAValue, base: SSAValue, at: SSAValue, count: int
-    ) -> None:
-        """Stores `count` lanes of `x` by plain stores, one for each bit of that number."""
-        element, address, start = self.element(base), self.address(base, at), 0
-        while start < count:
-            width = 1 << (count - start).bit_length() - 1
-            part = self.shuffle(
-                self.typed(x), f"{self.kind(x)} poison", range(start, start + width)
-            )
-            place = self.put(f"getelementptr {element}, ptr {address}, i64 {start}")
-            self.lines.append(
-                f"store <{width} x {element}> {part}, ptr {place}, align {self.alignment(op, base)}"
-            )
-            start += width
+        self._lanes_on: dict[tuple[str, SSAValue], str] = {}
+        """For each function and each of its masks of leading lanes: how many those are."""
 
     @handles("native.scale")
     def scale(self, op: Operation, *xs: SSAValue) -> str:
@@ -146,17 +125,62 @@ class CpuEmitter(Emitter):
         edges = self._unless_whole(mask, masked, partial(self.load, op, base, at))
         return self.put(f"phi {self.kind(fill[0])} {', '.join(edges)}")
 
+    def mask(self, op: Operation, count: SSAValue) -> str:
+        self._lanes_on[self.symbol, op.results[0]] = self.names[count]
+        return super().mask(op, count)
+
     def masked_store(self, op: Operation, *xs: SSAValue) -> None:
         """Before AVX-512, a masked store costs many plain ones."""
         (base, at, mask, x), masked = xs, partial(super().masked_store, op, *xs)
+        count = self._lanes_on.get((self.symbol, mask))
         if lanes_of(at) or self.cpu.has_narrowing_stores:
             masked()
-        elif mask in self._lanes_on:
-            self._store_first(op, x, base, at, self._lanes_on[mask])
-        else:
+        elif count is None or lanes_of(x).bit_count() > 1:
             self._unless_whole(
                 mask, lambda: str(masked()), lambda: str(self.store(op, x, base, at))
             )
+        elif count.isdigit():
+            self._store_leading(op, x, base, at, min(int(count), lanes_of(x)))
+        else:
+            self._store_by_count(op, x, base, at, count)
+
+    def _store_leading(
+        self, op: Operation, x: SSAValue, base: SSAValue, at: SSAValue, count: int
+    ) -> None:
+        """Stores `count` lanes of `x`, by a plain store for each bit of that number."""
+        element, address, start = self.element(base), self.address(base, at), 0
+        while start < count:
+            width = 1 << (count - start).bit_length() - 1
+            run = self.shuffle(self.typed(x), f"{self.kind(x)} poison", range(start, start + width))
+            place = self.put(f"getelementptr {element}, ptr {address}, i64 {start}")
+            align = self.alignment(op, base)
+            self.lines.append(f"store <{width} x {element}> {run}, ptr {place}, align {align}")
+            start += width
+
+    def _store_by_count(
+        self, op: Operation, x: SSAValue, base: SSAValue, at: SSAValue, count: str
+    ) -> None:
+        """Stores `count` lanes as two runs of a power of two. The second comes from the stack."""
+        element, address, lanes = self.element(base), self.address(base, at), lanes_of(x)
+        done, align, copy = self.fresh("done"), self.alignment(op, base), self.fresh()
+        self.early.append(f"{copy} = alloca {self.kind(x)}")
+        for width in (lanes >> n for n in range(lanes.bit_length())):
+            enough, fewer, kind = self.fresh("some"), self.fresh("fewer"), f"<{width} x {element}>"
+            fits = self.put(f"icmp sge i64 {count}, {width}")
+            self.lines.append(f"br i1 {fits}, label %{enough}, label %{fewer}")
+            self.begin(enough)
+            self._store_leading(op, x, base, at, width)
+            if 1 < width < lanes:
+                self.lines.append(f"store {self.typed(x)}, ptr {copy}")
+                start = self.put(f"sub i64 {count}, {width}")
+                source = self.put(f"getelementptr {element}, ptr {copy}, i64 {start}")
+                target = self.put(f"getelementptr {element}, ptr {address}, i64 {start}")
+                run = self.put(f"load {kind}, ptr {source}, align {align}")
+                self.lines.append(f"store {kind} {run}, ptr {target}, align {align}")
+            self.lines.append(f"br label %{done}")
+            self.begin(fewer)
+        self.lines.append(f"br label %{done}")
+        self.begin(done)
 
     def store_mask(self, base: SSAValue, mask: SSAValue) -> str:
         """Hides `mask` from LLVM, which makes a narrowing store of one known lane too wide."""

@@ -45,7 +45,7 @@ def _planar(graph: Graph, window: cinn.Window) -> Tensor | None:
     if (
         not is_image
         or dx.hint(turn.type.shape[count]) < MIN_WIDTH
-        or window.attrs["stride"][-1] > 2
+        or window.attrs["stride"][-1] > 4
     ):
         return None
     y = graph.emit(cinn.Reshape, graph.wrap(turn.operands[0]), shape=planes, proved=True)

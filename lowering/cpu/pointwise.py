@@ -43,6 +43,7 @@ from .streaming import prefetching, prefetching_in_costly_reduction, streamed, s
 from .transposes import schedule_transposed
 
 MAX_COPIED_NODES = 30
+MIN_GATHERED = 4
 
 
 def _ordered(nest: Nest) -> Nest:
@@ -52,9 +53,31 @@ def _ordered(nest: Nest) -> Nest:
     return Nest(tuple(axes), nest.body)
 
 
+def _gathering_axis(nest: Nest, stored: DimExpr) -> DimExpr | None:
+    """An axis along which a reduction reads neighbours, if it does not along `stored` or itself.
+
+    It reads more than it stores, so scattering the results costs less than gathering the terms.
+    """
+    if len(found := nest.reductions) != 1 or dx.hint(dx.product(found[0].dims)) < MIN_GATHERED:
+        return None
+    nodes = list(costs.surface(found[0].args))
+
+    def is_dense(axis: DimExpr) -> bool:
+        loads = costs.loads_along(nodes, axis)
+        return bool(loads) and all(costs.stride(x, axis) in (1, 2) for x in loads)
+
+    if is_dense(stored) or not stored.symbols <= found[0].axes:
+        return None
+    if any(is_dense(axis) and dx.hint(extent) >= 8 for axis, extent in found[0].loops):
+        return None
+    return next((axis for axis, n in nest.axes if dx.hint(n) >= 8 and is_dense(axis)), None)
+
+
 def _vector_axis(nest: Nest) -> DimExpr | None:
     if (axis := dense_axis(nest)) is None:
         return None
+    if (other := _gathering_axis(nest, axis)) is not None:
+        return other
     across = [x for x in nest.reductions if axis.symbols <= x.axes]
     return None if any(reductions.prefers_own_lanes(x, axis) for x in across) else axis
 
@@ -73,7 +96,8 @@ def _without_short_rows(nest: Nest) -> Nest | None:
         return None
     if len(nest.nodes) > MAX_COPIED_NODES:
         return None
-    return merge_loops(Nest(tuple(outer), unrolled(Loop(axis, extent, nest.body))))
+    written = Nest(tuple(outer), unrolled(Loop(axis, extent, nest.body)))
+    return merge_loops(unroll_cases(written, outer[-1][0]))
 
 
 def schedule_pointwise(plan: Plan, nest: Nest) -> Body:
@@ -83,9 +107,12 @@ def schedule_pointwise(plan: Plan, nest: Nest) -> Body:
     nest = split_divisions(nest)
     if nest.reductions:
         nest = merge_loops(_ordered(nest))
+        stored = dense_axis(nest)
+        if stored is not None and (last := _gathering_axis(nest, stored)) is not None:
+            nest = Nest(tuple(sorted(nest.axes, key=lambda pair: pair[0] is last)), nest.body)
+            return plainly(nest)
         return schedule_partials(plan, nest, _vector_axis(nest), plainly) or plainly(nest)
-    split = unroll_cases(nest, dense_axis(nest))
-    nest = merge_loops(split)
+    split, nest = nest, merge_loops(unroll_cases(nest, dense_axis(nest)))
     if short := _without_short_rows(nest) or _without_short_rows(split):
         column, _ = short.axes[-1]
         if all(costs.stride(x, column) in range(5) for x in costs.loads_along(short.nodes, column)):

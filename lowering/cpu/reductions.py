@@ -42,7 +42,7 @@ def vector_width(cpu: Cpu, roots: Sequence[Scalar], axis: DimExpr, extent: Dim) 
     if not all(is_dense(x, axis) for x in loads_along(nodes, axis)):
         return max(lanes, MIN_LANES)
     work = cost(roots, axis) + sum(cost(x.args, axis) for x in nodes if isinstance(x, Reduce))
-    return lanes * (4 if work <= 24 else 2 if work <= 64 else 1)
+    return lanes * (4 if work <= 64 else 1)
 
 
 def dense_reduce_axis(node: Reduce) -> tuple[DimExpr, Dim] | None:
@@ -97,8 +97,12 @@ def schedule_reduction(cpu: Cpu, node: Reduce, vector: DimExpr | None) -> Scalar
     kind, axes, lanes, body = node.kind, node.loops, node.lanes, node.body
     if lanes > 1:  # Chosen by hand.
         return node
+    if kind in (ReduceKind.MIN, ReduceKind.MAX) and not scalar.axes_in(node.dims) & node.bound:
+        # Repeating a term changes no extreme.
+        axes = tuple((x, n if x.symbols <= body.axes else dx.minimum(n, 1)) for x, n in axes)
     if vector is None or not vector.symbols <= node.axes:
-        last = dense_reduce_axis(node) or axes[-1]
+        dense = dense_reduce_axis(node) or axes[-1]
+        last = dense[0], dict(axes)[dense[0]]
         if not any(scalar.axes_in([extent]) & last[0].symbols for _, extent in axes):
             axes = (*(pair for pair in axes if pair != last), last)
         lanes = vector_width(cpu, [body], *axes[-1])

@@ -41,6 +41,7 @@ def streaming_flag(plan: Plan, nest: Nest, axis: DimExpr | None) -> Dim:
     (offset, size), written = places.pop(), scalar.written_in(nest.body)
     if (
         dx.stride_along(offset, axis) != 1
+        or any(dx.stride_along(offset, x) is None for x, _ in nest.axes)
         or read & written
         or any(s.dynamic is not None for s in nest.stores)
     ):

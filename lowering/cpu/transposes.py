@@ -44,7 +44,7 @@ def schedule_transposed(plan: Plan, nest: Nest, column: DimExpr) -> Body:
     rows = [axis for axis, n in nest.axes if dx.bounds(n)[1] >= MIN_LANES]
     row = next((axis for x in loads for axis in rows if costs.stride(x, axis) == 1), None)
     is_dense = all(
-        dx.stride_along(s.offset, column) in (1, len(nest.body)) for s in nest.stores[:1]
+        dx.stride_along(s.offset, column) in range(1, len(nest.body) + 1) for s in nest.stores[:1]
     )
     if row is None or dx.bounds(extents[column])[1] < 2 or not is_dense:
         return ()

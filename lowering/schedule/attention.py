@@ -137,7 +137,7 @@ def find_attention(nest: Nest) -> Attention | None:
     if is_hidden is not None:
         if is_hidden.buffers & rows:
             return None
-        zeroed = {mixed: scalar.select(is_hidden, 0, mixed)}
+        zeroed: dict[Scalar, Scalar] = {mixed: scalar.select(is_hidden, 0, mixed)}
         result = replace(result, value=scalar.replace_nodes(result.value, zeroed))
     for stage in (scores, *first):
         score = _inlined(score, stage)

@@ -52,6 +52,21 @@ def test_convolutions(channels, filters, side, stride, cpu):
     compare(channels, build, compute, cpu)
 
 
+@pytest.mark.parametrize("depth", [5, 17])
+def test_grouped_convolutions(depth, cpu):
+    weight = numbers(3, 11, depth, 3, 3)
+
+    def compute(x):
+        parts = windows(x, 3, 1).reshape(len(x), 3, depth, *x.shape[2:], 3, 3)
+        y = np.einsum("ngchwxy,gfcxy->ngfhw", parts, weight)
+        return y.reshape(len(x), 33, *x.shape[2:])
+
+    def build(b, x):
+        return b.conv2d(x, b.constant(weight.reshape(33, depth, 3, 3)), groups=3, paddings=[1, 1])
+
+    compare(3 * depth, build, compute, cpu)
+
+
 @pytest.mark.parametrize(("side", "stride"), [(3, 1), (5, 2)])
 def test_depthwise_convolutions(side, stride, cpu):
     weight, geometry = (
@@ -66,7 +81,7 @@ def test_depthwise_convolutions(side, stride, cpu):
     )
 
 
-@pytest.mark.parametrize(("side", "stride"), [(3, 2), (5, 1)])
+@pytest.mark.parametrize(("side", "stride"), [(3, 2), (5, 1), (9, 2)])
 def test_a_maximum_keeps_nan(side, stride, cpu):
     def with_nan(x):
         x.reshape(-1)[::97] = np.nan

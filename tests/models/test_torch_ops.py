@@ -204,7 +204,7 @@ def test_pieces_make_one_kernel_as_the_whole_op_does(whole, pieces):
     for function in (whole, pieces):
         program = exported(lambda x: function(x), (x,), (0, 2))  # noqa: B023
         module = pipeline.run_passes(passes, program.module.clone())
-        assert [op.name for op in module.walk()].count("cinn_op.group") == 1
+        assert sum(op.name in ("cinn_op.group", "cinn_op.attention") for op in module.walk()) == 1
         assert_same(anyshape.compile(program)(x), whole(x))
 
 

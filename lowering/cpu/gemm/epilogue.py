@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ....dialects import scalar
-from ....dialects.scalar import Body, Loop, LoopKind, Pointer, Scalar
-from ....shape_infer.dim_expr import Dim
+from ....dialects.scalar import Body, Loop, LoopKind, Pointer, Prefetch, Scalar, Store
+from ....shape_infer.dim_expr import Dim, DimExpr
 from ...schedule.contraction import Contraction
 from ...schedule.steps import Nest, define, merge_axes, unflatten
 from ..plan import Plan
 from ..pointwise import schedule_pointwise
 from ..reductions import vector_width
+from ..streaming import prefetching
 
 
 class Sums(NamedTuple):
@@ -26,12 +28,24 @@ class Span(NamedTuple):
     length: Dim
 
 
-def epilogue(plan: Plan, product: Contraction, sums: Sums, rows: Span, columns: Span) -> Loop:
+def _prefetching(store: Store, column: DimExpr, ahead: int) -> Store:
+    """`store`, which also fetches the lines that it will read and write `ahead` columns on."""
+    value = prefetching(store.value, column, lambda x: ahead if len(x.axes) > 1 else 0)
+    return replace(store, value=Prefetch(value, store.buffer, store.offset + ahead))
+
+
+def epilogue(
+    plan: Plan, product: Contraction, sums: Sums, rows: Span, columns: Span, ahead: int = 0
+) -> Loop:
+    """The same rows come again with the columns that lie `ahead`, if that is not 0."""
     assert isinstance(sums.stride, int)
     row, column = plan.axis("row"), product.column
     offset = sums.start.offset + row * sums.stride + column - columns.first
     stored: dict[Scalar, Scalar] = {product.dot: scalar.load(sums.start.buffer, offset)}
-    body = scalar.map_values(product.nest.body, lambda x: scalar.replace_nodes(x, stored))
+    body = product.nest.body
+    if ahead:
+        body = tuple(_prefetching(s, column, ahead) for s in product.nest.stores)
+    body = scalar.map_values(body, lambda x: scalar.replace_nodes(x, stored))
     axes, dropped = merge_axes(product.rows, scalar.dims_in(body))
     body = scalar.substitute_body(body, dropped)
     width = vector_width(plan.cpu, scalar.values_in(body), column, product.columns)

@@ -63,6 +63,7 @@ from .packing import (
 TASKS_PER_THREAD = 8
 """Blocks are cut into parts until there are this many tasks, which evens out the threads."""
 MIN_PART_TILES = 4
+SHALLOW = 256
 ROWS_TO_PACK = 24
 """With more rows, a copy of a wide B costs less than the cache misses of reading it in place."""
 EPILOGUE_WORK = 16
@@ -92,7 +93,7 @@ def schedule_transposed_product(plan: Plan, nest: Nest) -> Body:
         n for n in range(len(product.rows) + 1) if len(merge_axes(product.rows[n:], offsets)[0]) < 2
     )
     product = replace(
-        product, batch=product.batch + product.rows[:count], rows=product.rows[count:]
+        product, batch=product.rows[:count] + product.batch, rows=product.rows[count:]
     )
     return TiledProduct(plan, product, packing.panels, transposes=True).in_tasks()
 
@@ -367,8 +368,11 @@ class TiledProduct:
         return Span(start, count)
 
     def _epilogue(self, sums: Sums) -> Loop:
+        """A shallow product waits for the memory of its results, so it prefetches the next ones."""
         rows = Span(self.tile * self.height, self.tile_rows)
-        return epilogue(self.plan, self.product, sums, rows, self._columns())
+        is_shallow = dx.hint(dx.product(dict(self.depth).values())) <= SHALLOW
+        ahead = self.width if is_shallow and self.panel_count != 1 else 0
+        return epilogue(self.plan, self.product, sums, rows, self._columns(), ahead)
 
     def _transposing_epilogue(self) -> Body:
         first, count = self.part_start * self.height, self.plan.axis("count")

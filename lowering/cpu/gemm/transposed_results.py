@@ -12,10 +12,13 @@ from ....dialects.cinn.structure import GroupKind, outer_operands, yielded
 from ....dialects.interfaces import Role, role_of
 from ....dialects.sym import type_of
 from ....runtime.dtypes import DType
+from ....shape_infer import dim_expr as dx
 from ....transforms.fusion.groups import body_of, is_final, join_groups, swap_in
 from ....transforms.fusion.planner import accesses_to
 from ....transforms.rewriting import blocks_of
+from ...stages import inverse_index
 
+MIN_FILTERS = 8
 _LIGHT = (Role.VIEW, Role.SOURCE, Role.ELEMENTWISE)
 
 
@@ -26,7 +29,7 @@ def _is_light(group: Operation) -> bool:
 
 
 def _is_convolution(group: Operation) -> bool:
-    """Whether `group` ends in a product of windows and a weight, with whole vectors of filters."""
+    """Whether `group` ends in a product of windows and a weight, with enough filters."""
     if not isinstance(group, cinn.Group) or is_final(group) or len(group.results) != 1:
         return False
     product = yielded(group.body)[0].owner
@@ -36,13 +39,12 @@ def _is_convolution(group: Operation) -> bool:
         return False
     has_weight = any(isinstance(x.owner, cinn.Parameter) for x in outer_operands(group))
     is_f32 = all(type_of(x).dtype is DType.f32 for x in product.operands)
-    is_dense = product.type.rank == len(product.operands[0].owner.attrs["axes"]) + 2
     filters = product.type.shape[-1]
-    return has_weight and is_f32 and is_dense and isinstance(filters, int) and filters >= 8
+    return has_weight and is_f32 and isinstance(filters, int) and filters >= MIN_FILTERS
 
 
 def _fuse(user: cinn.Group) -> None:
-    batch, channel, *places = scalar.spatial_axes(shape := type_of(user.results[0]).shape)[1]
+    loops, index = scalar.spatial_axes(result := type_of(user.results[0]).shape)
     for x in outer_operands(user):
         source = x.owner
         if not isinstance(source, Operation) or source.parent is not user.parent:
@@ -51,12 +53,12 @@ def _fuse(user: cinn.Group) -> None:
             use.operation.parent_op() is not user for use in x.uses
         ):
             continue
-        reads = set(accesses_to(x, body_of(user), yielded(user.body)))
-        if reads == {(batch, *places, channel)} and type_of(x).shape == (
-            shape[0],
-            *shape[2:],
-            shape[1],
-        ):
+        reads, shape = set(accesses_to(x, body_of(user), yielded(user.body))), type_of(x).shape
+        if len(reads) != 1 or dx.product(shape) != dx.product(result):
+            continue
+        (read,) = reads
+        is_channels_first = dx.symbols(read[-1]) == dx.symbols(index[1])
+        if is_channels_first and inverse_index(read, shape, loops) is not None:
             joined, kept = join_groups([source, user], **user.attrs | {"kind": GroupKind.PINNED})
             joined.location = source.location
             return swap_in(joined, kept, [source, user], user)
