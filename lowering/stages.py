@@ -57,9 +57,13 @@ def inverse_index(index: Shape, shape: Shape, loops: Axes) -> dict[DimExpr, Dim]
     """
     _, own = scalar.spatial_axes(shape)
     pairs = [(old, new) for old, new in zip(index, own) if old != 0]
-    for axis, _ in loops if len(shape) > 1 and isinstance(shape[-1], int) and shape[-1] > 1 else ():
-        if index[-2:] == (axis // shape[-1], axis % shape[-1]):
-            pairs[-2:] = [(axis, own[-2] * shape[-1] + own[-1])]
+    match shape:
+        case (*_, _, int(size)) if size > 1:
+            for axis, _ in loops:
+                if index[-2:] == (axis // size, axis % size):
+                    pairs[-2:] = [(axis, own[-2] * size + own[-1])]
+        case _:
+            pass
     found = {old: new for old, new in pairs if isinstance(old, DimExpr)}
     return found if len(pairs) == len(loops) and found.keys() == dict(loops).keys() else None
 
