@@ -28,6 +28,12 @@ class Span(NamedTuple):
     length: Dim
 
 
+def _reading_sums(body: Body, product: Contraction, sums: Sums, offset: Dim) -> Body:
+    """`body`, which loads the product from `offset` in `sums`."""
+    stored: dict[Scalar, Scalar] = {product.dot: scalar.load(sums.start.buffer, offset)}
+    return scalar.map_values(body, lambda x: scalar.replace_nodes(x, stored))
+
+
 def _prefetching(store: Store, column: DimExpr, ahead: int) -> Store:
     """`store`, which also fetches the lines that it will read and write `ahead` columns on."""
     value = prefetching(store.value, column, lambda x: ahead if len(x.axes) > 1 else 0)
@@ -41,11 +47,10 @@ def epilogue(
     assert isinstance(sums.stride, int)
     row, column = plan.axis("row"), product.column
     offset = sums.start.offset + row * sums.stride + column - columns.first
-    stored: dict[Scalar, Scalar] = {product.dot: scalar.load(sums.start.buffer, offset)}
     body = product.nest.body
     if ahead:
         body = tuple(_prefetching(s, column, ahead) for s in product.nest.stores)
-    body = scalar.map_values(body, lambda x: scalar.replace_nodes(x, stored))
+    body = _reading_sums(body, product, sums, offset)
     axes, dropped = merge_axes(product.rows, scalar.dims_in(body))
     body = scalar.substitute_body(body, dropped)
     width = vector_width(plan.cpu, scalar.values_in(body), column, product.columns)
@@ -62,8 +67,7 @@ def transposing_epilogue(
     """For results that are dense along the product's rows."""
     row, column = plan.axis("row"), plan.axis("column")
     offset = sums.start.offset + row * sums.stride + column
-    stored: dict[Scalar, Scalar] = {product.dot: scalar.load(sums.start.buffer, offset)}
-    body = scalar.map_values(product.nest.body, lambda x: scalar.replace_nodes(x, stored))
+    body = _reading_sums(product.nest.body, product, sums, offset)
     axes, values = merge_axes(product.rows, scalar.dims_in(body))
     values |= unflatten(axes, rows.first + row) | {product.column: columns.first + column}
     nest = Nest(
