@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .frontend.net_builder import NetBuilder
     from .runtime.executable import Executable, release_memory
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Error",
