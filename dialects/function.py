@@ -119,7 +119,8 @@ def state_layout(function: FuncOp) -> StateLayout | None:
     if (listed := literal(function.attributes, STATE)) is None:
         return None
     tensors = tuple[tuple[str, str, tuple[int | str, ...]], ...]
-    states = tuple[tuple[str, str, Mode, int | None, str | None], ...]
+    fields = str, str, Mode, int | None, str | None
+    states = tuple[tuple[*fields] | tuple[*fields, bool], ...]  # pyright: ignore
     if not fits(listed, tuple[states, tensors, tensors]):
         raise ModelError(f"{STATE} must list the states, the inputs and the outputs")
     return StateLayout.of(listed)

@@ -61,8 +61,9 @@ def main():
         prompt = tokenizer(args.text)["input_ids"]
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).eval()
     session, printer = compile_step(model, weights=args.weights).session(), TextStreamer(tokenizer)
+    stops = [tokenizer.eos_token_id, *np.ravel(model.generation_config.eos_token_id)]
     for ids in greedy(session, np.array([prompt]), args.tokens):
-        if ids.item() == tokenizer.eos_token_id:
+        if ids.item() in stops:
             break
         printer.put(ids)
     printer.end()

@@ -27,6 +27,8 @@ class _Gate:
         self.forking: set[int] = set()
         """The threads that wait to fork. No new section starts meanwhile."""
         self.locks: list[AbstractContextManager[Any]] = []
+        self.generation = 0
+        """How many forks lie between the first process and this one."""
         self._held: dict[int, ExitStack] = {}
 
     def before_fork(self) -> None:
@@ -48,6 +50,7 @@ class _Gate:
         self._held.pop(thread := threading.get_ident()).close()
         self.changed, self.forking = threading.Condition(), set()
         self.inside &= {thread}
+        self.generation += 1
 
 
 _gate = _Gate()
@@ -78,6 +81,20 @@ def delaying_fork() -> Iterator[None]:
 def hold_during_fork(lock: AbstractContextManager[Any]) -> None:
     """Registers a lock that threads also take outside any section."""
     _gate.locks.append(lock)
+
+
+class ProcessLock:
+    """`with lock():` takes a lock that is free in a forked child, so no fork has to wait for it.
+
+    What it guards must be sound at every moment, since the child finds it as it was.
+    """
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.Lock] = {}
+
+    def __call__(self) -> AbstractContextManager[Any]:
+        generation = _gate.generation
+        return self._locks.get(generation) or self._locks.setdefault(generation, threading.Lock())
 
 
 class cached_property(Generic[T]):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import mmap
-import threading
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..errors import ExecutionError, InputError, ShapeError
+from .forking import ProcessLock
 from .keys import without_key
-from .signature import as_input, on_host, order_arguments
+from .signature import TensorSpec, as_input, on_host, order_arguments
 from .state import CAPACITY_MESSAGE, JOURNAL_COUNTS, Mode, State, StateLayout
 
 if TYPE_CHECKING:
@@ -30,17 +30,53 @@ def _length(count: int) -> Array:
     return np.empty((count, 0), bool)
 
 
+def _begins_with(new: Any, old: Any, axis: int | None) -> bool:
+    """Compares bits. Tensors on a device are not fetched for this, and count as different."""
+    if not isinstance(new, np.ndarray) or not isinstance(old, np.ndarray):
+        return False
+    start, bits = new if axis is None else _first(new, axis, old.shape[axis]), f"u{old.itemsize}"
+    return np.array_equal(start.view(bits), old.view(bits))
+
+
+def _check_shapes(specs: Mapping[str, TensorSpec], state: Mapping[str, Array]) -> None:
+    """Fixed sizes must be the model's, and sizes with one name must be equal."""
+    named: dict[str, tuple[str, int]] = {}
+    for name, array in state.items():
+        for axis, (dim, size) in enumerate(zip(specs[name].shape, array.shape)):
+            origin = f'axis {axis} of the state "{name}"'
+            if isinstance(dim, int) and size != dim:
+                raise ShapeError(f"{origin} is {size}, not {dim}")
+            if isinstance(dim, str) and (first := named.setdefault(dim, (origin, size)))[1] != size:
+                raise ShapeError(f"{origin} is {size}, but must equal {first[0]}, {first[1]}")
+
+
+class _Snapshot(NamedTuple):
+    """All that a session holds. Each change replaces it in one assignment, and so is atomic.
+
+    A call writes only to spare rows, and to elements that its journal has the old values of.
+    """
+
+    arguments: list[Any]
+    """What the compiled function is called with. The caller's own inputs are `None`."""
+    shortest: int
+    """The least length at which all states were as they are now, but for the later rows."""
+
+
 class Session:
     """Call it with the inputs that are no state. It returns the outputs that are no state.
 
     It owns its state, so other sessions of the executable may run on other threads meanwhile.
-    A call that fails leaves the state as it was.
+    A call, a reset or a cut happens whole or not at all, also under Ctrl-C and `fork`.
     """
 
     def __init__(
-        self, executable: Executable, layout: StateLayout, state: Mapping[str, Any]
+        self,
+        executable: Executable,
+        layout: StateLayout,
+        state: Mapping[str, Any],
+        shortest: int | None = None,
     ) -> None:
-        self._executable, self._layout, self._lock = executable, layout, threading.Lock()
+        self._executable, self._layout, self._lock = executable, layout, ProcessLock()
         self._specs = {x.name: x for x in layout.inputs}
         self._compiled = {x.name: x for x in without_key(executable._image.inputs)}
         self._slots = {name: n for n, name in enumerate(self._compiled)}
@@ -54,10 +90,11 @@ class Session:
         carried |= {x.group: x.group for x in layout.states if x.group}
         self._carried = [(self._slots[a], places[b]) for a, b in carried.items()]
         self._journaled = [x for x in layout.states if x.mode == Mode.OVERWRITTEN]
-        self._arguments: list[Any] = []
-        """What the compiled function is called with. The caller's own inputs are `None`."""
+        self._growing = [x for x in layout.states if x.axis is not None]
+        self._unproved = [x for x in layout.states if x.mode == Mode.CARRIED and not x.is_kept]
+        """The states that a call may change other than by appending, beside the journaled ones."""
         self._initial = self._complete(state)
-        self._load(self._initial)
+        self._now = self._loaded(self._initial, shortest)
 
     def _complete(self, state: Mapping[str, Any]) -> dict[str, Array]:
         """A copy of `state`. What it lacks is the model's own first value, or else zeros."""
@@ -66,12 +103,14 @@ class Session:
             raise InputError(f"expected a dict of arrays for {', '.join(names)}")
         for name in state.keys() - set(names):
             raise InputError(f'"{name}" is no state; the states are {", ".join(names)}')
-        return {
+        found = {
             x.input: np.array(as_input(self._specs[x.input], on_host(state[x.input])))
             if x.input in state
             else self._default(x)
             for x in self._layout.states
         }
+        _check_shapes(self._specs, found)
+        return found
 
     def _default(self, state: State) -> Array:
         spec, image = self._specs[state.input], self._executable._image
@@ -85,61 +124,86 @@ class Session:
             raise InputError(f"the session needs a first value for {spec}")
         return np.zeros(shape, spec.dtype)
 
-    def _load(self, state: Mapping[str, Array]) -> None:
-        arguments: dict[str, Any] = {}
-        firsts: dict[str, str] = {}
+    def _loaded(self, state: Mapping[str, Array], shortest: int | None = None) -> _Snapshot:
+        named: dict[str, Any] = {}
         for x in self._layout.states:
-            array = state[x.input]
-            arguments[x.input] = np.array(array, self._compiled[x.input].dtype)
+            named[x.input] = np.array(state[x.input], self._compiled[x.input].dtype)
             if x.group and x.axis is not None:
-                length = arguments.setdefault(x.group, _length(array.shape[x.axis]))
-                if len(length) != array.shape[x.axis]:
-                    other = firsts[x.group]
-                    raise ShapeError(
-                        f'the states "{other}" and "{x.input}" must have one length, '
-                        f"not {len(length)} and {array.shape[x.axis]}"
-                    )
-                firsts.setdefault(x.group, x.input)
+                named[x.group] = _length(state[x.input].shape[x.axis])
         for x in self._journaled:
-            arguments |= {name: np.empty(0, self._compiled[name].dtype) for name in x.journal}
-            arguments[JOURNAL_COUNTS] = np.zeros(len(self._journaled), np.int64)
-        self._arguments = [arguments.get(name) for name in self._compiled]
+            named |= {name: np.empty(0, self._compiled[name].dtype) for name in x.journal}
+            named[JOURNAL_COUNTS] = np.zeros(len(self._journaled), np.int64)
+        arguments = [named.get(name) for name in self._compiled]
+        if shortest is None:  # Nothing tells when a state without rows got its value.
+            has_past = any(x.axis is None for x in (*self._unproved, *self._journaled))
+            shortest = max(self._lengths(arguments), default=0) if has_past else 0
+        return _Snapshot(arguments, shortest)
+
+    def _lengths(self, arguments: Sequence[Any]) -> list[int]:
+        return [
+            arguments[self._slots[x.group or x.input]].shape[0 if x.group else x.axis]
+            for x in self._growing
+        ]
 
     def __call__(self, /, *args: Any, **named: Any) -> tuple[Any, ...]:
         if len(args) == 1 and type(args[0]) is dict and not named:
             args, named = (), args[0]
         if named or len(args) != len(self.inputs):
             args = tuple(order_arguments(self.inputs, args, named))
-        with self._lock:
+        with self._lock():
             while (results := self._attempt(args)) is None:
                 pass
-            for slot, place in self._carried:
-                self._arguments[slot] = results[place]
-        return tuple([results[place] for place in self._output_places])
+            outputs = tuple([results[place] for place in self._output_places])
+            self._now = self._advanced(results)
+        return outputs
 
     def _attempt(self, args: Sequence[Any]) -> tuple[Any, ...] | None:
         """The results of the compiled function, or `None` once it has been given more room."""
-        arguments = self._arguments.copy()
+        self._roll_back()
+        arguments = self._now.arguments.copy()
         for slot, x in zip(self._input_slots, args):
             arguments[slot] = x
-        if self._journaled:
-            arguments[self._slots[JOURNAL_COUNTS]][:] = 0
         try:
             return self._executable._call(arguments)
-        except BaseException as error:
-            self._undo()
-            if not isinstance(error, ShapeError) or not self._make_room(error):
+        except ShapeError as error:
+            self._roll_back()
+            if not self._make_room(error):
                 raise
         return None
 
-    def _get(self, name: str) -> Any:
-        return self._arguments[self._slots[name]]
+    def _advanced(self, results: Sequence[Any]) -> _Snapshot:
+        arguments, shortest = self._now.arguments.copy(), self._now.shortest
+        for slot, place in self._carried:
+            arguments[slot] = results[place]
+        if self._growing and (self._journaled or self._unproved) and self._loses_past(arguments):
+            shortest = max(self._lengths(arguments))
+        if self._journaled:
+            arguments[self._slots[JOURNAL_COUNTS]] = np.zeros(len(self._journaled), np.int64)
+        return _Snapshot(arguments, shortest)
 
-    def _undo(self) -> None:
+    def _loses_past(self, arguments: Sequence[Any]) -> bool:
+        """Whether the call that gave `arguments` did more to the state than add rows."""
+        if self._journaled and self._get(JOURNAL_COUNTS).any():
+            return True
+        return not all(
+            _begins_with(arguments[self._slots[x.input]], self._get(x.input), x.axis)
+            for x in self._unproved
+        )
+
+    def _get(self, name: str) -> Any:
+        return self._now.arguments[self._slots[name]]
+
+    def _replace(self, arrays: Mapping[str, Any]) -> None:
+        old = zip(self._compiled, self._now.arguments)
+        self._now = self._now._replace(arguments=[arrays.get(name, x) for name, x in old])
+
+    def _roll_back(self) -> None:
+        """Undoes the writes of a call that did not finish. It may be cut short and repeated."""
         for n, x in enumerate(self._journaled):
-            count = self._get(JOURNAL_COUNTS)[n]
-            positions, values = (self._get(name)[:count] for name in x.journal)
-            self._get(x.input).reshape(-1)[positions] = values
+            if count := (counts := self._get(JOURNAL_COUNTS))[n]:
+                positions, values = (self._get(name)[:count] for name in x.journal)
+                self._get(x.input).reshape(-1)[positions] = values
+                counts[n] = 0
 
     def _make_room(self, error: ShapeError) -> bool:
         """Doubles the capacity that `error` is about, if it is about one."""
@@ -148,7 +212,7 @@ class Session:
             if str(error).startswith(CAPACITY_MESSAGE.format(name)):
                 needed = max(error.sizes[1], MIN_CAPACITY)
                 try:
-                    self._grow(x, needed)
+                    self._replace(self._grown(x, needed))
                 except (MemoryError, OSError, OverflowError, ValueError):
                     raise ExecutionError(
                         f'out of memory: "{x.input}" cannot grow to {needed:,}'
@@ -156,19 +220,16 @@ class Session:
                 return True
         return False
 
-    def _grow(self, state: State, needed: int) -> None:
+    def _grown(self, state: State, needed: int) -> dict[str, Array]:
         if not state.group:
-            grown = {x: np.empty(needed, self._get(x).dtype) for x in state.journal}
-        else:
-            members = [x for x in self._layout.states if x.group == state.group]
-            capacity = max(needed, 2 * self._get(state.input).shape[state.axis])
-            grown = {x.input: self._empty(x, capacity) for x in members}
-            for x in members:
-                rows = self._visible(x)
-                _first(grown[x.input], x.axis, rows.shape[x.axis])[...] = rows
-                self._arguments[self._slots[x.input]] = grown[x.input]
-        for name, array in grown.items():
-            self._arguments[self._slots[name]] = array
+            return {x: np.empty(needed, self._get(x).dtype) for x in state.journal}
+        members = [x for x in self._layout.states if x.group == state.group]
+        capacity = max(needed, 2 * self._get(state.input).shape[state.axis])
+        grown = {x.input: self._empty(x, capacity) for x in members}
+        for x in members:
+            rows = self._visible(x)
+            _first(grown[x.input], x.axis, rows.shape[x.axis])[...] = rows
+        return grown
 
     def _empty(self, state: State, capacity: int) -> Array:
         """In a mapping of its own, so that spare rows take no memory, and old buffers keep none."""
@@ -181,36 +242,63 @@ class Session:
         array = self._get(state.input)
         return _first(array, state.axis, len(self._get(state.group))) if state.group else array
 
-    @property
-    def state(self) -> dict[str, Array]:
-        """A copy of each state, by the name of its input."""
-        with self._lock:
-            return {
+    def _saved(self) -> tuple[dict[str, Array], int]:
+        """A copy of each state, and the least length that it can be cut back to."""
+        with self._lock():
+            self._roll_back()
+            state = {
                 x.input: np.array(on_host(self._visible(x)), self._specs[x.input].dtype, order="C")
                 for x in self._layout.states
             }
+            return state, self._now.shortest
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """A copy of each state, by the name of its input."""
+        return self._saved()[0]
 
     def reset(self, state: Mapping[str, Any] | None = None) -> None:
         """Goes back to the state that the session began with, or else to `state`."""
-        with self._lock:
-            self._load(self._initial if state is None else self._complete(state))
+        loaded = self._loaded(self._initial if state is None else self._complete(state))
+        with self._lock():
+            self._now = loaded
 
     def truncate(self, length: int) -> None:
-        """Cuts each state that grows back to its first `length` rows. The others stay."""
-        growing = [x for x in self._layout.states if x.axis is not None]
-        if not growing:
+        """Goes back to when the states that grow had `length` rows.
+
+        That is an error if a call since then has changed a state other than by appending to it.
+        """
+        if not self._growing:
             raise InputError("no state of this session grows, so none can be cut back")
-        with self._lock:
-            most = min(self._visible(x).shape[x.axis] for x in growing)
+        with self._lock():
+            lengths = self._lengths(self._now.arguments)
+            most = max(lengths)
             if not isinstance(length, int | np.integer) or not 0 <= length <= most:
                 raise InputError(f"the length must be from 0 to {most}, not {length!r}")
-            for x in growing:
-                cut = _length(length) if x.group else _first(self._get(x.input), x.axis, length)
-                self._arguments[self._slots[x.group or x.input]] = cut
+            if length == most:
+                return
+            if length < self._now.shortest or min(lengths) < most:
+                raise self._inexact(length, lengths)
+            cut = {
+                x.group or x.input: _length(length)
+                if x.group
+                else _first(self._get(x.input), x.axis, length)
+                for x in self._growing
+            }
+            self._replace(cut)
+
+    def _inexact(self, length: int, lengths: Sequence[int]) -> InputError:
+        short = [x for x, rows in zip(self._growing, lengths) if rows < max(lengths)]
+        others = short or [*self._unproved, *self._journaled]
+        names = ", ".join(f'"{x.input}"' for x in others)
+        return InputError(
+            f"the session cannot be cut back to {length} rows: what {names} held then is gone\n"
+            "  help: keep a copy() of the session from that point, or reset() it to a state"
+        )
 
     def copy(self) -> Session:
         """A session that goes on from the same state, on its own."""
-        other = Session(self._executable, self._layout, self.state)
+        other = Session(self._executable, self._layout, *self._saved())
         other._initial = self._initial
         return other
 
@@ -218,7 +306,8 @@ class Session:
         return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Session, (self._executable, self._layout, self.state), {"_initial": self._initial}
+        arguments = self._executable, self._layout, *self._saved()
+        return Session, arguments, {"_initial": self._initial}
 
     def __deepcopy__(self, memo: Any) -> Session:
         return self.copy()

@@ -31,10 +31,11 @@ class Mode(StrEnum):
 
 
 class State(NamedTuple):
-    """`axis` is the one that grows, if one does.
+    """`axis` is the one whose length changes, if there is just one.
 
     The states that are appended to and have one length share a `group`. The input of that name
-    has the shape `[length, 0]`, as has the output for the new length.
+    has the shape `[length, 0]`, as has the output for the new length. `is_kept` says of a carried
+    state that the output is proved to be the input, or to begin with it.
     """
 
     input: str
@@ -42,6 +43,7 @@ class State(NamedTuple):
     mode: str = Mode.CARRIED
     axis: int | None = None
     group: str | None = None
+    is_kept: bool = False
 
     @property
     def initial(self) -> str:
@@ -77,5 +79,5 @@ class StateLayout:
             shape = [n if isinstance(n, int) else str(n) for n in x.shape]
             return [x.name, DType.of(x.dtype).value, shape]
 
-        states = [[x.input, x.output, str(x.mode), x.axis, x.group] for x in self.states]
+        states = [list(x._replace(mode=str(x.mode))) for x in self.states]
         return [states, list(map(text, self.inputs)), list(map(text, self.outputs))]

@@ -202,12 +202,14 @@ def _updated(x: Tensor, rows: Tensor, start: int) -> SSAValue:
     return x.graph.value(x.graph.emit(cinn.Update, x, rows, axis=0, start=start, proved=True))
 
 
-def _growing_axis(given: TensorSpec, taken: TensorSpec) -> int | None:
-    """The one axis along which the output is the input and something more."""
+def _state_of(function: FuncOp, given: TensorSpec, taken: TensorSpec) -> State:
+    argument = function.args[[x.name for x in input_specs(function)].index(given.name)]
+    result = _plain(returned(function)[[x.name for x in output_specs(function)].index(taken.name)])
     changed = [n for n, (a, b) in enumerate(zip(given.shape, taken.shape)) if a != b]
-    if len(changed) != 1 or isinstance(before := given.shape[changed[0]], int):
-        return None
-    return changed[0] if dx.bounds(taken.shape[changed[0]] - before)[0] >= 0 else None
+    axis = changed[0] if len(changed) == 1 and dx.symbols(given.shape[changed[0]]) else None
+    if isinstance(op := result.owner, cinn.Concat) and op.attrs["axis"] == axis:
+        result = _plain(op.operands[0])
+    return State(given.name, taken.name, axis=axis, is_kept=result is argument)
 
 
 @dataclass(frozen=True)
@@ -242,7 +244,7 @@ class BindStatePass(ModulePass):
         given, taken = ({x.name: x for x in side} for side in (inputs, outputs))
         if len(taken) < len(outputs):
             raise InputError("state= needs a program whose outputs all have different names")
-        states = [State(a, b, axis=_growing_axis(given[a], taken[b])) for a, b in pairs]
+        states = [_state_of(function, given[a], taken[b]) for a, b in pairs]
         if self.in_place:
             states = _Binder(function, self.halves).bind(states)
         layout = StateLayout(tuple(states), tuple(without_key(inputs)), tuple(outputs))

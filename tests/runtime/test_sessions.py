@@ -1,13 +1,18 @@
 """Sessions give what plain calls do, and keep their state whatever happens."""
 
 import copy
+import itertools
+import linecache
 import pickle
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import anyshape
 import numpy as np
 import pytest
-from harness import assert_close, normal
+from harness import assert_close, in_child, normal
 
 STATE = {"cache": "longer", "table": "changed", "sum": "total", "fixed": "same"}
 
@@ -102,20 +107,149 @@ def test_a_failed_call_changes_nothing(exe, bad):
     follow(session, state, [1, 2])
 
 
-def test_copy_reset_and_truncate(exe):
+def test_copy_and_reset(exe):
     session = exe.session(first())
     state = follow(session, first(), [5, 1])
     others = session.copy(), copy.deepcopy(session), pickle.loads(pickle.dumps(session))
-    session.truncate(3)
-    follow(session, state | {"cache": state["cache"][:, :3]}, [1, 2])
+    follow(session, state, [1, 2])
     for other in others:
         follow(other, state, [2])
         other.reset()
         follow(other, first(), [1])
     session.reset(state)
     follow(session, state, [1])
-    with pytest.raises(anyshape.InputError, match="from 0 to 8, not 9"):
-        session.truncate(9)
+
+
+def session_with(other, first_value):
+    """A cache, and a state that becomes `other(b, old, new)`."""
+    b = anyshape.NetBuilder()
+    new, cache = b.input("new", ["m"]), b.input("cache", ["n"])
+    old = b.input("other", [len(first_value) or "k"])
+    program = b.build(b.sum(old), b.concat([cache, new]), other(b, old, new))
+    run = anyshape.compile(program, state={"cache": "out_1", "other": "out_2"})
+    session = run.session({"other": np.float32(first_value)})
+    for rows in [1, 2, 3], [4], [5, 6]:
+        session(np.float32(rows))
+    return session
+
+
+@pytest.mark.parametrize(
+    ("other", "first_value", "expected"),
+    [
+        (lambda b, old, new: old, [7], [7]),
+        (lambda b, old, new: b.maximum(old, b.max(new)), [9], None),
+        (lambda b, old, new: b.concat([old, -new]), [], [-1, -2, -3]),
+        (lambda b, old, new: -b.concat([-old, new]), [], [-1, -2, -3]),
+        (lambda b, old, new: b.concat([old, new])[-6:], [], [1, 2, 3]),
+    ],
+)
+def test_truncate_where_it_is_exact(other, first_value, expected):
+    session = session_with(other, first_value)
+    with pytest.raises(anyshape.InputError, match="from 0 to 6, not 7"):
+        session.truncate(7)
+    for each in pickle.loads(pickle.dumps(session)), session.copy(), session:
+        each.truncate(3)
+        wanted = {"cache": [1, 2, 3], "other": expected or first_value}
+        assert {name: x.tolist() for name, x in each.state.items()} == wanted
+
+
+@pytest.mark.parametrize(
+    ("other", "first_value"),
+    [
+        (lambda b, old, new: b.concat([old, new])[-5:], []),
+        (lambda b, old, new: b.concat([new, old]), []),
+        (lambda b, old, new: b.concat([old * 0.5, new]), []),
+        (lambda b, old, new: b.concat([old, new[:1]]), []),
+        (lambda b, old, new: old + b.sum(new), [0]),
+        (lambda b, old, new: b.op("put_along_axis", old, b.constant([0]), new[:1], axis=0), [0]),
+    ],
+)
+def test_truncate_refuses_what_it_cannot_restore(other, first_value):
+    session = session_with(other, first_value)
+    before = session.state
+    for each in session, session.copy(), pickle.loads(pickle.dumps(session)):
+        each.truncate(6)
+        with pytest.raises(anyshape.InputError, match='what "other" held then is gone'):
+            each.truncate(3)
+        assert_same(each.state, before)
+
+
+@pytest.mark.parametrize("bad", [{"cache": normal(2, 1, 4)}, {"table": normal(2, 9, 3)}])
+def test_a_bad_reset_changes_nothing(exe, bad):
+    session = exe.session(first())
+    state = follow(session, first(), [2])
+    with pytest.raises(anyshape.ShapeError, match="of the state"):
+        session.reset(first() | bad)
+    follow(session, state, [1])
+
+
+def interrupted(action, lines):
+    """Whether Ctrl-C came in `action`, when it had run so many lines of the session's code."""
+    counter = itertools.count()
+
+    def trace(frame, event, _):
+        if not frame.f_code.co_filename.endswith("session.py"):
+            return None
+        # Python handles no signal between the end of a block and the release of its lock.
+        is_lock = "with self._lock" in linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+        if event == "line" and not is_lock and next(counter) == lines:
+            raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(None)
+    return False
+
+
+def is_same(state, other):
+    return all(np.array_equal(state[name], other[name]) for name in state)
+
+
+@pytest.mark.parametrize("action", [lambda x: x(**step(20)), lambda x: x.reset()])
+def test_ctrl_c_on_any_line_leaves_the_state_whole(exe, action):
+    start = exe.session(first())
+    start(**step(2))
+    action(finished := start.copy())
+    for lines in itertools.count():
+        session = start.copy()
+        if not interrupted(partial(action, session), lines):
+            break
+        if not is_same(session.state, finished.state):
+            assert is_same(session.state, start.state)
+            action(session)
+            assert is_same(session.state, finished.state)
+    assert lines > 10
+
+
+def test_a_child_that_is_forked_during_a_call_has_a_whole_state():
+    b = anyshape.NetBuilder()
+    count, table, x = b.input("count", [1]), b.input("table", [4]), b.input("x", ["n", "n"])
+    changed = b.op("put_along_axis", table, b.constant([2]), count + 1, axis=0)
+    program = b.build(b.sum((x * b.sum(changed)) @ x), count + 1, changed)
+    session = anyshape.compile(program, state={"count": "out_1", "table": "out_2"}).session()
+    x, stop = normal(400, 400), threading.Event()
+
+    def keep_calling():
+        while not stop.is_set():
+            session(x)
+
+    def child():
+        for _ in range(2):
+            assert session.state["table"][2] == session.state["count"][0]
+            session(x)
+
+    (caller := threading.Thread(target=keep_calling)).start()
+    try:
+        for _ in range(5):
+            in_child(child, patience=30)
+    finally:
+        stop.set()
+        caller.join()
 
 
 def test_sessions_run_on_several_threads(exe):
