@@ -3,7 +3,6 @@
 import enum
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,10 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, ModelError, ShapeError, UnsupportedError
-from ..runtime.executable import Executable
+from ..errors import InputError, ModelError, UnsupportedError
 from ..runtime.signature import on_host
-from . import compiler
 from .targets import target_named
 
 Array = np.ndarray[Any, Any]
@@ -38,12 +35,18 @@ class ExecutionMode(enum.IntEnum):
 
 
 class SessionOptions:
-    """Only `intra_op_num_threads` has an effect. The others tune parts that anyshape lacks."""
+    """The thread count and added initializers count. The rest tunes parts that anyshape lacks."""
 
     intra_op_num_threads = 0
     inter_op_num_threads = 0
     graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
     execution_mode = ExecutionMode.ORT_SEQUENTIAL
+    initializers: Mapping[str, Array] = {}
+
+    def add_initializer(self, name: str, value: Any) -> None:
+        """Replaces the model's weight `name` by an array, or by an `OrtValue`."""
+        array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+        self.initializers = {**self.initializers, name: array}
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """Accepts a setting of ONNX Runtime's own executor."""
@@ -90,21 +93,65 @@ def _chosen_providers(providers: Sequence[Any] | None) -> list[str]:
     return list(dict.fromkeys([*(name for name in names if name in available), CPU]))
 
 
-def _node_arg(value: Any) -> NodeArg:
-    tensor = value.type.tensor_type
-    element = sys.modules["onnx"].TensorProto.DataType.Name(tensor.elem_type).lower()
-    shape = [
-        x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or None
-        for x in tensor.shape.dim
-    ]
-    return NodeArg(value.name, f"tensor({element})", shape)
+def _node_arg(value: Any, inferred: Sequence[int | str | None] = ()) -> NodeArg:
+    """`inferred` stands for a shape that the file leaves out."""
+    from .onnx_variants import declared_shape
+
+    element = sys.modules["onnx"].TensorProto.DataType.Name(value.type.tensor_type.elem_type)
+    shape = declared_shape(value)
+    return NodeArg(
+        value.name, f"tensor({element.lower()})", list(inferred) if shape is None else shape
+    )
+
+
+def _read(source: Any) -> tuple[Any, Path | None]:
+    from ..frontend.onnx import parse_model, read_model
+
+    if isinstance(source, bytes):
+        return parse_model(source, "the given bytes"), None
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"expected a path or bytes, not a {type(source).__name__}")
+    try:
+        return read_model(path := Path(source).absolute()), path
+    except OSError as error:
+        raise ModelError(f"{source}: {error.strerror}") from None
+
+
+def _added_initializers(options: Any, names: Sequence[str]) -> Mapping[str, Array]:
+    """ONNX Runtime's own options do not show theirs, so it is given a model that outputs them."""
+    onnx, runtime = sys.modules["onnx"], sys.modules.get("onnxruntime")
+    if not names or not type(options).__module__.startswith("onnxruntime.") or runtime is None:
+        return getattr(options, "initializers", {})
+    marker = np.zeros((0,) * 3, bool)
+    graph = onnx.helper.make_graph(
+        [],
+        "initializers",
+        [],
+        list(map(onnx.helper.make_empty_tensor_value_info, names)),
+        [onnx.numpy_helper.from_array(marker, name) for name in names],
+    )
+    opsets = [onnx.helper.make_opsetid("", 17)]
+    probe = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+    quiet = {"optimized_model_filepath": "", "enable_profiling": False}  # They write files.
+    before = {name: getattr(options, name) for name in quiet}
+    try:
+        for name, value in quiet.items():
+            setattr(options, name, value)
+        found = runtime.capi.onnxruntime_inference_collection.InferenceSession(
+            probe, options, [CPU]
+        ).run(None, {})
+    except Exception as error:  # Its errors have no common base.
+        raise UnsupportedError(f"these session options cannot be honoured: {error}") from None
+    finally:
+        for name, value in before.items():
+            setattr(options, name, value)
+    return {name: x for name, x in zip(names, found) if x.shape != marker.shape}
 
 
 class InferenceSession:
-    """Compiles the model once, and again only for a call that its declarations do not cover.
+    """Compiles the model once, and again only for a valid call that its declarations do not cover.
 
-    That is one in which sizes with one name differ, an initializer is overridden, or an input
-    without a declared rank has a new one.
+    Its files are read once, so a later change to them does not reach the session.
     """
 
     def __init__(
@@ -116,92 +163,41 @@ class InferenceSession:
         **options: Any,
     ) -> None:
         self._options = SessionOptions() if sess_options is None else sess_options
-        self._providers, self._lock = _chosen_providers(providers), threading.Lock()
-        if not isinstance(path_or_bytes, bytes | str | os.PathLike):
-            raise InputError(f"expected a path or bytes, not a {type(path_or_bytes).__name__}")
-        self._source = (
-            path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).absolute()
-        )
-        parsed = self._read()
+        self._providers = _chosen_providers(providers)
+        parsed, path = _read(path_or_bytes)
+        from .onnx_variants import Variants
+
         model, graph = parsed.model, parsed.model.graph
-        stored = {x.name for x in graph.initializer}
+        stored = {x.name: x for x in graph.initializer}
+        for name, array in _added_initializers(self._options, list(stored)).items():
+            if name in stored:
+                stored[name].CopyFrom(sys.modules["onnx"].numpy_helper.from_array(array, name))
+        target = target_named("cuda" if self._providers[0] == CUDA else "cpu")
+        threads = self._options.intra_op_num_threads
+        self._variants = Variants(parsed, path, target, threads if threads > 0 else None)
         self._inputs = [_node_arg(x) for x in graph.input if x.name not in stored]
         self._overridable = [
             _node_arg(x) for x in graph.input if x.name in stored and model.ir_version >= 4
         ]
-        self._unranked = [x.name for x in graph.input if not x.type.tensor_type.HasField("shape")]
-        self._outputs = list(map(_node_arg, graph.output))
+        self._outputs = [_node_arg(x, self._inferred(n)) for n, x in enumerate(graph.output)]
         self._meta = ModelMetadata(
             {x.key: x.value for x in model.metadata_props}, model.doc_string, model.domain,
             graph.doc_string, graph.name, model.producer_name, model.model_version,
         )  # fmt: skip
-        self._symbols: dict[tuple[str, int], str] = {}
-        """Once calls have told sizes of one name apart: a symbol for each named axis."""
-        self._executables: dict[Any, Executable] = {}
-        if not self._unranked:
-            self._executable({}, parsed)
 
-    def _read(self) -> Any:
-        from ..frontend.onnx import parse_model, read_model
-
-        if isinstance(self._source, bytes):
-            return parse_model(self._source, "the given bytes")
-        try:
-            return read_model(self._source)
-        except OSError as error:
-            raise ModelError(f"{self._source}: {error.strerror}") from None
-
-    def _executable(self, feed: Mapping[str, Any], parsed: Any = None) -> Executable:
-        overridden = tuple(x.name for x in self._overridable if x.name in feed)
-        ranks = {name: np.ndim(feed[name]) for name in self._unranked if name in feed}
-        if (key := (overridden, *ranks.items())) not in self._executables:
-            with self._lock:
-                if key not in self._executables:
-                    self._executables[key] = self._compile(
-                        parsed or self._read(), overridden, ranks
-                    )
-        return self._executables[key]
-
-    def _compile(
-        self, parsed: Any, overridden: Sequence[str], ranks: Mapping[str, int]
-    ) -> Executable:
-        from ..frontend.onnx import import_model
-
-        model = parsed.model
-        for tensor in [x for x in model.graph.initializer if x.name in overridden]:
-            model.graph.initializer.remove(tensor)
-        for value in model.graph.input:
-            shape = value.type.tensor_type.shape
-            if value.name in ranks:
-                shape.SetInParent()
-                shape.dim.extend(type(shape).Dimension() for _ in range(ranks[value.name]))
-            for axis, dim in enumerate(shape.dim):
-                if (value.name, axis) in self._symbols:
-                    dim.dim_param = self._symbols[value.name, axis]
-        with compiler.compiling():
-            program = import_model(
-                parsed, path=self._source if isinstance(self._source, Path) else None
-            )
-        target = target_named("cuda" if self._providers[0] == CUDA else "cpu")
-        threads = self._options.intra_op_num_threads
-        return compiler.executable_of(program, target, threads if threads > 0 else None)
-
-    def _tell_apart(self, feed: Mapping[str, Any]) -> bool:
-        """Renames sizes that share a symbol and differ in `feed`. Says whether any did."""
-        classes = {
-            (x.name, axis): (self._symbols.get((x.name, axis), name), size)
-            for x in (*self._inputs, *self._overridable)
-            for axis, (name, size) in enumerate(zip(x.shape, np.shape(feed.get(x.name, 0))))
-            if isinstance(name, str)
+    def _inferred(self, position: int) -> list[int | str | None]:
+        """The shape of an output, with the file's names for the sizes that have one."""
+        if (executable := self._variants.declared) is None:
+            return []
+        names = {
+            ours: theirs
+            for spec, declared in reversed(list(zip(executable.inputs, self._inputs)))
+            for ours, theirs in zip(spec.shape, declared.shape)
+            if theirs
         }
-        distinct, names = list(dict.fromkeys(classes.values())), {x for x, _ in classes.values()}
-        has_formulas = not all(name.isidentifier() for name in names)
-        if len(distinct) == len(names) and not has_formulas:
-            return False
-        with self._lock:
-            self._symbols = {axis: f"n{distinct.index(x)}" for axis, x in classes.items()}
-            self._executables = {}
-        return True
+        return [
+            n if isinstance(n, int) else names.get(n) for n in executable.outputs[position].shape
+        ]
 
     def run(
         self,
@@ -213,22 +209,14 @@ class InferenceSession:
         places = {x.name: n for n, x in enumerate(self._outputs)}
         for name in (name for name in output_names or () if name not in places):
             raise InputError(f'there is no output "{name}"; the outputs are {", ".join(places)}')
-        try:
-            results = self._call(input_feed)
-        except ShapeError:
-            if not self._tell_apart(input_feed):
-                raise
-            results = self._call(input_feed)
-        return [results[places[name]] for name in output_names] if output_names else results
-
-    def _call(self, feed: Mapping[str, Any]) -> list[Array]:
-        executable, feed = self._executable(feed), dict(feed)
-        for spec in (x for x in executable.inputs if isinstance(feed.get(x.name), list | tuple)):
+        feed = dict(input_feed)
+        for x in (x for x in self._variants.inputs if isinstance(feed.get(x.name), list | tuple)):
             try:
-                feed[spec.name] = np.array(feed[spec.name], spec.dtype)
+                feed[x.name] = np.array(feed[x.name], x.dtype)
             except (TypeError, ValueError, OverflowError) as error:
-                raise InputError(f'input "{spec.name}" is not an array: {error}') from None
-        return list(map(on_host, executable(feed)))
+                raise InputError(f'input "{x.name}" is not an array: {error}') from None
+        results = list(map(on_host, self._variants(feed)))
+        return [results[places[name]] for name in output_names] if output_names else results
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._inputs)

@@ -1,8 +1,11 @@
 """`anyshape.InferenceSession` answers as ONNX Runtime's does."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import anyshape
 import numpy as np
 import pytest
+from anyshape.driver import compiler
 from harness import assert_close, normal
 
 onnx = pytest.importorskip("onnx")
@@ -99,3 +102,70 @@ def test_random_nodes():
         (again[2] != ours[2]).any() and (other[2] == ours[2]).all() and (other[0] != ours[0]).any()
     )
     assert (again[3] == feed["x"]).all()
+
+
+TIED = "(float[n, k] x, float[n, k] y) => (float[] z) { s = Add (x, y)  z = MatMul (s, w) }"
+
+
+def save_tied(path, external):
+    source = model(TIED)
+    source.graph.output[0].type.tensor_type.ClearField("shape")
+    source.graph.initializer.append(onnx.numpy_helper.from_array(normal(200, 100), "w"))
+    onnx.save(source, path, save_as_external_data=external, location="data")
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    found, real = [], compiler.executable_of
+    monkeypatch.setattr(compiler, "executable_of", lambda *xs: found.append(1) or real(*xs))
+    return found
+
+
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize("has_disk", [False, True])
+def test_the_model_stays_what_was_loaded(tmp_path, monkeypatch, external, has_disk):
+    save_tied(path := tmp_path / "m.onnx", external)
+    if not has_disk:
+        monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    session = anyshape.InferenceSession(path)
+    assert session.get_outputs()[0].shape == ["n", 100]
+    for file in tmp_path.iterdir():
+        file.write_bytes(bytes(file.stat().st_size))
+    for rows in 3, 1:
+        x, y = normal(3, 200), normal(rows, 200, seed=1)
+        assert_close(*session.run(None, {"x": x, "y": y}), (x + y) @ normal(200, 100), atol=1e-4)
+
+
+def test_a_bad_request_compiles_nothing(tmp_path, compiles):
+    save_tied(path := tmp_path / "m.onnx", False)
+    session, x = anyshape.InferenceSession(path), normal(3, 200)
+    for y in normal(2, 200), normal(3, 5), normal(200), normal(1, 200, dtype="f8"), None:
+        with pytest.raises(anyshape.Error):
+            session.run(None, {"x": x} | ({} if y is None else {"y": y}))
+        assert_close(*session.run(None, {"x": x, "y": x}), 2 * x @ normal(200, 100), atol=1e-4)
+    assert len(compiles) == 1
+
+
+def test_threads_share_the_compile_of_a_variant(compiles):
+    source = model("(float[n] x, float[n] y) => (float[?] z) { z = Concat <axis = 0> (x, y) }")
+    session, feed = sessions(source)[0], {"x": normal(2), "y": normal(3)}
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: session.run(None, feed)[0], range(8)))
+    assert all(x.tolist() == [*feed["x"], *feed["y"]] for x in found) and len(compiles) == 2
+
+
+def test_a_scalar_input_takes_any_rank():
+    pair = sessions(model("(float x, float y) => (float z) { z = Mul (x, y) }"))
+    for shape in (), (1,), (1, 1), (3,):
+        assert_same(pair, None, {"x": normal(*shape), "y": np.array(2, "f")})
+
+
+@pytest.mark.parametrize("library", [anyshape, ort])
+def test_an_added_initializer_replaces_the_weight(library, tmp_path):
+    source = model("(float[2] x) => (float[2] y) <float[2] w = {1, 2}> { y = Mul (x, w) }")
+    options, value = library.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(normal(2))
+    options.add_initializer("w", value)
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    session = anyshape.InferenceSession(source.SerializeToString(), options)
+    assert_close(*session.run(None, {"x": np.ones(2, "f")}), normal(2))
+    assert options.optimized_model_filepath and not list(tmp_path.iterdir())
