@@ -16,7 +16,7 @@ from ..dialects.graph.program import Program
 from ..dialects.interfaces import CHECKED
 from ..dialects.limits import check_op_count
 from ..dialects.verifier import verify
-from ..errors import UnsupportedError
+from ..errors import ExecutionError, UnsupportedError
 from ..frontend.mlir import import_functions
 from ..lowering.linalg.function import linalg_text
 from ..lowering.linalg.scans import expand_scans
@@ -41,7 +41,10 @@ from .targets import Target
 @contextmanager
 def compiling() -> Iterator[None]:
     with delaying_fork(), without_collection(), pipeline.deep_recursion():
-        yield
+        try:
+            yield
+        except MemoryError:
+            raise ExecutionError("out of memory while compiling") from None
 
 
 def module_of(program: Program) -> ModuleOp:

@@ -25,7 +25,7 @@ from ..lowering.cpu.gemm.operands import PrepareOperandsPass
 from ..lowering.cpu.gemm.pack_weights import PackWeightsPass
 from ..lowering.cpu.gemm.transposed_results import FuseTransposedResultsPass
 from ..lowering.cpu.gemm.winograd import WinogradPass
-from ..lowering.cpu.passes import HostToLoopsPass, KernelToLoopsPass
+from ..lowering.cpu.passes import HostToLoopsPass, KernelToLoopsPass, LegalizePass
 from ..lowering.cpu.planar import PlanarWindowsPass
 from ..lowering.cpu.schedule import ScheduleCpuPass
 from ..lowering.cpu.tuning import Tuning
@@ -93,6 +93,7 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
 
 def cpu_lowering(cpu: str = "host", *, tuning: Tuning | None = None) -> list[ModulePass]:
     return [
+        LegalizePass(cpu),
         LowerGroupsPass(),
         UpdateInPlacePass(),
         PlanMemoryPass(),

@@ -40,6 +40,7 @@ _PASSES = (
     "cpu-schedule",
     "kernel-to-loops",
     "host-to-loops",
+    "cpu-legalize",
     "native-to-upstream",
     "te-unschedule",
     "cinn-data-parallel",

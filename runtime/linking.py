@@ -18,6 +18,7 @@ from ..errors import ModelError
 from . import frame, system
 from .cache import fetch, key_of
 from .forking import hold_during_fork
+from .headroom import require_room_for_llvm
 from .llvmlite_internals import LOCK
 
 SERVICES = [f"anyshape_{x}" for x in ("alloc", "free", "grow", "nanoseconds", "parallel", "poll")]
@@ -44,11 +45,11 @@ def process_triple() -> str:
     return portable_triple(llvm.get_process_triple())
 
 
-def _host_features() -> Mapping[str, bool]:
-    try:
-        return llvm.get_host_cpu_features()
-    except RuntimeError:  # LLVM cannot ask every system.
-        return {}
+@cache
+def _host_features() -> frozenset[str]:
+    if not process_triple().startswith("x86_64"):
+        return frozenset({"neon", *system.arm_features()})
+    return frozenset(name for name, has in llvm.get_host_cpu_features().items() if has)
 
 
 def _has_jit_link(triple: str) -> bool:
@@ -62,6 +63,7 @@ def _has_jit_link(triple: str) -> bool:
 
 def target_machine(triple: str, cpu: str = "", features: str = "", opt: int = 2) -> Any:
     """A new one, since only one thread at a time may use it."""
+    require_room_for_llvm()
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
@@ -74,9 +76,8 @@ def lacking(triple: str, features: str) -> str:
     """What this machine lacks to run code for `triple` with LLVM's `features`, if anything."""
     if triple != process_triple():
         return triple
-    present = _host_features()
     names = [flag[1:] for flag in features.split(",") if flag.startswith("+")]
-    return ", ".join(name for name in names if not present.get(name, name == "neon"))
+    return ", ".join(name for name in names if name not in _host_features())
 
 
 @cache
@@ -101,6 +102,7 @@ def runtime_source() -> str:
         WRITABLE=0x501,
         PAUSE="pause" if process_triple().startswith("x86_64") else "yield",
         SPIN_NANOSECONDS=1_000_000,
+        STACK_BYTES=8 << 20,
         MAX_BYTES=1 << 56,
         MIN_MAPPED=1 << 16,
         MAX_KEPT=1 << 30,
@@ -152,10 +154,14 @@ class _Runtime:
         words = ctypes.addressof(self.name), self.library["anyshape_call"], _FASTCALL, 0
         self.method = (ctypes.c_size_t * 4)(*words)
         system.on_fork(after_in_child=ctypes.PYFUNCTYPE(None)(self.library["anyshape_forked"]))
+        set_main = ctypes.PYFUNCTYPE(None, ctypes.c_uint32)(self.library["anyshape_main_thread"])
+        set_main(threading.main_thread().ident)
+        system.on_fork(after_in_child=lambda: set_main(threading.get_ident()))
 
     def link(
         self, code: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]
     ) -> Any:
+        require_room_for_llvm()
         builder = llvm.JITLibraryBuilder().add_current_process()
         for data in code:
             builder.add_object_img(data)

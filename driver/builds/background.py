@@ -7,8 +7,12 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ...runtime.executable import thread_count
+from ...runtime.headroom import has_headroom
 
 T = TypeVar("T")
+
+THREADS_HEADROOM = 2 << 30
+"""With less memory left, one thread could take what another has just found free for LLVM."""
 
 
 def _started(pool: ThreadPoolExecutor, function: Callable[..., T], args: Any) -> Callable[[], T]:
@@ -27,8 +31,8 @@ def in_background(
 
     Each call starts as soon as `columns` give its arguments.
     """
-    if most == 1:
-        yield map(function, *columns)
+    if most == 1 or not has_headroom(THREADS_HEADROOM):
+        yield list(map(function, *columns))
         return
     pool = ThreadPoolExecutor(min(cores := thread_count(None), most or cores))
     try:

@@ -72,14 +72,16 @@ class Recipe:
             with _refusing_out_of_memory():
                 arrays = stack.enter_context(lay_out(self.specs))
             most = MAX_THREADS if sum(x.nbytes for x in arrays) > THREADED_BYTES else 1
-            with in_background(weights.copy_to, self.specs, arrays, most=most) as copies:
+            with _refusing_out_of_memory():
+                work = in_background(weights.copy_to, self.specs, arrays, most=most)
+                copies = stack.enter_context(work)
 
-                def wait() -> list[Array]:
-                    with _refusing_out_of_memory():
-                        list(copies)
-                    return arrays
+            def wait() -> list[Array]:
+                with _refusing_out_of_memory():
+                    list(copies)
+                return arrays
 
-                yield wait
+            yield wait
 
     def prepare(self, given: Mapping[str, Array]) -> list[Array]:
         """Aligned copies, so that a later change to `given` does not reach an executable."""

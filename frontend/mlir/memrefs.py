@@ -190,7 +190,7 @@ class Memrefs(Lanes):
         if op.name != "scf.while":
             raise UnsupportedError(f"this form of {op.name} is not supported")
         outer, code.block = code.block, (test := Block(arg_types=[x.type for x in _flat(xs)]))
-        code.call("anyshape_poll", self.host.frame)
+        self.host.poll()
         self.host.stop_if_failed()
         code.add(
             scf.ConditionOp,

@@ -70,10 +70,10 @@ class CpuEmitter(Emitter):
 
     @handles("native.dot")
     def dot(self, op: native.Dot, a: SSAValue, b: SSAValue, total: SSAValue) -> str:
-        kind = op.attrs["kind"]
-        count, rest = divmod(lanes_of(a) * bits_of(a) // 8, self.cpu.vector_bytes)
-        if f"dot_{kind}" not in self.cpu.features or rest or count.bit_count() != 1:
+        kind, size = op.attrs["kind"], lanes_of(a) * bits_of(a) // 8
+        if not self.cpu.has_dot(kind, size):
             raise UnsupportedError(f"{label_of(op)}: {self.cpu.name} has no such dot product")
+        count = size // self.cpu.vector_bytes
         parts = zip(*(self._registers(x, count) for x in (total, a, b)))
         return self._joined([self._dot(kind, *part) for part in parts], self.kind(total))
 

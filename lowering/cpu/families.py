@@ -50,6 +50,11 @@ class Cpu:
         usable = self.features if seven_bits else self.features - {Opcode.DOT_U8_I7}
         return next((x for x, dot in DOTS.items() if dot[:2] == (a, b) and x in usable), None)
 
+    def has_dot(self, kind: str, size: int) -> bool:
+        """Whether a `native.dot` on `size` bytes is a power of two of instructions."""
+        count, rest = divmod(size, self.vector_bytes)
+        return f"dot_{kind}" in self.features and not rest and count.bit_count() == 1
+
     def activation_type(self, seven_bits: bool = False) -> DType:
         """The type of the left operand in the fastest product with i8 weights."""
         found = (x for x in (DType.u8, DType.i8) if self.dot_for(x, DType.i8, seven_bits))

@@ -10,6 +10,7 @@ from xdsl.dialects.func import FuncOp
 
 from ...dialects.function import lowered_entry
 from ...errors import ModelError
+from ...runtime.headroom import require_room_for_llvm
 from ...runtime.linking import target_machine
 from ...runtime.llvmlite_internals import emit_to_buffer
 from .emitter import CpuEmitter
@@ -40,6 +41,7 @@ def llvm_units(module: ModuleOp, cpu: Cpu) -> tuple[list[str], tuple[tuple[str, 
 
 
 def _parsed(text: str) -> Any:
+    require_room_for_llvm(len(text))
     try:
         module = llvm.parse_assembly(text, llvm.create_context())
         module.verify()

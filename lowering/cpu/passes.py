@@ -6,15 +6,20 @@ from functools import partial
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ...dialects import host, kernel
+from ...dialects import host, kernel, native
 from ...dialects.base import blaming
+from ...dialects.function import is_graph_function
 from ...dialects.kernel import Schedule, kernel_label
+from ...dialects.loop_types import bits_of, lanes_of
 from ...errors import UnsupportedError
+from ..loops.code import Code
 from ..loops.expressions import Expressions
 from ..loops.host import HostCode
+from ..loops.portable import half_in, portable_form
 from ..loops.statements import Statements
 from .families import Cpu, cpu_named
 
@@ -51,3 +56,27 @@ class HostToLoopsPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in [x for x in op.ops if isinstance(x, host.Func)]:
             Rewriter.replace_op(function, HostCode().build(function), safe_erase=False)
+
+
+def _lacks(cpu: Cpu, op: Operation) -> bool:
+    if isinstance(op, native.Dot):
+        return not cpu.has_dot(op.attrs["kind"], lanes_of(op.lhs) * bits_of(op.lhs) // 8)
+    if isinstance(op, native.Scale):
+        return "scale" not in cpu.features or lanes_of(op.value).bit_count() > 1
+    return (half := half_in(op)) is not None and half.name not in cpu.features
+
+
+@dataclass(frozen=True)
+class LegalizePass(ModulePass):
+    """In loops that were lowered for another CPU, expands what `cpu` has no instruction for."""
+
+    name = "cpu-legalize"
+
+    cpu: str = "host"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        cpu = cpu_named(self.cpu)
+        functions = [x for x in op.ops if isinstance(x, FuncOp) and not is_graph_function(x)]
+        for found in [x for function in functions for x in function.walk() if _lacks(cpu, x)]:
+            result = portable_form(code := Code([]), found)
+            Rewriter.replace_op(found, code.ops(), [result])

@@ -62,6 +62,10 @@ class Code:
         self._constants: dict[Any, SSAValue] = {}
         self._early: list[Operation] = []
 
+    def ops(self) -> list[Operation]:
+        """What has been written, to stand in another function."""
+        return [*self._early, *map(self.block.detach_op, list(self.block.ops))]
+
     def function(self, name: str, **attrs: Any) -> func.FuncOp:
         self.entry.add_op(func.ReturnOp())
         assert self.entry.first_op is not None

@@ -32,6 +32,8 @@ class HostCode:
         self._buffers: dict[SSAValue, SSAValue] = {}
         self._weights: dict[tuple[Any, ...], int] = {}
         self._place = 0
+        self._polls = False
+        """Whether to poll after each kernel. A function of one kernel saves that time."""
 
     def allocate(self, size: SSAValue) -> SSAValue:
         buffer = self.code.call("anyshape_alloc", self.frame, size, result=BYTES)
@@ -59,7 +61,13 @@ class HostCode:
 
     def launch(self, kernel: str, buffers: Values, sizes: Sequence[Dim]) -> None:
         self.code.call(kernel, self.frame, *buffers, *map(self.size, sizes))
+        if self._polls:
+            self.poll()
         self.stop_if_failed()
+
+    def poll(self) -> None:
+        """Lets Ctrl-C end the run. The first poll of a run only starts the clock."""
+        self.code.call("anyshape_poll", self.frame)
 
     def stop_if_failed(self) -> None:
         self.code.native(native.FailUnless, [self.frame])
@@ -97,6 +105,9 @@ class HostCode:
             self._buffers[x] = buffer
             for axis, size in enumerate(sizes):
                 self.scopes.current.names[str(host.input_size(x.index, axis))] = size
+        self._polls = sum(isinstance(x, host.Call) for x in function.walk()) > 1
+        if self._polls:
+            self.poll()
         results = iter(self._block(block))
         buffers = [next(results) for _ in attrs["outputs"]]
         shapes = [[next(results) for _ in shape] for _, _, shape in attrs["outputs"]]
@@ -177,7 +188,7 @@ class HostCode:
             self.code.add(scf.ConditionOp, [self._is_true(before.args[count]), *carried])
         body = Block(arg_types=(types := [x.type for x in carried]))
         with self.scopes.inside(body, closed=True):
-            self.code.call("anyshape_poll", self.frame)
+            self.poll()
             self.stop_if_failed()
             self._name(op.regions[0].block.args, op.attrs["carried"], body.args)
             self.code.close(body, self._block(op.regions[0].block))

@@ -12,7 +12,7 @@ from typing import Any
 from xdsl.context import Context
 from xdsl.dialects import builtin, cf, func, memref, scf, vector
 from xdsl.dialects.builtin import IntegerType, MemRefType, ModuleOp, StringAttr
-from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -22,6 +22,7 @@ from ...dialects.loop_types import BOOL, INDEX, bits_of, element_of, is_float, l
 from ...dialects.upstream import upstream_op
 from ...errors import UnsupportedError
 from .code import Code
+from .portable import portable_form
 
 _RENAMED = {
     "sext": "extsi",
@@ -39,9 +40,6 @@ class _Upstream(Code):
         super().__init__([])
         self.functions = functions
 
-    def ops(self) -> list[Operation]:
-        return [*self._early, *map(self.block.detach_op, list(self.block.ops))]
-
     def named(self, name: str, xs: Sequence[SSAValue], result: Any = None, **attrs: Any) -> Any:
         return self.native(upstream_op(name), xs, result, **attrs)
 
@@ -52,6 +50,9 @@ class _Upstream(Code):
 
     def select(self, condition: SSAValue, a: SSAValue, b: SSAValue) -> SSAValue:
         return self.named("arith.select", (condition, a, b), a.type)
+
+    def convert(self, kind: str, x: SSAValue, element: Attribute) -> SSAValue:
+        return self.conversion(kind, x, shaped(element, lanes_of(x)))
 
     def cast(self, name: str, x: SSAValue, element: Attribute) -> SSAValue:
         if element_of(x) == element:
@@ -108,16 +109,6 @@ class _Upstream(Code):
             y = self.select(is_beyond, self.constant(value, to, lanes), y)
         return y
 
-    def dot(self, kind: str, a: SSAValue, b: SSAValue, total: SSAValue) -> SSAValue:
-        wide, group = element_of(total), lanes_of(a) // lanes_of(total)
-        letter, extension = ("f", "extf") if kind == "bf16" else ("i", "extsi")
-        left = self.cast("extui" if kind in ("u8_i8", "pairs") else extension, a, wide)
-        products = self.op(f"mul{letter}", left, self.cast(extension, b, wide))
-        for first in range(group):
-            picks = range(first, lanes_of(a), group)
-            total = self.op(f"add{letter}", total, self.shuffle(products, products, picks))
-        return total
-
     def invoke(self, name: str, xs: Sequence[SSAValue], result: Any) -> SSAValue | None:
         """A function of the runtime is declared, and takes and gives addresses."""
         if name not in self.functions:
@@ -157,12 +148,8 @@ class _Upstream(Code):
             case native.Offset():
                 distance = self.op("muli", xs[1], self.constant(bits_of(xs[0]) // 8))
                 return self.memory_at(self.op("addi", self.address(xs[0]), distance), xs[0].type)
-            case native.Scale():  # In two steps, since the power alone may be out of range.
-                half = self.op("floor", self.op("mulf", xs[1], self.like(0.5, xs[1])))
-                powers = [self.op("exp2", n) for n in (half, self.op("subf", xs[1], half))]
-                return self.op("mulf", self.op("mulf", xs[0], powers[0]), powers[1])
-            case native.Dot():
-                return self.dot(op.attrs["kind"], *xs)
+            case native.Scale() | native.Dot():
+                return portable_form(self, op)
             case native.Call():
                 return self.invoke(op.attrs["callee"], xs, result)
             case native.Parallel():

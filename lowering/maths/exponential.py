@@ -44,6 +44,16 @@ def exp(x: Scalar, has_scale: bool) -> Scalar:
     return apply(Opcode.SCALE, polynomial("exp", r), n)
 
 
+def scale(x: Scalar, exponent: Scalar) -> Scalar:
+    """`x * 2**floor(exponent)` in f32, as `vscalefps` gives it. It rounds once."""
+    wide, limit = DType.f64, 3 * FORMATS[x.dtype].bias
+    n = apply(Opcode.FLOOR, at_most(limit, at_least(-limit, exponent))).to(wide)
+    word = bits(n + (FORMATS[wide].rounder + FORMATS[wide].bias))
+    y = select(n.eq(n), x.to(wide) * power_of_two(word, wide), n).to(x.dtype)
+    is_decided = x.ne(x) & abs(exponent).eq(math.inf)
+    return select(is_decided, at_least(0, exponent), y)
+
+
 def expm1(x: Scalar) -> Scalar:
     form = FORMATS[x.dtype]
     clamped = at_most((form.bias + 1.25) * math.log(2), at_least(-form.fraction, x))

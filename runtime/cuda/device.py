@@ -114,7 +114,10 @@ class Device:
             for name in set(re.findall(r"@(Py\w+)", source))
         }
         for name in set(re.findall(r"@(cu[A-Z]\w+)", source)):
-            imports[name] = int(self.call("cuGetProcAddress", name.encode(), _API_VERSION, 0))
+            imports[name] = int(self.call("cuGetProcAddress", name.encode(), _API_VERSION, 0) or 0)
+            if not imports[name]:
+                raise UnsupportedError(f"NVIDIA's driver lacks {name}; it needs CUDA 12 or later")
+        imports["anyshape_yield"] = linking.runtime_address("anyshape_yield")
         exports = set(re.findall(r"@(anyshape_cuda_\w+)", source))
         self._library = linking.link([code], exports, imports)
         return {name: self._library[name] for name in exports}

@@ -28,7 +28,7 @@ declare i32 @cuMemcpyDtoHAsync(ptr, ptr, i64, ptr)
 declare i32 @cuLaunchKernel(ptr, i32, i32, i32, i32, i32, i32, i32, ptr, ptr, ptr)
 declare ptr @malloc(i64)
 declare void @free(ptr)
-declare i32 @sched_yield()
+declare void @anyshape_yield()
 declare i64 @llvm.ctlz.i64(i64, i1)
 declare i64 @llvm.umax.i64(i64, i64)
 declare i64 @llvm.umin.i64(i64, i64)
@@ -41,7 +41,7 @@ try:
   %got = icmp eq i32 %held, 0
   br i1 %got, label %done, label %wait
 wait:
-  call i32 @sched_yield()
+  call void @anyshape_yield()
   br label %try
 done:
   ret void

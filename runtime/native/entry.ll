@@ -10,10 +10,12 @@
 
 @entry.three = internal constant [6 x i8] c"[LLL]\00"
 @entry.none = internal constant [1 x i8] zeroinitializer
+@entry.main = internal global i32 0
 
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyErr_CheckSignals()
+declare i32 @PyThread_get_thread_ident()
 declare ptr @Py_BuildValue(ptr, ...)
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
@@ -25,22 +27,37 @@ declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 declare i32 @PyArray_SetBaseObject(ptr, ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
-; Lets Python handle its signals now and then, so that Ctrl-C stops a long loop.
+; Takes the low 32 bits of the main thread's identifier, which on Windows has no more.
+define void @anyshape_main_thread(i32 %thread) {
+  store i32 %thread, ptr @entry.main
+  ret void
+}
+
+; Lets Python handle its signals every 50 ms, so that Ctrl-C stops a call between kernels.
+; Only the main thread handles any, so the others never wait for the GIL.
 define void @anyshape_poll(ptr %frame) {
 start:
   %polled.at = getelementptr i64, ptr %frame, i64 $POLLED
   %polled = load i64, ptr %polled.at
   %now = call i64 @anyshape_nanoseconds()
   %first = icmp eq i64 %polled, 0
-  br i1 %first, label %note, label %check
+  br i1 %first, label %note, label %wait
+wait:
+  %waited = sub i64 %now, %polled
+  %due = icmp ugt i64 %waited, 50000000
+  br i1 %due, label %check, label %done
 check:
   %state.at = getelementptr i64, ptr %frame, i64 $PYTHON
   %state = load ptr, ptr %state.at
   %known = icmp ne ptr %state, null
-  %waited = sub i64 %now, %polled
-  %long = icmp ugt i64 %waited, 50000000
-  %due = and i1 %known, %long
-  br i1 %due, label %ask, label %done
+  %before = load i64, ptr %frame
+  %running = icmp eq i64 %before, 0
+  %thread = call i32 @PyThread_get_thread_ident()
+  %main = load i32, ptr @entry.main
+  %is.main = icmp eq i32 %thread, %main
+  %live = and i1 %known, %running
+  %asks = and i1 %live, %is.main
+  br i1 %asks, label %ask, label %note
 ask:
   call void @PyEval_RestoreThread(ptr %state)
   %error = call i32 @PyErr_CheckSignals()

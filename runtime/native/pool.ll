@@ -258,6 +258,12 @@ done:
   ret void
 }
 
+; For the spin locks of other native code.
+define void @anyshape_yield() {
+  call void @system.yield()
+  ret void
+}
+
 ; A forked child has none of its parent's threads.
 define void @anyshape_forked() {
   store i64 0, ptr @pool.job

@@ -1,5 +1,8 @@
 ; The calls to the operating system, on Linux and macOS. `windows.ll` defines the same functions.
 
+declare i32 @pthread_attr_init(ptr)
+declare i32 @pthread_attr_setstacksize(ptr, i64)
+declare i32 @pthread_attr_destroy(ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_detach(ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
@@ -27,10 +30,15 @@ define i64 @anyshape_nanoseconds() {
 }
 
 ; Runs `function` on a new thread that nobody joins, and says whether that started.
+; The default stack is too small for the kernels' scratch: 128 KiB on musl, 512 KiB on macOS.
 define internal i1 @system.start(ptr %function, ptr %argument) {
 start:
   %handle = alloca ptr
-  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr %function, ptr %argument)
+  %options = alloca [16 x i64]
+  call i32 @pthread_attr_init(ptr %options)
+  call i32 @pthread_attr_setstacksize(ptr %options, i64 $STACK_BYTES)
+  %error = call i32 @pthread_create(ptr %handle, ptr %options, ptr %function, ptr %argument)
+  call i32 @pthread_attr_destroy(ptr %options)
   %started = icmp eq i32 %error, 0
   br i1 %started, label %detach, label %done
 detach:

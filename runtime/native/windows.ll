@@ -31,10 +31,10 @@ define i64 @anyshape_nanoseconds() {
   ret i64 %total
 }
 
-; The flag makes the stack's 8 MiB a reservation.
+; The flag makes the stack's size a reservation.
 define internal i1 @system.start(ptr %function, ptr %argument) {
 start:
-  %thread = call ptr @CreateThread(ptr null, i64 8388608, ptr %function, ptr %argument, i32 65536, ptr null)
+  %thread = call ptr @CreateThread(ptr null, i64 $STACK_BYTES, ptr %function, ptr %argument, i32 65536, ptr null)
   %started = icmp ne ptr %thread, null
   br i1 %started, label %detach, label %done
 detach:

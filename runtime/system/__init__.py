@@ -8,6 +8,7 @@ else:
     from . import posix as _family
 
 NATIVE_FILE = _family.NATIVE_FILE
+arm_features = _family.arm_features
 constants = _family.constants
 is_private = _family.is_private
 on_fork = _family.on_fork

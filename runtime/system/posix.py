@@ -1,8 +1,10 @@
 """Linux and macOS."""
 
+import ctypes
 import math
 import mmap
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,6 +13,11 @@ from typing import BinaryIO
 
 NATIVE_FILE = "posix.ll"
 CGROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+_LINUX_FEATURES = {"dotprod": (_AT_HWCAP, 1 << 20), "bf16": (_AT_HWCAP2, 1 << 14)}
+_MACOS_FEATURES = {"dotprod": b"hw.optional.arm.FEAT_DotProd", "bf16": b"hw.optional.arm.FEAT_BF16"}
+_MAX_READ = 1 << 30
+"""macOS refuses a read of 2 GiB or more."""
 
 
 def constants() -> dict[str, int]:
@@ -26,6 +33,22 @@ def constants() -> dict[str, int]:
 def symbols(source: str) -> dict[str, int]:
     """The addresses of what the linker does not find in the process by itself."""
     return {}
+
+
+def arm_features() -> set[str]:
+    """LLVM's names of the extensions that this AArch64 CPU has, which LLVM does not report."""
+    libc = ctypes.CDLL(None)
+    if sys.platform == "darwin":
+
+        def is_set(key: bytes) -> bool:
+            value, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+            nothing = None, ctypes.c_size_t(0)
+            libc.sysctlbyname(key, ctypes.byref(value), ctypes.byref(size), *nothing)
+            return bool(value.value)
+
+        return {name for name, key in _MACOS_FEATURES.items() if is_set(key)}
+    word = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", libc))
+    return {name for name, (kind, bit) in _LINUX_FEATURES.items() if word(kind) & bit}
 
 
 def on_fork(**hooks: Callable[[], object]) -> None:
@@ -71,4 +94,4 @@ def open_shared(path: Path) -> BinaryIO:
 
 def read_at(file: BinaryIO, memory: memoryview, offset: int) -> int:
     """Reads some bytes, and says how many. Threads and forked processes may share `file`."""
-    return os.preadv(file.fileno(), [memory], offset)
+    return os.preadv(file.fileno(), [memory[:_MAX_READ]], offset)

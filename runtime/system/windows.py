@@ -17,6 +17,7 @@ _IMPLICIT = (
 )  # fmt: skip
 """What LLVM calls by itself: the stack probe, and what some CPUs have no instruction for."""
 _SHARE_ALL = 7
+_PF_ARM_V82_DP = 43
 _reading = threading.Lock()
 
 
@@ -34,12 +35,20 @@ def symbols(source: str) -> dict[str, int]:
     }
 
 
+def arm_features() -> set[str]:
+    has = ctypes.CDLL("kernel32").IsProcessorFeaturePresent
+    return {"dotprod"} if has(_PF_ARM_V82_DP) else set()
+
+
 def on_fork(**hooks: Callable[[], object]) -> None:
     """There is no fork."""
 
 
 def usable_cores() -> int:
-    return os.cpu_count() or 1
+    """The affinity mask covers one group of 64 cores, and counts only if it leaves some out."""
+    own, every, process = ctypes.c_size_t(), ctypes.c_size_t(), ctypes.c_void_p(-1)
+    ctypes.CDLL("kernel32").GetProcessAffinityMask(process, ctypes.byref(own), ctypes.byref(every))
+    return own.value.bit_count() if own.value not in (0, every.value) else os.cpu_count() or 1
 
 
 def is_private(status: os.stat_result) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import signal
 import threading
 import time
@@ -10,6 +11,7 @@ import anyshape
 import numpy as np
 import pytest
 from anyshape.cli import main, opt
+from anyshape.lowering.cpu.families import cpu_named
 from harness import assert_close, normal
 from paddle_corpus import CORPUS, NAMES, runs
 
@@ -70,3 +72,23 @@ def test_the_commands(tmp_path, capsys):
     assert main.main(["run", text]) == 0
     assert main.main(["explain", text, "-o", str(tmp_path / "r.html")]) == 0
     assert "cinn_op." in capsys.readouterr().out and (tmp_path / "r.html").stat().st_size
+
+
+@pytest.mark.skipif(platform.machine() != "aarch64", reason="these are Arm's instructions")
+@pytest.mark.parametrize(("cpu", "instruction"), [("neon_dot", "sdot"), ("neon_bf16", "bfdot")])
+def test_dot_product_instructions(cpu, instruction):
+    """QEMU's default CPU has both."""
+    assert cpu_named().name == "neon_bf16"
+    rng, b = np.random.default_rng(0), anyshape.NetBuilder()
+    weight = rng.integers(-128, 128, (70, 37)).astype("f" if instruction == "bfdot" else "i1")
+    x = b.input("x", ["n", 70], weight.dtype)
+    wide = [
+        b.cast(y, "float32" if instruction == "bfdot" else "int32") for y in (x, b.constant(weight))
+    ]
+    program = b.build(wide[0] @ wide[1])
+    options = {"cpu": cpu, "precision": "bf16" if instruction == "bfdot" else None}
+    assert instruction in anyshape.emit(program, "asm", **options)
+    run = anyshape.compile(program, threads=2, **options)
+    for rows in 1, 13:
+        x = rng.integers(-128, 128, (rows, 70)).astype(weight.dtype)
+        np.testing.assert_array_equal(run(x)[0], x.astype("i8") @ weight.astype("i8"))

@@ -1,5 +1,8 @@
 """One executable serves many threads and forked processes, and its idle pool sleeps."""
 
+import ctypes
+import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +11,7 @@ from pathlib import Path
 import anyshape
 import numpy as np
 import pytest
+from anyshape.runtime import frame
 from command import CORPUS, output_of, python
 from harness import assert_close, in_child, normal
 
@@ -149,3 +153,65 @@ def test_linking_beside_large_arrays(run, tmp_path):
     """
     run.save(path := tmp_path / "m")
     assert output_of(python(script, path)).split() == ["6.0"] * 20
+
+
+def test_ctrl_c_stops_a_call_between_kernels():
+    """A call that reached its last kernel would return a failure before Python saw the signal."""
+    b = anyshape.NetBuilder()
+    y = x = b.input("x", ["n", "n"])
+    for _ in range(60):
+        y = b.tanh(y @ x)
+    run = anyshape.compile(b.build(b.gather(x, b.cast(y[0] * 1e9, "int64"))), threads=1)
+
+    def child():
+        assert run._run(np.ones((2, 2), "f"))[0] > frame.INTERRUPTED
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        results = []
+        with pytest.raises(KeyboardInterrupt):
+            results.extend(map(run._run, [np.ones((1000, 1000), "f")]))
+        assert not results
+
+    in_child(child)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets glibc's default")
+def test_workers_do_not_take_the_default_stack():
+    b = anyshape.NetBuilder()
+    q = b.input("q", [8, "n", 128])
+    program = b.build(b.softmax(b.matmul(q, q, transpose_y=True)) @ q)
+    run, x = anyshape.compile(program, threads=3), normal(8, 300, 128) / 4
+    (expected,) = anyshape.interpret(program, x)
+
+    def child():
+        libc, options = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+        libc.pthread_attr_init(options)
+        libc.pthread_attr_setstacksize(options, ctypes.c_size_t(32 << 10))
+        assert libc.pthread_setattr_default_np(options) == 0
+        for _ in range(20):
+            assert_close(*run(x), expected, atol=1e-5)
+
+    in_child(child)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
+def test_a_compile_without_memory_raises_an_error():
+    script = """
+        import os, resource, anyshape, numpy as np
+        os.environ["ANYSHAPE_CACHE_SIZE"] = "0"
+        b, compile = anyshape.NetBuilder(), anyshape.compile
+        weight = b.constant(np.ones((2048, 2048), "f"))
+        program = b.build(b.softmax(b.input("x", ["n", 2048]) @ weight))
+        for megabytes in (8, 32, 48, 64, 96, 192, 400):
+            if not (child := os.fork()):
+                used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+                resource.setrlimit(resource.RLIMIT_AS, (used + (megabytes << 20), -1))
+                try:
+                    compile(program)(np.ones((2, 2048), "f"))
+                except anyshape.ExecutionError:
+                    os._exit(3)
+                os._exit(0)
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    """
+    statuses = output_of(python(script)).split()
+    assert statuses == sorted(statuses, reverse=True) and set(statuses) == {"3", "0"}
