@@ -13,14 +13,14 @@ from xdsl.ir import Dialect
 from . import te
 from .checking.executable import CheckedExecutable
 from .dialects.function import entry_function, input_specs
-from .dialects.graph.program import Program
+from .dialects.graph.program import Program, with_module
 from .driver import artifacts, compiler, pipeline  # noqa: F401  (`artifacts` registers pickling.)
 from .driver.collector import without_collection
 from .driver.ir.context import own_dialects
 from .driver.ir.files import parse_program
 from .driver.libraries import Library
 from .driver.loading import load_program
-from .driver.pass_names import Passes, named_passes
+from .driver.pass_names import Passes
 from .driver.plugins import add_dialect
 from .driver.targets import Target, target_named
 from .errors import InputError
@@ -59,6 +59,11 @@ def load(
 
     `entry` picks one of the functions of an `.mlir` file.
     """
+    if shapes is not None and not isinstance(shapes, Mapping):
+        hint = "\n  help: a Paddle model's parameters are found beside it" * isinstance(
+            shapes, str | os.PathLike
+        )
+        raise InputError(f"shapes must be a dict of the inputs' shapes, not {shapes!r}{hint}")
     return load_program(path, shapes, entry)
 
 
@@ -89,7 +94,7 @@ def _program(source: Program | te.Function, entry: str | None) -> Program:
     if entry is None:
         return program
     keep_only(module := compiler.module_of(program), entry)
-    return Program(module, program.weights)
+    return with_module(program, module)
 
 
 def run_passes(program: Program | te.Function, passes: Passes) -> Program:
@@ -97,9 +102,9 @@ def run_passes(program: Program | te.Function, passes: Passes) -> Program:
 
     The IR is verified after each pass that is not anyshape's own.
     """
-    program, chosen = as_program(program), named_passes(passes)
+    chosen = compiler.passes_for(program := as_program(program), passes)
     with compiler.compiling():
-        return Program(pipeline.run_passes(chosen, compiler.module_of(program)), program.weights)
+        return with_module(program, pipeline.run_passes(chosen, compiler.module_of(program)))
 
 
 def grad(
@@ -117,8 +122,8 @@ def grad(
         raise InputError(f"wrt must list names of inputs or weights, not {wrt!r}")
     program = as_program(program)
     with compiler.compiling():
-        passes = [BindIOPass(), GradPass(tuple(names or ()), of)]
-        return Program(compiler.primitives_of(program, passes), program.weights)
+        passes = [BindIOPass(), GradPass(tuple(names or ()), of, pullbacks=program.pullbacks)]
+        return with_module(program, compiler.primitives_of(program, passes))
 
 
 def emit(

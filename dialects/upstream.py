@@ -34,7 +34,9 @@ _WITHOUT_SYNTAX = {
     op.name: op for op in (memref.CastOp, memref.CopyOp, memref.GlobalOp, scf.ParallelOp)
 }
 """xDSL has these, in the generic form only."""
-_NAMED_SYNTAX = re.compile(r"(indexing_maps)|(?:\{[^}]*\}\s*)?(ins\s*\([^)]*\)\s*outs\s*\([^)]*)")
+_NAMED_SYNTAX = re.compile(
+    r"(indexing_maps|\{[^}]*cast)|(?:\{[^}]*\}\s*)?(ins\s*\([^)]*\)\s*outs\s*\([^)]*)"
+)
 _SEGMENTS = "operandSegmentSizes"
 
 
@@ -48,6 +50,10 @@ class ElementwiseKind(Data[str]):
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{self.data}>")
+
+
+class TypeFunction(ElementwiseKind):
+    name = "linalg.type_fn"
 
 
 @dataclass
@@ -332,8 +338,8 @@ def upstream_op(name: str) -> type[Operation]:
 
 
 def _is_beyond_xdsl(name: str, parser: Parser) -> bool:
-    """xDSL's named ops take neither indexing maps nor operands of several element types."""
-    if not parser.ctx.get_optional_op(name):
+    """xDSL's named ops take no indexing maps, casts or mixed types, and need their strides."""
+    if not parser.ctx.get_optional_op(name) or re.match(r"linalg\.(conv|pooling)_", name):
         return True
     found = _NAMED_SYNTAX.match(parser.lexer.input.content, parser.pos)
     if not found or name in ("linalg.generic", "linalg.select", "linalg.quantized_matmul"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -26,6 +27,7 @@ from ..runtime.forking import delaying_fork
 from ..te.passes import UnschedulePass
 from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.data_parallel import DataParallelPass
+from ..transforms.differentiation import DropGradientMarksPass, GradPass
 from ..transforms.shapes.inlining import keep_only
 from ..transforms.shapes.passes import BindIOPass, DecomposePass
 from . import pipeline
@@ -59,6 +61,13 @@ def module_of(program: Program) -> ModuleOp:
     return module.clone()
 
 
+def passes_for(program: Program, passes: Passes) -> list[ModulePass]:
+    return [
+        replace(x, pullbacks=program.pullbacks) if isinstance(x, GradPass) else x
+        for x in named_passes(passes)
+    ]
+
+
 class Steps(NamedTuple):
     """The passes that take framework ops to primitives with the state and the precision that were
     asked for, and those that then optimise them.
@@ -70,10 +79,10 @@ class Steps(NamedTuple):
     @staticmethod
     def of(program: Program, target: Target, passes: Passes | None = None) -> Steps:
         """A user's `passes` see primitives, unless they hold the decomposition themselves."""
-        preparations = target.preparations(program.weights)
+        preparations = [DropGradientMarksPass(), *target.preparations(program.weights)]
         if passes is None:
             return Steps(pipeline.to_primitives() + preparations, target.optimisations())
-        chosen = named_passes(passes)
+        chosen = passes_for(program, passes)
         for count, step in enumerate(chosen, 1):
             if isinstance(step, DecomposePass):
                 return Steps([BindIOPass(), *chosen[:count], *preparations], chosen[count:])
@@ -111,7 +120,8 @@ def as_linalg(program: Program, target: Target, passes: Passes | None = None) ->
         raise UnsupportedError("precision, weights and state do not apply to the form linalg")
     chosen = [CanonicalizePass()] if passes is None else named_passes(passes)
     module = pipeline.run_passes(
-        [UnschedulePass(), DataParallelPass(), *chosen], primitives_of(program)
+        [DropGradientMarksPass(), UnschedulePass(), DataParallelPass(), *chosen],
+        primitives_of(program),
     )
     expand_scans(module)
     return linalg_text(entry_function(module), with_derived(program.weights, module))

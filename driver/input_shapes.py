@@ -12,7 +12,7 @@ from ..dialects.cinn.structure import RegionOp, graph_ops
 from ..dialects.derived import DerivedOp
 from ..dialects.function import entry_function
 from ..dialects.graph.input_sizes import input_axes
-from ..dialects.graph.program import Program
+from ..dialects.graph.program import Program, with_module
 from ..dialects.interfaces import CHECKED
 from ..dialects.literals import map_op_sizes, map_sizes, plain
 from ..dialects.sym import TensorType, symbols_used, type_of
@@ -101,4 +101,4 @@ def with_shapes(program: Program, shapes: Shapes) -> Program:
             cinn.Require.make((), (), attrs, location_of("the given shapes")), first
         )
     infer_shapes(function)
-    return Program(module, program.weights)
+    return with_module(program, module)

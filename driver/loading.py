@@ -13,8 +13,8 @@ from ..dialects.graph.program import Program
 from ..errors import Error, InputError, ModelError, ShapeError, UnsupportedError
 from ..frontend.stated_shapes import Shapes
 from ..runtime.artifact import is_artifact
+from . import jax_export
 from .input_shapes import with_shapes
-from .ir import stablehlo
 from .ir.files import read_program
 
 _MLIR = (".mlir", ".mlirbc", ".stablehlo")
@@ -54,7 +54,7 @@ def _adopt(model: Any, shapes: Shapes) -> Program:
         model = model if is_proto else parse_model(bytes(model), "the given bytes")
         return _overridden(partial(import_model, model), shapes)
     if "jax.export" in sys.modules and isinstance(model, sys.modules["jax.export"].Exported):
-        return stablehlo.import_exported(model)
+        return jax_export.import_exported(model)
     if "torch" not in sys.modules or not isinstance(
         model, sys.modules["torch"].export.ExportedProgram
     ):

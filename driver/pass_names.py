@@ -42,7 +42,11 @@ PIPELINES: dict[str, Callable[..., list[ModulePass]]] = {
 def _options(maker: Callable[..., Any]) -> dict[str, Any]:
     """Those that text can set."""
     parameters = inspect.signature(maker).parameters
-    return {name: x.default for name, x in parameters.items() if name != "tuning"}
+    return {
+        name: x.default
+        for name, x in parameters.items()
+        if x.kind is not x.KEYWORD_ONLY and name != "tuning"
+    }
 
 
 def _passes(spec: ArgSpec) -> list[ModulePass]:

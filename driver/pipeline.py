@@ -24,7 +24,7 @@ from ..lowering.cpu.families import cpu_named
 from ..lowering.cpu.gemm.operands import PrepareOperandsPass
 from ..lowering.cpu.gemm.pack_weights import PackWeightsPass
 from ..lowering.cpu.gemm.transposed_results import FuseTransposedResultsPass
-from ..lowering.cpu.gemm.winograd import WinogradPass
+from ..lowering.cpu.gemm.winograd import WinogradPass, ZeroTapsPass
 from ..lowering.cpu.passes import HostToLoopsPass, KernelToLoopsPass, LegalizePass
 from ..lowering.cpu.planar import PlanarWindowsPass
 from ..lowering.cpu.schedule import ScheduleCpuPass
@@ -40,7 +40,7 @@ from ..transforms.appending import AppendInLoopsPass
 from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.constants import FoldConstantsPass
 from ..transforms.data_parallel import DataParallelPass
-from ..transforms.differentiation import GradPass
+from ..transforms.differentiation import DropGradientMarksPass, GradPass
 from ..transforms.fusion.groups import FusionMergePass, OpFusionPass
 from ..transforms.fusion.masks import KeyRangesPass
 from ..transforms.fusion.padding import FusePaddingPass
@@ -72,6 +72,7 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
     found = cpu_named(cpu)
     left, left_of_seven_bits = (cast(Any, found.activation_type(x).name) for x in (False, True))
     return [
+        DropGradientMarksPass(),
         IntegerProductsPass(left, left_of_seven_bits),
         EncodeWeightsPass(),
         CanonicalizePass(),
@@ -105,6 +106,7 @@ def cpu_lowering(cpu: str = "host", *, tuning: Tuning | None = None) -> list[Mod
 
 def cuda_optimisations() -> list[ModulePass]:
     return [
+        DropGradientMarksPass(),
         UnschedulePass(),
         DataParallelPass(),
         CanonicalizePass(),
@@ -130,7 +132,7 @@ def cuda_lowering(tf32: bool = False) -> list[ModulePass]:
 @cache
 def own_passes() -> dict[str, type[ModulePass]]:
     passes = [*to_primitives(), InferShapesPass(), BindStatePass(), MergeProductsPass()]
-    passes += [GradPass(), NarrowWeightsPass(), Bf16ProductsPass()]
+    passes += [GradPass(), DropGradientMarksPass(), NarrowWeightsPass(), Bf16ProductsPass()]
     passes += [*cpu_optimisations()]
     passes += [*cpu_lowering(), ResultsToArgumentsPass(), NativeToUpstreamPass()]
     return {x.name: type(x) for x in (*passes, *cuda_optimisations(), *cuda_lowering())}
@@ -147,7 +149,7 @@ def deep_recursion() -> Iterator[None]:
 
 
 def is_own(step: ModulePass) -> bool:
-    return type(step) in (*own_passes().values(), WeightRangesPass)
+    return type(step) in (*own_passes().values(), WeightRangesPass, ZeroTapsPass)
 
 
 def _check_result(module: ModuleOp) -> None:

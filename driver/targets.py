@@ -20,6 +20,7 @@ from ..errors import InputError, UnsupportedError
 from ..lowering.cpu import objects
 from ..lowering.cpu.emitter import CpuEmitter
 from ..lowering.cpu.families import Cpu, cpu_named
+from ..lowering.cpu.gemm.winograd import ZeroTapsPass
 from ..lowering.cpu.passes import loops_of
 from ..lowering.cpu.schedule import ScheduleCpuPass, scheduled
 from ..lowering.cpu.tuning import Tuning
@@ -132,8 +133,10 @@ class CpuTarget(Target):
         passes: list[ModulePass] = [self._bind_state(halves=self.precision.products == "bf16")]
         passes += [MergeProductsPass()] if self.state else []
         passes += self.precision.passes(Opcode.DOT_BF16 in self.cpu.features, batched=False)
+        if self.is_rebound:
+            return passes
         gains = self.cpu.activation_type(seven_bits=True) is not self.cpu.activation_type()
-        return [*passes, WeightRangesPass(weights)] if gains and not self.is_rebound else passes
+        return [*passes, ZeroTapsPass(weights), *[WeightRangesPass(weights)] * gains]
 
     def optimisations(self) -> list[ModulePass]:
         return pipeline.cpu_optimisations(self.cpu.name)

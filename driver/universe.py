@@ -13,6 +13,7 @@ _PASSES = (
     "pd-infer-shapes",
     "pd-decompose",
     "cinn-grad",
+    "cinn-drop-gradient-marks",
     "cinn-bind-state",
     "cinn-merge-products",
     "cinn-narrow-weights",

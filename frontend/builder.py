@@ -74,13 +74,16 @@ class Builder:
         self._top = Block()
         self._open = [self._top]
         """The block that ops are added to, last, after those around it."""
-        self._inputs: list[str] = []
+        self._inputs: dict[str, None] = {}
         self._callee_symbols: set[str] = set()
         self._weights: dict[str, Array | DeferredArray] = {}
+        self._places: list[str] = []
+        self._pullbacks: dict[str, Any] = {}
 
     @contextmanager
     def at(self, label: str) -> Iterator[None]:
         """Ops and errors from inside belong to this place in the source model."""
+        self._places.append(label)
         with self._graph.at(label):
             yield
 
@@ -115,13 +118,12 @@ class Builder:
                 if symbol.startswith("_"):
                     raise ShapeError(f"{origin}: the name of a size must start with a letter")
                 env.origins.setdefault(symbol, origin)
-                if dx.DimExpr.symbol(symbol) not in env.input_symbols:
-                    env.input_symbols.append(dx.DimExpr.symbol(symbol))
+                env.add_input(dx.DimExpr.symbol(symbol))
         found = TensorType.of(dims, DType.of(dtype))
         argument = self._top.insert_arg(found, len(self._inputs))
         if SSAValue.is_valid_name(name) and not name[-1].isdigit():
             argument.name_hint = name
-        self._inputs.append(name)
+        self._inputs[name] = None
         return self.value_class(self, argument, Tensor(self._graph, found))
 
     def buffer(self, name: str, first: Array | DeferredArray) -> Any:
@@ -202,6 +204,7 @@ class Builder:
         for name, array in given.items():
             if self._weights.setdefault(name, array) is not array:
                 raise ModelError(f'two different weights are called "{name}"')
+        self._pullbacks |= program.pullbacks
         place = location_of(self.label or "a call")
         tensors = {x._ssa: self._unwrap(x) for x in arguments}
         taken = self._callee_symbols
@@ -323,7 +326,7 @@ class Builder:
             copies[old], new.name_hint = new, old.name_hint
         body.add_ops(op.clone(copies) for op in self._top.ops)
         function = make_function(
-            self._name, body, [copies[x._ssa] for x in values], self._inputs, names
+            self._name, body, [copies[x._ssa] for x in values], list(self._inputs), names
         )
         if pairs:
             function.attributes[BUFFERS] = Literal.of(pairs)
@@ -331,4 +334,7 @@ class Builder:
             function.attributes[DECLARED] = Literal.of(True)
         if self._graph.env.ties or self._callee_symbols:
             infer_shapes(function)
-        return Program(ModuleOp([function]), Weights(self._weights))
+        program = Program(ModuleOp([function]), Weights(self._weights))
+        program.pullbacks |= self._pullbacks
+        program.places = list(self._places)
+        return program

@@ -1,9 +1,10 @@
 """Adds gradients to the results of a function. `dialects/graph/gradient.py` has the method."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeAlias
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -14,16 +15,23 @@ from xdsl.passes import ModulePass
 from ..dialects import cinn
 from ..dialects.cinn.structure import graph_ops
 from ..dialects.function import OUTPUTS, entry_function, input_specs, output_specs, returned
-from ..dialects.graph import Graph
+from ..dialects.graph import Graph, Tensor
 from ..dialects.graph.gradient import Sweep
+from ..dialects.graph.input_sizes import input_axes, solve_symbols
+from ..dialects.graph.program import Program
 from ..dialects.interfaces import CHECKED
-from ..dialects.literals import Literal, symbols_in
+from ..dialects.literals import Literal, map_sizes, symbols_in
 from ..dialects.sym import symbols_used, type_of
 from ..errors import InputError, ShapeError
+from ..shape_infer import dim_expr as dx
 from ..shape_infer.constraints import ShapeEnv
+from ..shape_infer.dim_expr import Dim, DimExpr
 from . import rewriting
 from .shapes.inlining import inline
 from .shapes.passes import decompose
+from .shapes.replay import Replay
+
+Pullbacks: TypeAlias = dict[str, Callable[[], Program | None]]
 
 
 def _weight(block: Block, name: str) -> SSAValue | None:
@@ -79,7 +87,32 @@ def _sizes_of(function: FuncOp) -> ShapeEnv:
     return env
 
 
-def differentiate(function: FuncOp, wrt: Sequence[str], of: str | None) -> None:
+def _pull_back(
+    pullbacks: Pullbacks, op: cinn.WithPullback, grad: Tensor, xs: list[Tensor]
+) -> list[Tensor] | None:
+    """Inlines the framework's own gradient, which is 0 for all outputs but that of `op`."""
+    load = pullbacks.get(op.attrs["pullback"])
+    if load is None or (program := load()) is None:
+        return None
+    pullbacks.update(program.pullbacks)
+    graph, function = grad.graph, entry_function(program.module)
+    axes = [x for x in input_axes(function) if x.position < len(xs)]
+    sizes: dict[DimExpr, Dim] = {}
+    for s in solve_symbols(axes):
+        size = xs[s.source.position].shape[s.source.axis]
+        sizes[s.symbol] = (size - dx.substitute(s.offset, sizes)) // s.scale
+    seeds = [
+        grad
+        if n == op.attrs["output"]
+        else graph.fill(map_sizes(x.shape, partial(dx.substitute, values=sizes)), 0, x.dtype)
+        for n, x in enumerate(map(type_of, function.args[len(xs) :]))
+    ]
+    return Replay(graph, sizes).block(function.body.block, [*xs, *seeds])
+
+
+def differentiate(
+    function: FuncOp, wrt: Sequence[str], of: str | None, pullbacks: Pullbacks
+) -> None:
     rules: list[Any] = []
     graph = (
         Graph(_sizes_of(function)) if CHECKED in function.attributes else decompose(function, rules)
@@ -94,7 +127,15 @@ def differentiate(function: FuncOp, wrt: Sequence[str], of: str | None) -> None:
     sweep = Sweep.over(graph, old, new.args, list(variables.values()), rules)
     sweep.forward(checks=True)
     objective = sweep.tensor(outputs[position])
-    sweep.backward([*[None] * position, graph.fill(objective.shape, 1, objective.dtype)])
+    seeds = [*[None] * position, graph.fill(objective.shape, 1, objective.dtype)]
+    sweep.pullback = partial(_pull_back, pullbacks)
+    sweep.backward(seeds)
+    # A framework gives no gradient for the constants that a function closes over.
+    hidden = [x for x in variables.values() if x not in sweep.gradients and x.owner is not old]
+    if hidden and pullbacks:
+        plain = replace(sweep, gradients={}, pullback=None)
+        plain.backward(seeds)
+        sweep.gradients |= {x: plain.gradient(x) for x in hidden}
     results = [*map(sweep.tensor, outputs), *map(sweep.gradient, variables.values())]
     new.add_op(ReturnOp(*map(graph.value, results)))
     for before, after in zip(old.args, new.args):
@@ -118,7 +159,21 @@ class GradPass(ModulePass):
 
     wrt: tuple[str, ...] = ()
     of: str | None = None
+    pullbacks: Pullbacks = field(default_factory=dict, repr=False, compare=False, kw_only=True)
+    """Those of the program. They are set from Python only."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         inline(op)
-        differentiate(entry_function(op), self.wrt, self.of)
+        differentiate(entry_function(op), self.wrt, self.of, self.pullbacks)
+
+
+@dataclass(frozen=True)
+class DropGradientMarksPass(ModulePass):
+    """Removes the ops that only say how to differentiate."""
+
+    name = "cinn-drop-gradient-marks"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for block in rewriting.blocks_of(op, groups=True):
+            for mark in [x for x in block.ops if isinstance(x, cinn.GradientMark)]:
+                rewriting.replace(mark, mark.operands[:1])

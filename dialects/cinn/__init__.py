@@ -3,13 +3,14 @@
 from xdsl.ir import Dialect
 
 from ..interfaces import Role
-from .elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise, Select
+from .elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise, Fma, Select
 from .encoded import BlockProduct, Decode
 from .fallback import FiniteOrConvolve
 from .in_place import Grow, InPlace, ScatterInPlace, Update
 from .indexing import Gather, Scatter
+from .marks import GradientMark, StopGradient, WithGradient, WithPullback
 from .movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, Window
-from .primitive import Primitive, WithGradient
+from .primitive import Primitive
 from .randomness import KEY_TYPE, NewKey, Threefry
 from .reduction import REDUCTIONS, Contract, KeyRange, Reduce
 from .scan import Scan
@@ -33,11 +34,11 @@ from .structure import (
 __all__ = [
     "ELEMENTWISE", "KEY_TYPE", "REDUCTIONS", "ArgSort", "Assert", "Attention", "Bind", "Bitcast",
     "BlockProduct", "Broadcast", "Cast", "Concat", "Constant", "Contract", "Decode", "Derive",
-    "Elementwise", "Fill", "FiniteOrConvolve", "Gather", "GenerateShape", "Group", "GroupKind",
-    "Grow", "If", "InPlace", "Iota", "KeyRange", "NewKey", "Pad", "Parameter", "Primitive",
-    "Reduce", "Require", "Reshape", "Role", "Scan", "Scatter", "ScatterInPlace", "Select", "Slice",
-    "Stage", "Suppress", "Threefry", "Transpose", "TruePositions", "Update", "While", "Window",
-    "WithGradient", "Yield",
+    "Elementwise", "Fill", "FiniteOrConvolve", "Fma", "Gather", "GenerateShape", "GradientMark",
+    "Group", "GroupKind", "Grow", "If", "InPlace", "Iota", "KeyRange", "NewKey", "Pad", "Parameter",
+    "Primitive", "Reduce", "Require", "Reshape", "Role", "Scan", "Scatter", "ScatterInPlace",
+    "Select", "Slice", "Stage", "StopGradient", "Suppress", "Threefry", "Transpose",
+    "TruePositions", "Update", "While", "Window", "WithGradient", "WithPullback", "Yield",
 ]  # fmt: skip
 
 
@@ -58,10 +59,11 @@ def __dir__() -> list[str]:
 def dialect() -> Dialect:
     ops = [
         *(Parameter, Constant, Fill, Iota, GenerateShape),
-        *(*ELEMENTWISE.values(), Select, Cast, Bitcast, KeyRange, Update, Grow, ScatterInPlace),
+        *(*ELEMENTWISE.values(), Select, Fma, Cast, Bitcast),
+        *(KeyRange, Update, Grow, ScatterInPlace),
         *(Reshape, Transpose, Broadcast, Slice, Window, Concat, Pad, Gather, Scatter),
         *(*REDUCTIONS.values(), Scan, Contract, FiniteOrConvolve, Decode, BlockProduct),
-        *(ArgSort, TruePositions, Suppress, Threefry),
+        *(ArgSort, TruePositions, Suppress, Threefry, StopGradient, WithPullback),
         *(Group, Attention, Stage, Yield, If, While, Bind, Require, Assert, Derive),
     ]
     return Dialect("cinn_op", ops, [])

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ..graph import Tensor
 
 
-def _chain(grad: Tensor, slope: Tensor) -> Tensor:
+def chain(grad: Tensor, slope: Tensor) -> Tensor:
     """`grad * slope`, but 0 where `grad` is, even if the slope is infinite or NaN.
 
     So the side of a `select` that is not taken cannot spoil the other.
@@ -22,13 +22,13 @@ def _unary(slope: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., list[Any]
     """From the slope as a function of the operand and the result."""
 
     def rule(grad: Tensor, y: Tensor, x: Tensor) -> list[Any]:
-        return [_chain(grad.widened(), slope(x.widened(), y.widened())).cast(x.dtype)]
+        return [chain(grad.widened(), slope(x.widened(), y.widened())).cast(x.dtype)]
 
     return rule
 
 
 def _divide(grad: Tensor, y: Tensor, a: Tensor, b: Tensor) -> list[Any]:
-    return [_chain(grad, 1 / b), _chain(grad, -y / b)]
+    return [chain(grad, 1 / b), chain(grad, -y / b)]
 
 
 def _pow(grad: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> list[Any]:
@@ -36,7 +36,7 @@ def _pow(grad: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> list[Any]:
     is_flat = base.eq(0) & exponent.eq(0)
     lowered = where(is_flat, 1, base).apply("pow", exponent - 1)
     logarithm = where(base.eq(0), 1, base).apply("log")
-    return [_chain(grad, exponent * lowered), _chain(grad, y * logarithm)]
+    return [chain(grad, exponent * lowered), chain(grad, y * logarithm)]
 
 
 def _extreme(grad: Tensor, y: Tensor, a: Tensor, b: Tensor) -> list[Any]:
@@ -51,7 +51,7 @@ def _abs(grad: Tensor, y: Tensor, x: Tensor) -> list[Any]:
 
 
 def _remainder(grad: Tensor, y: Tensor, a: Tensor, b: Tensor) -> list[Any]:
-    return [grad, _chain(grad, ((y - a) / b).apply("round"))]
+    return [grad, chain(grad, ((y - a) / b).apply("round"))]
 
 
 def piecewise_constant(grad: Tensor, y: Tensor, *operands: Tensor) -> list[Any]:

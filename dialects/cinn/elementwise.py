@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -173,6 +174,37 @@ class Select(Elementwise):
     @staticmethod
     def gradient(grad: Tensor, y: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> list[Any]:
         return [None, grad.graph.where(condition, grad, 0), grad.graph.where(condition, 0, grad)]
+
+
+class Fma(Elementwise):
+    """`a * b + c`, rounded once."""
+
+    name = "cinn_op.fma"
+
+    @staticmethod
+    def infer(a: TensorType, b: TensorType, c: TensorType) -> TensorType:
+        same_shape(a, b, c)
+        same_dtype(a, b, c)
+        if not a.dtype.is_float:
+            raise ShapeError(f"fma takes floating-point elements, not {a.dtype}")
+        return a
+
+    @staticmethod
+    def compute(index: Shape, a: Operand, b: Operand, c: Operand) -> Scalar:
+        return scalar.apply(Opcode.FMA, a[index], b[index], c[index])
+
+    @staticmethod
+    def reference(a: Any, b: Any, c: Any) -> Any:
+        def fused(*xs: float) -> float:
+            if not math.isfinite(rounded := xs[0] * xs[1] + xs[2]):
+                return rounded
+            return float(Fraction(xs[0]) * Fraction(xs[1]) + Fraction(xs[2]))
+
+        return np.vectorize(fused, [np.float64])(*(x.astype(np.float64) for x in (a, b, c)))
+
+    @staticmethod
+    def gradient(grad: Tensor, y: Tensor, a: Tensor, b: Tensor, c: Tensor) -> list[Any]:
+        return [grad * b, grad * a, grad]
 
 
 class Cast(Elementwise):

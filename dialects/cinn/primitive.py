@@ -62,14 +62,3 @@ def per_axis(x: TensorType, **lists: Any) -> None:
     for name, values in lists.items():
         if not isinstance(values, tuple) or len(values) != x.rank:
             raise ShapeError(f"{name} must have an entry for each axis of {x.describe()}")
-
-
-class WithGradient(Primitive):
-    """`y`, with the number of the rule that differentiates it. It lasts only until that has run."""
-
-    name = "cinn_op.with_gradient"
-    role = Role.ELEMENTWISE
-
-    @staticmethod
-    def infer(y: TensorType, *xs: TensorType, rule: int) -> TensorType:
-        return y

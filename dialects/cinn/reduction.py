@@ -113,6 +113,7 @@ class Contract(Primitive):
 
     With an `accumulator`, the operands may have any types that it holds, and the result has that
     one. `precision = "int8"` allows `a` to be rounded to 8 bits in blocks, if `b` is encoded so.
+    `precision = "exact"` forbids methods that form other products, as Winograd's does.
     `b_bits = 7` promises that `b` is i8 from -64 to 64.
     """
 
@@ -126,7 +127,7 @@ class Contract(Primitive):
         *,
         spec: str,
         accumulator: DType | None = None,
-        precision: Literal["int8"] | None = None,
+        precision: Literal["int8", "exact"] | None = None,
         b_bits: Literal[7] | None = None,
     ) -> TensorType:
         left, right, out = parse_spec(spec)

@@ -26,6 +26,8 @@ from .tensor import Tensor
 
 Gradients: TypeAlias = dict[SSAValue, Tensor]
 Rules: TypeAlias = Sequence[Callable[..., Any]]
+Pullback: TypeAlias = Callable[[cinn.WithPullback, Tensor, list[Tensor]], list[Tensor] | None]
+"""From the op, its gradient and the function's inputs, to theirs. `None` if nobody knows them."""
 
 
 def _dependents(block: Block, found: set[SSAValue]) -> set[SSAValue]:
@@ -89,6 +91,7 @@ class Sweep:
     active: Set[SSAValue]
     rules: Rules
     gradients: Gradients = field(default_factory=dict)
+    pullback: Pullback | None = None
 
     @classmethod
     def over(
@@ -151,12 +154,18 @@ class Sweep:
             y, *xs = map(self.tensor, (*op.results, *op.operands))
             if isinstance(op, cinn.WithGradient):
                 shares = [None, *self.rules[op.attrs["rule"]](grad, y, *xs[1:])]
+            elif found := self._pulled_back(op, grad, xs[1:]):
+                shares = [None, *found]
             else:
                 shares = op.gradient(grad, y, *xs, **op.attrs)
             if len(shares) != len(op.operands):
                 raise ModelError(f"the gradient of {op.name} must give a share for each operand")
             for value, share in zip(op.operands, shares):
                 self.add(value, share)
+
+    def _pulled_back(self, op: Operation, grad: Tensor, xs: list[Tensor]) -> list[Tensor] | None:
+        is_foreign = isinstance(op, cinn.WithPullback)
+        return self.pullback(op, grad, xs) if is_foreign and self.pullback else None
 
     def captured(self, op: Operation) -> list[SSAValue]:
         """The values from outside that need a gradient from the regions of `op`."""

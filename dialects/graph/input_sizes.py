@@ -65,18 +65,18 @@ def solve_symbols(axes: list[InputAxis]) -> list[Solved]:
 def size_checks(function: FuncOp) -> list[tuple[InputAxis, str]]:
     """The axes whose sizes follow from others, and errors to format with (found, wanted, help)."""
     axes, reasons = input_axes(function), tie_reasons(function)
-    solved = solve_symbols(axes)
+    plain = {str(s.symbol): s.source for s in solve_symbols(axes) if s.symbol == s.source.dim}
     checks = []
     for x in axes:
-        if any(s.source is x and s.symbol == x.dim for s in solved):
+        if plain.get(str(x.dim)) is x:
             continue
         wanted = f"{x.dim} = {{1}}" if isinstance(x.dim, DimExpr) else x.dim
         text = f"{escape(x.origin)} is {{0}}, not {wanted}"
         if reason := reasons.get((x.position, x.axis)):
             text = f"{escape(reason)}, but {text}"
-        for s in solved:
-            if s.symbol.symbols <= dx.symbols(x.dim) and s.symbol == s.source.dim:
-                text += f"\n  note: {s.symbol} is {escape(s.source.origin)}"
+        sources = (plain[name] for name in dx.symbols(x.dim) if name in plain)
+        for source in sorted(sources, key=lambda y: (y.position, y.axis)):
+            text += f"\n  note: {source.dim} is {escape(source.origin)}"
         if DECLARED in function.attributes and not reason:
             text += "{2}"
         checks.append((x, text))

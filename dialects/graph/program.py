@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,13 @@ class Program:
     ) -> None:
         self.module = module
         self.weights = weights or {}
+        self.pullbacks: dict[str, Callable[[], Program | None]] = {}
+        """For each `cinn_op.with_pullback`, asks the source framework for its gradient.
+
+        That is a program from the inputs and the outputs' gradients to the inputs' gradients.
+        """
+        self.places: list[str] = []
+        """The label of each node of the source model, even of those that left no op."""
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -51,3 +58,10 @@ class Program:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
         return f"<Program ({inputs}) -> ({outputs})>"
+
+
+def with_module(program: Program, module: ModuleOp) -> Program:
+    """Another form of `program`."""
+    other = Program(module, program.weights)
+    other.pullbacks, other.places = program.pullbacks, program.places
+    return other

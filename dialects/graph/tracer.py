@@ -201,6 +201,15 @@ class Tracer:
         self.gradient_rules.append(rule)
         return self.emit(cinn.WithGradient, y, *xs, rule=len(self.gradient_rules) - 1)
 
+    def differentiated_as(self, y: Tensor, twin: Callable[[], Tensor]) -> Tensor:
+        """`y`, with the gradient of `twin()`: an equal tensor that takes another side at kinks."""
+        if self.gradient_rules is None or not y.dtype.is_float:
+            return y
+        return self.with_gradient(y, [twin()], lambda grad, y, twin: [grad])
+
+    def stop_gradient(self, x: Tensor) -> Tensor:
+        return self.emit(cinn.StopGradient, x) if x.dtype.is_float and x.data is None else x
+
     def new_key(self) -> Tensor:
         """A key for random numbers that differs at each op, step of a loop, and call."""
         if self.block is None:

@@ -5,6 +5,7 @@ import math
 from ...errors import UnsupportedError
 from ..graph import Graph, Tensor
 from .arithmetic import floating
+from .kinks import clip_open, extreme
 from .registry import op, register
 from .windows import is_channels_first
 
@@ -18,12 +19,12 @@ def relu(g: Graph, x: Tensor) -> Tensor:
 
 @op
 def relu6(g: Graph, x: Tensor) -> Tensor:
-    return x.clip(0, 6)
+    return clip_open(x, 0, 6)
 
 
 @op
 def hardtanh(g: Graph, x: Tensor, *, t_min: float = -1.0, t_max: float = 1.0) -> Tensor:
-    return x.clip(t_min, t_max)
+    return clip_open(x, t_min, t_max)
 
 
 @op
@@ -41,7 +42,7 @@ def prelu(
     if mode == "channel":
         axis = 1 if data_format == "NC" or is_channels_first(data_format) else x.rank - 1
         alpha = alpha.reshape([x.shape[axis], *[1] * (x.rank - axis - 1)])
-    return g.where(x < 0, x * (alpha.reshape([]) if mode == "all" else alpha), x)
+    return g.where(x > 0, x, x * (alpha.reshape([]) if mode == "all" else alpha))
 
 
 @op
@@ -119,13 +120,13 @@ def mish(g: Graph, x: Tensor, *, threshold: float = 20.0) -> Tensor:
 
 @op
 def hardsigmoid(g: Graph, x: Tensor, *, slope: float = 1 / 6, offset: float = 0.5) -> Tensor:
-    return (x.widened() * slope + offset).clip(0, 1).cast(x.dtype)
+    return clip_open(x.widened() * slope + offset, 0, 1).cast(x.dtype)
 
 
 @op
 def hardswish(g: Graph, x: Tensor) -> Tensor:
     y = x.widened()
-    return (y * (y + 3).clip(0, 6) * (1 / 6)).cast(x.dtype)
+    return (y * clip_open(y + 3, 0, 6) * (1 / 6)).cast(x.dtype)
 
 
 @op
@@ -150,7 +151,8 @@ def tanh_shrink(g: Graph, x: Tensor) -> Tensor:
 
 @op
 def hardshrink(g: Graph, x: Tensor, *, threshold: float = 0.5) -> Tensor:
-    return g.where(abs(x) <= threshold, 0, x)
+    y = g.where(abs(x) <= threshold, 0, x)
+    return g.differentiated_as(y, lambda: g.where(abs(x) < threshold, y, x))
 
 
 @op
@@ -173,4 +175,4 @@ def maxout(g: Graph, x: Tensor, *, groups: int, axis: int = 1) -> Tensor:
     """The maximum of each `groups` neighbouring channels."""
     axis = x.axis(axis)
     split = [*x.shape[:axis], x.shape[axis] // groups, groups, *x.shape[axis + 1 :]]
-    return x.reshape(split).reduce("max", axis + 1)
+    return extreme(x.reshape(split), "max", axis + 1, "first")

@@ -6,6 +6,7 @@ import operator
 
 from ...runtime.dtypes import DType
 from ..graph import Graph, Tensor
+from .kinks import bounded
 from .operands import number_in
 from .registry import op, register
 
@@ -133,14 +134,15 @@ def elementwise_pow(g: Graph, x: Tensor, y: Tensor) -> Tensor:
 def clip(g: Graph, x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
     for kind, bound in (("maximum", min), ("minimum", max)):
         if bound is not None:
-            x = x.apply(kind, (bound.reshape([]) if bound.size == 1 else bound).cast(x.dtype))
+            x = bounded(x, kind, (bound.reshape([]) if bound.size == 1 else bound).cast(x.dtype))
     return x
 
 
 @op
 def sign(g: Graph, x: Tensor) -> Tensor:
     """NaN stays NaN."""
-    return g.where(x > 0, 1, g.where(x < 0, -1, x))
+    y = g.where(x > 0, 1, g.where(x < 0, -1, x))
+    return g.with_gradient(y, [x], lambda grad, y, x: [None])
 
 
 @op

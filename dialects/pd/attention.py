@@ -1,6 +1,8 @@
 """Attention. It decomposes into the same primitives as when a model spells it out."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from ...errors import UnsupportedError
@@ -10,7 +12,7 @@ from ...shape_infer.dim_expr import Dim
 from .. import cinn
 from ..graph import Graph, Tensor
 from ..graph.gradient import pull_back
-from .normalization import softmax
+from .normalization import softmax, softmax_or_zeros
 from .random import dropout
 from .registry import op, random_op
 
@@ -25,30 +27,99 @@ def _by_group(x: Tensor, groups: Dim, shared: bool = False) -> Tensor:
     return x.reshape([*x.shape[:-3], *map(x.graph.env.simplify, split), *x.shape[-2:]])
 
 
-def _weighted(
-    g: Graph,
-    scores: Tensor,
-    v: Tensor,
-    mask: Tensor | None = None,
-    *,
-    causal: bool,
-    dropout_p: float,
+@op
+def causal_mask(
+    g: Graph, positions: Tensor, *, keys: Dim, before: int | None = None, after: int | None = 0
 ) -> Tensor:
-    hidden, seen = scores.dtype.lowest, None
-    if mask is not None and mask.dtype is DType.bool:
-        scores, seen = g.where(mask, scores, hidden), mask
-    elif mask is not None:
-        scores, seen = scores + mask.cast(v.dtype), mask.ne(hidden)
-    if causal:
-        earlier = g.iota(scores.shape[-2:], 1) <= g.iota(scores.shape[-2:], 0)
-        scores, seen = g.where(earlier, scores, hidden), None if seen is None else seen & earlier
-    is_seeing = (
-        None if seen is None else seen.reduce("max", -1 if seen.rank else None, keepdim=True)
-    )
-    if is_seeing is not None and g.gradient_rules is not None:  # A row of NaN would spread.
-        scores = g.where(is_seeing, scores, 0)
-    y = dropout(g, softmax(g, scores), None, g.fill([], dropout_p, v.dtype), is_test=False) @ v
-    return y if is_seeing is None else g.where(is_seeing, y, 0)
+    """Which of `keys` the queries at `positions` see, along a new last axis.
+
+    Those are the keys from `before` earlier to `after` later. `None` sets no limit.
+    """
+    own, at = positions.cast(DType.i64).unsqueeze(-1), g.iota([keys])
+    if before is None:
+        return at <= own + (keys if after is None else after)
+    return at >= own - before if after is None else (at >= own - before) & (at <= own + after)
+
+
+@dataclass(frozen=True)
+class _Form:
+    """How an attention makes its weights. `scale` defaults to `1 / sqrt(width)`."""
+
+    scale: float | None = None
+    softcap: float = 0.0
+    dropout: float = 0.0
+    may_be_empty: bool = True
+    """Whether the masks can hide all keys of a query."""
+
+    def factor(self, q: Tensor) -> Tensor | float:
+        if self.scale is not None:
+            return self.scale
+        return 1 / q.graph.fill([], q.shape[-1], q.dtype).apply("sqrt")
+
+    def masked(self, scores: Tensor, masks: Sequence[Tensor]) -> Tensor:
+        """A bool mask is true for the keys that take part, and any other is added."""
+        if self.softcap:
+            scores = (scores / self.softcap).apply("tanh") * self.softcap
+        for mask in masks:
+            if mask.dtype is DType.bool:
+                scores = scores.graph.where(mask, scores, -math.inf)
+            else:
+                scores = scores + mask.cast(scores.dtype)
+        return scores
+
+    def weights(self, scores: Tensor) -> Tensor:
+        g = scores.graph
+        y = softmax_or_zeros(scores) if self.may_be_empty else softmax(g, scores)
+        return dropout(g, y, None, g.fill([], self.dropout, y.dtype), is_test=False)
+
+
+def _with_sink(scores: Tensor, sink: Tensor) -> Tensor:
+    top = scores.reduce("max", -1, keepdim=True).maximum(sink)
+    powers = (scores - top).apply("exp")
+    return powers / (powers.reduce("sum", -1, keepdim=True) + (sink - top).apply("exp"))
+
+
+def _grouped(q: Tensor, k: Tensor, others: Sequence[Tensor]) -> list[Tensor]:
+    """All of them, with their heads split so that those of `k` broadcast against those of `q`."""
+    heads, groups = (x.shape[-3] if x.rank > 2 else 1 for x in (q, k))
+    if heads == groups or 1 in (heads, groups):
+        return [q, k, *others]
+    left = heads % q.graph.env.simplify(dx.maximum(groups, 1))
+    q.graph.require(left, "==", 0, "the query heads must divide among the key heads")
+    return [
+        _by_group(x, groups, shared=x.shape[-3:-2] not in ((heads,), (groups,)))
+        for x in (q, k, *others)
+    ]
+
+
+def _ungrouped(y: Tensor, query: Tensor, grouped: Tensor) -> Tensor:
+    if grouped.rank > query.rank:
+        y = y.reshape([*y.shape[:-4], query.shape[-3], *y.shape[-2:]])
+    return y.cast(query.dtype)
+
+
+def _attend(
+    form: _Form, query: Tensor, key: Tensor, value: Tensor, masks: Sequence[Tensor],
+    sink: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """The one decomposition. `sink` has a score for each head that gives no value."""
+    sinks = [] if sink is None else [sink.cast(query.dtype.working).reshape([sink.size, 1, 1])]
+    operands = _grouped(query.widened(), key.widened(), [value.widened(), *sinks, *masks])
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, *rest: Tensor, again: bool = False) -> Tensor:
+        factor, keys = form.factor(q), k.move_axis(-1, -2)
+        scores = form.masked(
+            (q * factor) @ keys if again else (q @ keys) * factor, rest[len(sinks) :]
+        )
+        return (_with_sink(scores, rest[0]) if sinks else form.weights(scores)) @ v
+
+    def gradient(grad: Tensor, _: Tensor, *xs: Tensor) -> list[Tensor]:
+        """The scores are not kept. Spelt otherwise, they are not merged with the first ones."""
+        return pull_back(partial(attend, again=True), xs, grad)
+
+    y = attend(*operands)
+    y = y if form.dropout else query.graph.with_gradient(y, operands, gradient)
+    return _ungrouped(y, query, operands[0])
 
 
 @random_op
@@ -68,30 +139,11 @@ def scaled_dot_product_attention(
     Keys and values may have fewer heads, which groups of queries share. A bool mask is true where
     a key takes part. If `causal`, query `i` sees keys 0 to `i`. A query that sees none gives 0.
     """
-    q, k, v = (x.widened() for x in (query, key, value))
-    heads, groups = (x.shape[-3] if x.rank > 2 else 1 for x in (q, k))
-    grouped = heads != groups and 1 not in (heads, groups)
-    if grouped:
-        left = heads % g.env.simplify(dx.maximum(groups, 1))
-        g.require(left, "==", 0, "the query heads must divide among the key heads")
-        q, k, v = _by_group(q, groups), _by_group(k, groups), _by_group(v, groups, shared=True)
-        if mask is not None:
-            mask = _by_group(mask, groups, shared=mask.shape[-3:-2] != (heads,))
-
-    def attend(q: Tensor, k: Tensor, v: Tensor, *masks: Tensor, again: bool = False) -> Tensor:
-        factor = 1 / g.fill([], q.shape[-1], q.dtype).apply("sqrt") if scale is None else scale
-        keys = k.move_axis(-1, -2)
-        scores = (q * factor) @ keys if again else (q @ keys) * factor
-        return _weighted(g, scores, v, *masks, causal=causal, dropout_p=dropout_p)
-
-    def gradient(grad: Tensor, _: Tensor, *xs: Tensor) -> list[Tensor]:
-        """The scores are not kept. Spelt otherwise, they are not merged with the first ones."""
-        return pull_back(partial(attend, again=True), xs, grad)
-
-    operands = [q, k, v] if mask is None else [q, k, v, mask]
-    y = attend(*operands) if dropout_p else g.with_gradient(attend(*operands), operands, gradient)
-    y = y.reshape([*y.shape[:-4], heads, *y.shape[-2:]]) if grouped else y
-    return y.cast(query.dtype)
+    masks = [] if mask is None else [mask]
+    form = _Form(scale, dropout=dropout_p, may_be_empty=bool(masks))
+    if causal:
+        masks.append(causal_mask(g, g.iota([query.shape[-2]]), keys=key.shape[-2]))
+    return _attend(form, query, key, value, masks)
 
 
 @op
@@ -102,34 +154,24 @@ def biased_attention(
 ) -> Tensor:  # fmt: skip
     """Attention on `[batch, heads, length, width]`, whose scores are capped and then biased.
 
-    Groups of heads may share keys. Each query must have a `visible` key. `sink` has a score for
+    Groups of heads may share keys. A query without a `visible` key gives 0. `sink` has a score for
     each head that takes a share and gives no value. A `scale` of 0 is `1 / sqrt(width)`.
     """
-    q, k, v = (x.widened() for x in (query, key, value))
-    heads, groups = q.shape[1], k.shape[1]
-    g.require(
-        heads % dx.maximum(groups, 1), "==", 0, "the query heads must divide among the key heads"
-    )
+    masks = biases if visible is None else [*biases, visible]
+    form = _Form(scale or None, softcap, may_be_empty=bool(masks))
+    return _attend(form, query, key, value, masks, sink)
 
-    def grouped(x: Tensor) -> Tensor:
-        return x if heads == groups else _by_group(x, groups, shared=x.shape[-3:-2] != (heads,))
 
-    factor = scale or 1 / g.fill([], q.shape[-1], q.dtype).apply("sqrt")
-    scores = (grouped(q) @ grouped(k).move_axis(-1, -2)) * factor
-    scores = (scores / softcap).apply("tanh") * softcap if softcap else scores
-    for bias in biases:
-        scores = scores + grouped(bias.cast(q.dtype))
-    if visible is not None:
-        scores = g.where(grouped(visible), scores, q.dtype.lowest)
-    if sink is None:
-        weights = softmax(g, scores)
-    else:
-        extra = grouped(sink.cast(q.dtype).reshape([heads, 1, 1]))
-        top = scores.reduce("max", -1, keepdim=True).maximum(extra)
-        powers = (scores - top).apply("exp")
-        weights = powers / (powers.reduce("sum", -1, keepdim=True) + (extra - top).apply("exp"))
-    y = weights @ grouped(v)
-    return y.reshape([y.shape[0], heads, *y.shape[-2:]]).cast(query.dtype)
+@op
+def attention_scores(
+    g: Graph, query: Tensor, key: Tensor, masks: list[Tensor], *, scale: float = 0.0,
+    softcap: float = 0.0, normalised: bool = False,
+) -> Tensor:  # fmt: skip
+    """The scores of `biased_attention`, or if `normalised` its weights."""
+    form = _Form(scale or None, softcap)
+    q, k, *masks = _grouped(query.widened(), key.widened(), masks)
+    scores = form.masked((q @ k.move_axis(-1, -2)) * form.factor(q), masks)
+    return _ungrouped(form.weights(scores) if normalised else scores, query, q)
 
 
 @op
@@ -163,12 +205,11 @@ def flash_attn(
     if fixed_seed_offset is not None:
         raise UnsupportedError("a fixed seed is not supported")
     q, k, v = (x.move_axis(1, 2) for x in (q, k, v))
+    masks, queries, keys = [] if attn_mask is None else [attn_mask], q.shape[2], k.shape[2]
     if causal:
-        shape = [q.shape[2], k.shape[2]]
-        earlier = g.iota(shape, 1) <= g.iota(shape, 0) + (shape[1] - shape[0])
-        attn_mask = earlier if attn_mask is None else g.where(earlier, attn_mask, -math.inf)
-    share = 0.0 if is_test else dropout
-    return scaled_dot_product_attention(g, q, k, v, attn_mask, dropout_p=share).move_axis(1, 2)
+        masks.append(causal_mask(g, g.iota([queries]) + (keys - queries), keys=keys))
+    form = _Form(dropout=0.0 if is_test else dropout, may_be_empty=bool(masks))
+    return _attend(form, q, k, v, masks).move_axis(1, 2)
 
 
 @op

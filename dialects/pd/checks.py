@@ -24,3 +24,11 @@ def ensure_at_least(g: Graph, *, size: Dim, least: Dim, message: str) -> list[Te
     """Requires `size >= least`."""
     g.require(size, ">=", least, message)
     return []
+
+
+@op
+def check_divisor(g: Graph, y: Tensor) -> list[Tensor]:
+    """Stops the run if `y` has an integer 0."""
+    if y.dtype.is_integer:
+        g.check(y.ne(0), "an integer is divided by zero")
+    return []

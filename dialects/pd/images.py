@@ -30,6 +30,7 @@ def max_pool2d_with_index(
     return pool2d(
         g, x, g.constant(kernel_size, DType.i64), strides=strides, paddings=paddings,
         global_pooling=global_pooling, adaptive=adaptive, ceil_mode=ceil_mode, paddle_rules=True,
+        ties="first",
     )  # fmt: skip
 
 
@@ -103,7 +104,7 @@ def bicubic_interp(
         raise UnsupportedError(f"the method {interp_method!r} does not belong to this op")
     axes = (2, 3) if is_channels_first(data_format) else (1, 2)
     factors = g.constant(scale, DType.f64) if factors is None and scale else factors
-    scales = None
+    scales, fixed = None, g.constant([out_h, out_w], DType.i64)
     if first_given(sizes, size) is None and factors is not None:
         both = factors.reshape([-1]).broadcast([2]).cast(DType.f64)
         each, old = [both.pick(0, n) for n in range(2)], [x.shape[n] for n in axes]
@@ -111,7 +112,7 @@ def bicubic_interp(
     return resize(
         g,
         x,
-        first_given(sizes, size, g.constant([out_h, out_w], DType.i64)),
+        first_given(sizes, size, fixed) if scales is None else None,
         scales,
         axes=axes,
         method="cubic",
@@ -130,14 +131,14 @@ def interp_antialias(
     if interp_method not in ("bilinear", "bicubic") or align_corners:
         raise UnsupportedError("only bilinear and bicubic without align_corners are supported")
     factors = g.constant(scale, DType.f64) if factors is None and scale else factors
-    given = first_given(sizes, size)
+    given, fixed = first_given(sizes, size), g.constant([out_h, out_w], DType.i64)
     scales = (
         None
         if given is not None or factors is None
         else factors.reshape([-1]).broadcast([2]).cast(DType.f64)
     )
     return resize(
-        g, x, first_given(given, g.constant([out_h, out_w], DType.i64)), scales,
+        g, x, first_given(given, fixed) if scales is None else None, scales,
         axes=(2, 3) if is_channels_first(data_format) else (1, 2), cubic_a=-0.5,
         method=interp_method.removeprefix("bi"), antialias=True, exclude_outside=True,
     )  # fmt: skip

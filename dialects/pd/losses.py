@@ -64,7 +64,14 @@ def nll_loss(
 def bce_loss(g: Graph, x: Tensor, label: Tensor) -> Tensor:
     """Each logarithm is at least -100."""
     g.check((x >= 0) & (x <= 1), "a probability must be from 0 to 1")
-    return (label - 1) * (-x).apply("log1p").maximum(-100) - label * x.apply("log").maximum(-100)
+    y = (label - 1) * (-x).apply("log1p").maximum(-100) - label * x.apply("log").maximum(-100)
+
+    def gradient(grad: Tensor, y: Tensor, x: Tensor, label: Tensor) -> list[Tensor]:
+        """As in Paddle and PyTorch, it stays steep where the logarithm is cut off."""
+        slope = (x - label).widened() / (x * (1 - x)).widened().maximum(1e-12)
+        return [grad * slope.cast(x.dtype), grad * ((-x).apply("log1p") - x.apply("log"))]
+
+    return g.with_gradient(y, [z.broadcast(y.shape) for z in (x, label)], gradient)
 
 
 @op

@@ -92,7 +92,8 @@ def squeeze(g: Graph, x: Tensor, axis: Ints | None = None) -> Tensor:
         return x
     listed = {x.axis(n) for n in constants_of(axis, "the axes")}
     if not listed:
-        short = [n for n, dim in enumerate(x.shape) if dim != 0 and dx.bounds(dim)[1] <= 1]
+        dims = list(map(g.env.resolve, x.shape))
+        short = [n for n, dim in enumerate(dims) if dim != 0 and g.env.prover.at_least(1, dim)]
         for dim in (dim for n, dim in enumerate(x.shape) if n not in short):
             reason = f"the rank must be fixed, so list the axes; {dim} must not be 1"
             g.require(dx.maximum(dim - 1, 1 - dim), ">=", 1, reason)

@@ -1,5 +1,6 @@
 """Softmax and the norms. Fusion makes one kernel of each, as it does when they come in pieces."""
 
+import math
 from collections.abc import Sequence
 
 from ...errors import UnsupportedError
@@ -16,16 +17,32 @@ def _shifted(x: Tensor, axis: int) -> Tensor:
     return x - x.reduce("max", axis if x.rank else None, keepdim=True)
 
 
-@op
-def softmax(g: Graph, x: Tensor, *, axis: int = -1) -> Tensor:
-    axes, wide = axis if x.rank else None, x.widened()
-    powers = _shifted(wide, axis).apply("exp")
+def _softmax(x: Tensor, axes: AxisList, zeroes_empty: bool) -> Tensor:
+    top = x.reduce("max", axes, keepdim=True)
+    powers = (x - top).apply("exp")
 
     def gradient(grad: Tensor, y: Tensor, _: Tensor) -> list[Tensor]:
         return [y * (grad - (grad * y).reduce("sum", axes, keepdim=True))]
 
     y = powers * (1 / powers.reduce("sum", axes, keepdim=True))
-    return g.with_gradient(y, [wide], gradient).cast(x.dtype)
+    y = x.graph.where(top.eq(-math.inf), 0, y) if zeroes_empty else y
+    return x.graph.with_gradient(y, [x], gradient)
+
+
+@op
+def softmax(g: Graph, x: Tensor, *, axis: int = -1) -> Tensor:
+    return _softmax(x.widened(), axis if x.rank else None, zeroes_empty=False).cast(x.dtype)
+
+
+def softmax_or_zeros(x: Tensor) -> Tensor:
+    """Along the last axis. A row of `-inf` alone gives zeros."""
+    return _softmax(x, -1, zeroes_empty=True)
+
+
+@op
+def safe_softmax(g: Graph, x: Tensor, *, axis: int = -1) -> Tensor:
+    """A row of `-inf` alone gives zeros."""
+    return _softmax(x.widened(), axis if x.rank else None, zeroes_empty=True).cast(x.dtype)
 
 
 def _log_total(g: Graph, shifted: Tensor, axes: AxisList) -> Tensor:

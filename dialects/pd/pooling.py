@@ -7,7 +7,9 @@ import numpy as np
 from ...errors import ShapeError, UnsupportedError
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from ..graph import Graph, Tensor
+from ..graph import Graph
+from ..graph.tensor import AxisList, Tensor
+from .kinks import extreme
 from .operands import Ints, constants_of, entries, number_in, size_of
 from .registry import op, register
 from .windows import is_channels_first, one_window_at_least, window_padding
@@ -20,13 +22,17 @@ def _on_axis(x: Tensor, axis: int, rank: int) -> Tensor:
     return x.reshape([*x.shape, *[1] * (rank - axis - x.rank)])
 
 
-def _adaptive_axis(g: Graph, x: Tensor, axis: int, count: Dim, kind: str) -> Tensor:
+def _reduced(x: Tensor, kind: str, axes: AxisList, ties: str) -> Tensor:
+    return x.reduce(kind, axes) if kind == "sum" else extreme(x, kind, axes, ties)
+
+
+def _adaptive_axis(g: Graph, x: Tensor, axis: int, count: Dim, kind: str, ties: str) -> Tensor:
     """Result `i` pools from `floor(i*size/count)` up to `ceil((i + 1)*size/count)`."""
     size, outer, inner = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
     g.require(count, ">=", 1, "the pooled size must be positive")
     if g.env.prover.divisible(size, count):
         parts = x.reshape([*outer, count, size // count, *inner])
-        return parts.mean(axis + 1) if kind == "sum" else parts.reduce(kind, axis + 1)
+        return parts.mean(axis + 1) if kind == "sum" else extreme(parts, kind, axis + 1, ties)
     at = g.iota([count]).unsqueeze(1)
     first, end = at * size // count, ((at + 1) * size + (count - 1)) // count
     places = first + g.iota([dx.ceildiv(size, count) + 1])
@@ -34,16 +40,21 @@ def _adaptive_axis(g: Graph, x: Tensor, axis: int, count: Dim, kind: str) -> Ten
     picked = places.minimum(end - 1).broadcast(shape, [axis, axis + 1])
     parts = g.gather(x, [*range(axis), picked, *range(axis + 2, len(shape))])
     if kind == "max":
-        return parts.reduce(kind, axis + 1)
+        return extreme(parts, kind, axis + 1, ties)
     total = g.where(_on_axis(places < end, axis, parts.rank), parts, 0).reduce(kind, axis + 1)
     return total / _on_axis((end - first).squeeze(1), axis, x.rank).cast(x.dtype)
 
 
-def _adaptive(g: Graph, x: Tensor, counts: Sequence[Dim], kind: str) -> Tensor:
-    if whole := [axis for axis, count in enumerate(counts, 1) if count == 1]:
-        x = x.mean(whole, keepdim=True) if kind == "sum" else x.reduce(kind, whole, keepdim=True)
-    for axis, count in enumerate(counts, 1):
-        x = x if x.shape[axis] == count else _adaptive_axis(g, x, axis, count, kind)
+def _adaptive(g: Graph, x: Tensor, counts: Sequence[Dim], kind: str, ties: str) -> Tensor:
+    """Maxima start with the last axis, so that the first of equal ones is the first in memory."""
+    axes = list(enumerate(counts, 1))
+    whole = [axis for axis, count in axes if count == 1]
+    if kind == "sum":
+        x = x.mean(whole, keepdim=True) if whole else x
+    elif len(whole) == len(counts):
+        x = extreme(x, kind, whole, ties, keepdim=True)
+    for axis, count in axes if kind == "sum" else reversed(axes):
+        x = x if x.shape[axis] == count else _adaptive_axis(g, x, axis, count, kind, ties)
     return x
 
 
@@ -63,17 +74,17 @@ def _unreached(size: Dim, window: Dim, gap: int, low: Dim, high: Dim) -> Dim:
 
 
 def _pooled(
-    x: Tensor, kind: str, taps: Sequence[Dim], steps: Sequence[int], gaps: Sequence[int]
+    x: Tensor, kind: str, taps: Sequence[Dim], steps: Sequence[int], gaps: Sequence[int], ties: str
 ) -> Tensor:
     """Large windows that overlap are pooled one axis after the other, which is less work."""
-    axes = range(1, len(taps) + 1)
+    axes, inner = range(1, len(taps) + 1), range(x.rank, x.rank + len(taps))
     overlaps = all(dx.hint(n) > step for n, step in zip(taps, steps))
     if dx.hint(dx.product(taps)) <= MAX_WHOLE_WINDOW or not overlaps:
-        return x.window(axes, taps, steps, gaps).reduce(kind, range(x.rank, x.rank + len(taps)))
-    for axis in axes:
+        return _reduced(x.window(axes, taps, steps, gaps), kind, inner, ties)
+    for axis in reversed(axes) if ties == "first" else axes:
         size = [taps[n - 1] if n == axis else 1 for n in axes]
         stride, dilation = ([xs[n - 1] if n == axis else 1 for n in axes] for xs in (steps, gaps))
-        x = x.window(axes, size, stride, dilation).reduce(kind, range(x.rank, x.rank + len(taps)))
+        x = _reduced(x.window(axes, size, stride, dilation), kind, inner, ties)
     return x
 
 
@@ -95,6 +106,7 @@ def pool2d(
     adaptive: bool = False,
     data_format: str = "NCHW",
     paddle_rules: bool = False,
+    ties: str = "share",
 ) -> Tensor:
     """`max`, `avg` or `sum` over one to three spatial axes. Strides default to the window.
 
@@ -103,6 +115,7 @@ def pool2d(
     `trim_last` drops a last `ceil_mode` window that starts past the input, as PyTorch and ONNX do.
     By `paddle_rules`, an input that is smaller than a strided window is padded to fill one, an
     average counts as much padding after as there is before, and an empty maximum is finite.
+    `ties` says whether equal maxima `share` the gradient, or the `first` or `each` gets it.
     """
     if pooling_type not in ("max", "avg", "sum"):
         raise UnsupportedError(f"the pooling type {pooling_type!r} is not supported")
@@ -118,7 +131,9 @@ def pool2d(
     if global_pooling or adaptive:
         if pooling_type == "sum":
             raise UnsupportedError("a sum needs a window of a fixed size")
-        y = _adaptive(g, y, [1] * len(sizes) if global_pooling else window, kind).cast(x.dtype)
+        y = _adaptive(g, y, [1] * len(sizes) if global_pooling else window, kind, ties).cast(
+            x.dtype
+        )
         return y.move_axis(-1, 1) if first else y
     steps, gaps = (
         strides or constants_of(kernel_size, "a window without strides"),
@@ -136,7 +151,7 @@ def pool2d(
     taps = [n - cut for n, cut in zip(window, cuts)]
     needed = [n - cut * gap for n, cut, gap in zip(after, cuts, gaps)]
     y = y.pad([0, *low, 0], [0, *needed, 0], y.dtype.lowest if kind == "max" else 0)
-    y = _pooled(y, kind, taps, steps, gaps)
+    y = _pooled(y, kind, taps, steps, gaps, ties)
     if pooling_type == "sum":
         y = y.cast(x.dtype)
     elif kind == "sum":

@@ -17,7 +17,8 @@ def _spread(g: Graph, factor: Tensor, x: Tensor, axis: int, block_size: int) -> 
         if factor.rank != 1:
             raise ShapeError(f"without a block size, {factor} must be a scalar or a vector")
         reason = f"expected a scale and a zero point for each position on axis {axis} of {x}"
-        factor = factor.conform([x.shape[axis]], reason)
+        if isinstance(factor.size, int):  # A dynamic length may turn out to be 1.
+            factor = factor.conform([x.shape[axis]], reason)
         return factor.broadcast(x.shape, [axis])
     if block_size < 0:
         raise ShapeError(f"the block size must be positive, not {block_size}")

@@ -7,6 +7,7 @@ from ...runtime.dtypes import DType
 from ..graph import Graph
 from ..graph.tensor import AxisList, Tensor
 from .arithmetic import pow_
+from .kinks import extreme
 from .operands import Ints, axis_of, constants_of
 from .registry import op, register
 
@@ -53,7 +54,7 @@ def prod(
 
 
 def _extremes(kind: str, of_truths: str) -> None:
-    def extreme(g: Graph, x: Tensor, axis: Ints | None = None, *, keepdim: bool = False) -> Tensor:
+    def value(g: Graph, x: Tensor, axis: Ints | None = None, *, keepdim: bool = False) -> Tensor:
         return x.reduce(kind, _operand_axes(x, axis), keepdim)
 
     def truth(g: Graph, x: Tensor, *, axis: tuple[int, ...] = (), keepdim: bool = False) -> Tensor:
@@ -79,7 +80,7 @@ def _extremes(kind: str, of_truths: str) -> None:
         first = places.reduce("min", along, keepdims).cast(dtype)
         return first.reshape([1] * x.rank) if whole and keepdims else first
 
-    register(kind, extreme)
+    register(kind, value)
     register(of_truths, truth)
     register(f"arg{kind}", position)
 
@@ -114,15 +115,17 @@ def p_norm(
     keepdim: bool = False,
     asvector: bool = False,
     epsilon: float = 1e-12,
+    ties: str = "share",
 ) -> Tensor:
-    """`epsilon` only matters to the gradient."""
+    """The gradient of a norm of 0 is 0, so `epsilon` has no effect. `ties` is as for `pool2d`."""
     wide, axes = x.widened(), _axes(x, axis, asvector)
     if math.isinf(porder):
-        return abs(x).reduce("max" if porder > 0 else "min", axes, keepdim)
+        return extreme(abs(x), "max" if porder > 0 else "min", axes, ties, keepdim)
     if porder == 0:
         return x.ne(0).cast(wide.dtype).reduce("sum", axes, keepdim).cast(x.dtype)
     total = pow_(g, wide if porder == 2 else abs(wide), y=porder).reduce("sum", axes, keepdim)
-    return pow_(g, total, y=1 / porder).cast(x.dtype)
+    root = pow_(g, total, y=1 / porder)
+    return g.differentiated_as(root, lambda: g.where(total.eq(0), 0, root)).cast(x.dtype)
 
 
 def _running(x: Tensor, kind: str, axis: int, exclusive: bool, reverse: bool) -> Tensor:

@@ -127,7 +127,10 @@ def resize(
     exclude_outside: bool = False,
     outside: float = 0.0,
 ) -> Tensor:
-    """ONNX's `Resize`. The rounding `outward` is up when shrinking, and else down."""
+    """ONNX's `Resize`. The rounding `outward` is up when shrinking, and else down.
+
+    With both `sizes` and `scales`, the scales only place the samples.
+    """
     for name, value in zip(_CHOICES, (method, coordinates, rounding, aspect)):
         if value not in _CHOICES[name]:
             raise UnsupportedError(f"the {name} {value!r} is not supported")
@@ -136,7 +139,8 @@ def resize(
         scales = scales.conform([len(axes)], "each axis must have a scale")
         g.check(scales > 0, "a scale must be positive")
         factors = [scales.pick(0, n).cast(real) for n in range(len(axes))]
-        new = [scaled_size(size, scales.pick(0, n)) for n, size in enumerate(old)]
+        scaled = (scaled_size(size, scales.pick(0, n)) for n, size in enumerate(old))
+        new = sizes_of([] if sizes is None else sizes) or list(scaled)
     elif len(new := sizes_of([] if sizes is None else sizes)) != len(axes):
         raise ShapeError(f"the sizes {new} do not fit the axes {list(axes)}")
     else:

@@ -11,6 +11,7 @@ from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ...shape_infer.rules import window_count
 from ..graph import Graph, Tensor
+from .kinks import bounded
 from .operands import Ints, sizes_of
 from .registry import op
 from .resizing import MIN_CHANNELS, cubic_weight
@@ -51,10 +52,16 @@ def _terms(
     return terms
 
 
+def _clipped(at: Tensor, size: Dim) -> Tensor:
+    return bounded(bounded(at, "maximum", 0), "minimum", size - 1)
+
+
 def _reflected(at: Tensor, size: Dim, corners: bool) -> Tensor:
     """Mirrored in the centres of the outer pixels if `corners`, and else in their outer edges."""
     span, shift = (dx.maximum(size - 1, 1), 0) if corners else (size, 0.5)
-    return (span - abs((at + shift) % (2 * span) - span) - shift).clip(0, size - 1)
+    g, moved = at.graph, at + shift
+    turned = g.where(moved < 0, -moved, moved) % (2 * span)
+    return _clipped(g.where(turned <= span, turned, 2 * span - turned) - shift, size)
 
 
 @op
@@ -84,7 +91,7 @@ def sample_grid(
     def kept_inside(at: Tensor, size: Dim) -> Tensor:
         if padding_mode == "reflection":
             return _reflected(at, size, align_corners)
-        return at.clip(0, size - 1) if padding_mode == "border" else at
+        return _clipped(at, size) if padding_mode == "border" else at
 
     taps, is_deep = [], dx.hint(channels) >= MIN_CHANNELS
     for n, size in enumerate(sizes):

@@ -5,6 +5,7 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ..graph import Graph, Tensor
 from .arithmetic import divide
+from .kinks import extreme
 from .operands import size_of
 from .reduction import p_norm, sum_
 from .registry import op, register
@@ -41,7 +42,7 @@ def variance(g: Graph, x: Tensor, *, axis: Axes = (), keepdim: bool = False) -> 
 
 @op
 def dist(g: Graph, x: Tensor, y: Tensor, *, p: float = 2.0) -> Tensor:
-    return p_norm(g, x.widened() - y.widened(), porder=p, asvector=True).cast(x.dtype)
+    return p_norm(g, x.widened() - y.widened(), porder=p, asvector=True, ties="each").cast(x.dtype)
 
 
 @op
@@ -113,7 +114,7 @@ def _extremes(kind: str) -> None:
         y, axis = (x.reshape([x.size]), 0) if flatten or not x.rank else (x, dim)
         found = y.eq(y.reduce(kind, axis, keepdim=True)) | y.ne(y)
         places = g.where(found, g.iota(y.shape, y.axis(axis)), DType.i64.highest)
-        return [y.reduce(kind, axis, keepdim), places.reduce("min", axis, keepdim)]
+        return [extreme(y, kind, axis, "first", keepdim), places.reduce("min", axis, keepdim)]
 
     register(f"cum{kind}", running)
     register(f"{kind}_with_index", with_index)

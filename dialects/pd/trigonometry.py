@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 from ...runtime.dtypes import DType
 from .. import cinn
+from ..cinn.derivatives import chain
 from ..graph import Graph, Tensor
 from .arithmetic import floating
-from .registry import op, register
+from .registry import OPS, op, register
 
 _LARGE = 2.0**28
 """Beside the square of this, 1 is lost even in f64."""
@@ -22,6 +23,11 @@ def _signed_as(g: Graph, size: Tensor, x: Tensor) -> Tensor:
     return g.where(_is_negative(g, x), -size, size)
 
 
+def _magnitude(g: Graph, x: Tensor) -> Tensor:
+    """`abs(x)` with a slope of 1 at 0, so that an odd function of it has every derivative there."""
+    return _signed_as(g, x, x)
+
+
 def _function(formula: Callable[[Graph, Tensor], Tensor]) -> None:
     def rule(g: Graph, x: Tensor) -> Tensor:
         x = floating(x)
@@ -30,32 +36,47 @@ def _function(formula: Callable[[Graph, Tensor], Tensor]) -> None:
     register(formula.__name__, rule)
 
 
+def _with_slope(y: Tensor, x: Tensor, slope: Callable[[Tensor], Tensor]) -> Tensor:
+    return y.graph.with_gradient(y, [x], lambda grad, _, x: [chain(grad, slope(x))])
+
+
+def _cosine_of_asin(x: Tensor) -> Tensor:
+    return ((1 - x) * (1 + x)).apply("sqrt")
+
+
 @_function
 def asin(g: Graph, x: Tensor) -> Tensor:
-    return (x / ((1 - x) * (1 + x)).apply("sqrt")).apply("atan")
+    return _with_slope((x / _cosine_of_asin(x)).apply("atan"), x, lambda x: 1 / _cosine_of_asin(x))
 
 
 @_function
 def acos(g: Graph, x: Tensor) -> Tensor:
-    return ((1 - x) / (1 + x)).apply("sqrt").apply("atan") * 2
+    y = ((1 - x) / (1 + x)).apply("sqrt").apply("atan") * 2
+    return _with_slope(y, x, lambda x: -1 / _cosine_of_asin(x))
 
 
 @_function
 def sinh(g: Graph, x: Tensor) -> Tensor:
-    grown, root = abs(x).apply("expm1"), (abs(x) * 0.5).apply("exp")
+    size = _magnitude(g, x)
+    grown, root = size.apply("expm1"), (size * 0.5).apply("exp")
     near = (grown + grown / (grown + 1)) * 0.5
-    return _signed_as(g, g.where(grown > _LARGE, (0.5 * root) * root, near), x)
+    y = _signed_as(g, g.where(grown > _LARGE, (0.5 * root) * root, near), x)
+    return _with_slope(y, x, lambda x: _cosh(g, x))
 
 
-@_function
-def cosh(g: Graph, x: Tensor) -> Tensor:
-    root = (abs(x) * 0.5).apply("exp")
+def _cosh(g: Graph, x: Tensor) -> Tensor:
+    root = (_magnitude(g, x) * 0.5).apply("exp")
     return (0.5 * root) * root + 0.5 / (root * root)
 
 
 @_function
+def cosh(g: Graph, x: Tensor) -> Tensor:
+    return _with_slope(_cosh(g, x), x, lambda x: OPS["sinh"].decompose(g, x))
+
+
+@_function
 def asinh(g: Graph, x: Tensor) -> Tensor:
-    size, square = abs(x), x * x
+    size, square = _magnitude(g, x), x * x
     near = (size + square / (1 + (1 + square).apply("sqrt"))).apply("log1p")
     return _signed_as(g, g.where(size > _LARGE, size.apply("log") + math.log(2), near), x)
 
@@ -68,7 +89,9 @@ def acosh(g: Graph, x: Tensor) -> Tensor:
 
 @_function
 def atanh(g: Graph, x: Tensor) -> Tensor:
-    return _signed_as(g, (2 * abs(x) / (1 - abs(x))).apply("log1p") * 0.5, x)
+    size = _magnitude(g, x)
+    y = _signed_as(g, (2 * size / (1 - size)).apply("log1p") * 0.5, x)
+    return _with_slope(y, x, lambda x: 1 / ((1 - x) * (1 + x)))
 
 
 @op
@@ -76,6 +99,10 @@ def atan2(g: Graph, y: Tensor, x: Tensor) -> Tensor:
     """The angle of the point `(x, y)`."""
     dtype = floating(y).dtype
     y, x = g.align(floating(y).widened(), floating(x).widened())
-    slope = g.where(abs(y).eq(abs(x)), y.ne(0).cast(y.dtype), abs(y / x))
-    angle = slope.apply("atan")
+    rise, run = _magnitude(g, y), _magnitude(g, x)
+    is_steep = rise > run
+    slope = g.where(is_steep, run, rise) / g.where(is_steep, rise, run)
+    is_corner = rise.eq(run) & (rise.eq(0) | rise.eq(math.inf))
+    angle = g.where(is_corner, y.ne(0).cast(y.dtype), slope).apply("atan")
+    angle = g.where(is_steep, math.pi / 2 - angle, angle)
     return _signed_as(g, g.where(_is_negative(g, x), math.pi - angle, angle), y).cast(dtype)

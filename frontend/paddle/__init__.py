@@ -8,6 +8,7 @@ from ...errors import ModelError, UnsupportedError
 from ..stated_shapes import Shapes
 from . import control_flow, handlers, quantization, spectra
 from .files import OtherFormat, find_program, is_old, read_program, read_weights
+from .gradients import find_stops
 from .importer import Importer, Restart
 from .old_format import read_old_program
 from .writes import check_writes, find_aliases
@@ -31,6 +32,7 @@ def import_paddle(path: Path, shapes: Shapes | None = None) -> Program:
     while True:
         importer = Importer(path.name, weights, _HANDLERS, item_shapes, aliases, shapes or {})
         importer.buffers, importer.used = changed, {n for x in body.walk() for n in x.operands}
+        importer.stops = find_stops(body)
         try:
             importer.block(body)
         except Restart:

@@ -6,7 +6,7 @@ import json
 import math
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,8 @@ class Node:
     types: list[Any]
     attrs: dict[str, Any]
     regions: list[Body]
+    tracked: list[int] = field(default_factory=list)
+    """The results whose `stop_gradient` is false."""
 
 
 @dataclass
@@ -82,15 +84,22 @@ def _node(op: Any, depth: int) -> Node:
     if op["#"] == "p":
         attrs = {"name": str(op["A"][3]), "stored": bool(op["OA"][0])}
         attrs["shape"], attrs["dtype"] = tensor_type(op["O"]["TT"])
-        return Node("parameter", [], [op["O"]["%"]], [op["O"]["TT"]], attrs, [])
+        results = [op["O"]["%"]]
+        return Node(
+            "parameter", [], results, [op["O"]["TT"]], attrs, [], results * (not op["OA"][1])
+        )
+    results = [x["%"] for x in op.get("O", ())]
+    flags = {x["N"]: _attribute(x["AT"]) for x in op.get("OA", ())}
+    stopped = [n for n, stops in zip(results, flags.get("stop_gradient", ())) if stops]
     dialect, _, name = op["#"].partition(".")
     return Node(
         name if dialect == "1" else f"{ {'0': 'builtin', '2': 'cf'}.get(dialect, dialect) }.{name}",
         [x["%"] for x in op.get("I", ())],
-        [x["%"] for x in op.get("O", ())],
+        results,
         [x["TT"] for x in op.get("O", ())],
         {x["N"]: _attribute(x["AT"]) for x in op.get("A", ())},
         [_body(region, depth + 1) for region in op.get("regions", ())],
+        [n for n in results if n not in stopped],
     )
 
 

@@ -1,5 +1,6 @@
 """The ops of a Paddle program that are not simply the `pd_op` of the same name."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -65,12 +66,25 @@ def _convolution(im: Importer, node: Node) -> list[Any]:
     return im.generic(node, dilations=dilations, output_size=None)
 
 
+def _check_window(node: Node) -> None:
+    if node.attrs["adaptive"] and node.attrs["global_pooling"]:
+        raise UnsupportedError("a pooling that is both adaptive and global is not supported")
+
+
+def _lp_pool(im: Importer, node: Node) -> list[Any]:
+    if node.attrs["pooling_type"] != "lp" or node.attrs["adaptive"] or node.attrs["global_pooling"]:
+        raise UnsupportedError("only the type lp with a fixed window is supported")
+    return im.generic(node, pooling_type=None, exclusive=None, global_pooling=None, adaptive=None)
+
+
 def _pool(im: Importer, node: Node) -> list[Any]:
     """The window is an attribute in three dimensions, and an operand in two."""
+    _check_window(node)
+    rules = {"paddle_rules": True, "ties": "first" if node.attrs["pooling_type"] == "max" else None}
     if "kernel_size" not in node.attrs:
-        return im.generic(node, paddle_rules=True)
+        return im.generic(node, **rules)
     operands = [*im.operands(node), im.b.constant(node.attrs["kernel_size"], "int64")]
-    return [im.emit(node, operands, kernel_size=None, paddle_rules=True)]
+    return [im.emit(node, operands, kernel_size=None, **rules)]
 
 
 def _rnn(im: Importer, node: Node) -> list[Any]:
@@ -79,6 +93,7 @@ def _rnn(im: Importer, node: Node) -> list[Any]:
 
 
 def _max_pool(im: Importer, node: Node) -> list[Any]:
+    _check_window(node)
     (x,), (pooled,), attrs = im.operands(node), im.generic(node), node.attrs
     if node.results[1] not in im.used:
         return [pooled]
@@ -110,13 +125,22 @@ def _dropout(im: Importer, node: Node) -> list[Any]:
     return [im.emit(node, [x, seed, share])]
 
 
+def _norm(im: Importer, node: Node) -> list[Any]:
+    return im.generic(node, ties="each" if math.isinf(node.attrs["porder"]) else None)
+
+
+def _whole_division(im: Importer, node: Node) -> list[Any]:
+    """Paddle raises an error for an integer 0."""
+    if (divisor := im.value(node.operands[1])).dtype.kind in "iu" and (
+        divisor.data is None or 0 in divisor.data
+    ):
+        im.b.op("check_divisor", divisor)
+    return im.generic(node)
+
+
 def _levels(im: Importer, node: Node) -> list[Any]:
     *listed, restore = im.emit(node, im.operands(node))
     return [listed[: len(listed) // 2], listed[len(listed) // 2 :], restore]
-
-
-def _renamed(kind: str, **dropped: None) -> Handler:
-    return lambda im, node: im.generic(replace(node, kind=kind), **dropped)
 
 
 def _view_shape(im: Importer, node: Node) -> list[Any]:
@@ -138,12 +162,12 @@ HANDLERS: dict[str, Handler] = {
     "feed": _data,
     **dict.fromkeys(("max_pool2d_with_index", "max_pool3d_with_index"), _max_pool),
     "unpool3d": _unpool3d,
-    "lp_pool2d": _renamed(
-        "lp_pool2d", pooling_type=None, exclusive=None, global_pooling=None, adaptive=None
-    ),
+    "lp_pool2d": _lp_pool,
     "dropout": _dropout,
+    "p_norm": _norm,
+    **dict.fromkeys(("floor_divide", "trunc_divide", "remainder"), _whole_division),
     "distribute_fpn_proposals": _levels,
-    "range_v2": _renamed("arange"),
+    "range_v2": lambda im, node: im.generic(replace(node, kind="arange")),
     "view_shape": _view_shape,
     **{
         f"{kind}_inplace{end}": _random_like

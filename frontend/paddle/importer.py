@@ -13,10 +13,12 @@ from ...dialects import pd
 from ...dialects.base import flatten
 from ...dialects.pd.operands import Ints
 from ...errors import ModelError, UnsupportedError
+from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim
 from ..builder import Builder, Value
 from ..stated_shapes import Shapes
 from .files import Array, Body, Node
+from .gradients import NO_GRADIENT
 from .writes import written_by
 
 _WITHOUT_EFFECT = frozenset(
@@ -70,6 +72,8 @@ class Importer:
         """The parameters that the program changes."""
         self.used: Collection[int] = ()
         """The values that some op reads."""
+        self.stops: Collection[int] = ()
+        """The values through which no gradient flows."""
         self.makers: dict[int, Node] = {}
         self.outputs: list[tuple[int, Value]] = []
 
@@ -114,12 +118,17 @@ class Importer:
             with self._at(node):
                 if node.kind == "cf.yield":
                     return self.operands(node)
-                results = self.handler_for(node)(self, node)
+                found = zip(node.results, self.handler_for(node)(self, node))
+                results = [self._stopped(x) if n in self.stops else x for n, x in found]
                 if (written := written_by(node)) is not None:
                     self.makers.pop(self.root(written), None)
                 self.values.update(zip(map(self.root, node.results), results))
                 self.makers.update(dict.fromkeys(node.results, node))
         return []
+
+    def _stopped(self, x: Any) -> Any:
+        is_float = isinstance(x, Value) and DType.of(x.dtype).is_float
+        return self.b.op("stop_gradient", x) if is_float else x
 
     def emit(self, node: Node, operands: list[Any], **changed: Any) -> Any:
         """The `pd_op` that is named like `node`. An attribute of `None` is left at its default."""
@@ -131,6 +140,9 @@ class Importer:
                 raise UnsupportedError(f"the attribute {key} is not supported")
             if key in defaults and value is not None and value != defaults[key]:
                 attrs[key] = value
+        operands = [
+            self._stopped(x) if NO_GRADIENT.get(name) == n else x for n, x in enumerate(operands)
+        ]
         while operands and operands[-1] is None:
             operands = operands[:-1]
         return self.b.op(name, *operands, **attrs)

@@ -51,10 +51,6 @@ def _attention_backward(
     return tuple(x.to(dtype) for x in (change @ k, *shared))
 
 
-def _bce_is_defined(x: Tensor, target: Tensor, *_: Any, **__: Any) -> Tensor:
-    return (x >= 0).all() & (x <= 1).all() & (target >= 0).all() & (target <= 1).all()
-
-
 def _slices_fit(x: Tensor, axis: int, index: Tensor, source: Tensor, **_: Any) -> Tensor:
     if x.ndim and source.ndim:
         wanted = list(x.shape)
@@ -68,7 +64,6 @@ def _slices_fit(x: Tensor, axis: int, index: Tensor, source: Tensor, **_: Any) -
 
 _NEGATIVE_INDEX = _slices_fit, "an index is out of range, as it is negative"
 _LOST_CHECKS = {
-    aten.binary_cross_entropy.default: (_bce_is_defined, "all elements must be between 0 and 1"),
     aten.index_add.default: _NEGATIVE_INDEX,
     aten.index_copy.default: _NEGATIVE_INDEX,
 }

@@ -12,11 +12,11 @@ from .tensors import dtype_of
 
 _SAME_NAME = """
 abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil cos
-cosh erf exp expm1 floor hardsigmoid hardswish log log10 log1p log2 maximum
-minimum mish reciprocal relu rsqrt sigmoid silu sin sinh sqrt tan tanh trunc
+cosh erf erfc erfinv exp expm1 floor fmax fmin hardsigmoid hardswish hypot log log10 log1p log2
+maximum minimum mish reciprocal relu rsqrt sigmoid silu sin sinh sqrt tan tanh trunc
 """
 _RENAMED = {
-    "mul": "multiply", "neg": "negative", "clamp_min": "maximum", "clamp_max": "minimum",
+    "mul": "multiply", "neg": "negative",
     "bitwise_left_shift": "bitwise_left_shift", "__lshift__": "bitwise_left_shift",
     "bitwise_right_shift": "bitwise_right_shift", "__rshift__": "bitwise_right_shift",
 }  # fmt: skip
@@ -99,6 +99,11 @@ def pow_(c: Call, x: Any, y: Any) -> Value:
     return c.op("pow", c.tensor(x), y=y)
 
 
+@rule("xlogy")
+def xlogy(c: Call, x: Any, y: Any) -> Value:
+    return c.op("xlogy", *_promoted(c, x, y))
+
+
 @rule("exp2")
 def exp2(c: Call, x: Value) -> Value:
     return pow_(c, 2, x)
@@ -131,23 +136,23 @@ def copysign(c: Call, x: Value, y: Any) -> Value:
     return c.op("where", signbit(c, c.tensor(y)), c.op("negative", size), size)
 
 
-def _skipping_nan(name: str, kind: str) -> None:
-    @rule(name)
-    def translate(c: Call, *xs: Value) -> Value:
-        x, y = map(c.tensor, xs)
-        best = c.op("where", c.op("isnan", y), x, c.op(kind, x, y))
-        return c.op("where", c.op("isnan", x), y, best)
+@rule("clamp", "clamp_min")
+def clamp(c: Call, x: Value, low: Any, high: Any = None) -> Value:
+    """`clip` takes a bound of one element as a scalar, whatever its rank."""
+    x = c.reshape(c.tensor(x), [*[1] * (c.result.ndim - x.rank), *x.shape])
+    return c.op("clip", x, *(None if y is None else c.tensor(y) for y in (low, high)))
 
 
-_skipping_nan("fmax", "maximum")
-_skipping_nan("fmin", "minimum")
+@rule("clamp_max")
+def clamp_max(c: Call, x: Value, high: Any) -> Value:
+    return clamp(c, x, None, high)
 
 
-@rule("clamp", "hardtanh")
-def clamp(c: Call, x: Value, low: Any, high: Any) -> Value:
-    x = c.tensor(x)
-    x = x if low is None else c.apply("maximum", x, low)
-    return x if high is None else c.apply("minimum", x, high)
+@rule("hardtanh")
+def hardtanh(c: Call, x: Value, low: Any, high: Any) -> Value:
+    if c.dtype.is_float and all(isinstance(y, int | float) for y in (low, high)):
+        return c.op("hardtanh", x, t_min=low, t_max=high)
+    return clamp(c, x, low, high)
 
 
 @rule("where.self")
@@ -167,7 +172,8 @@ def gelu(c: Call, x: Value, approximate: str) -> Value:
 
 @rule("leaky_relu")
 def leaky_relu(c: Call, x: Value, slope: Any) -> Value:
-    return c.op("leaky_relu", x, negative_slope=c.fixed(slope))
+    """At 0, the gradient is that of `prelu`."""
+    return c.op("prelu", c.wide(x), c.wide(slope))
 
 
 @rule("elu")

@@ -4,6 +4,7 @@ import logging
 import warnings
 import zipfile
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +71,25 @@ def _decomposed(exported: ExportedProgram, source: str) -> ExportedProgram:
         raise UnsupportedError(f"{source}PyTorch cannot decompose the program: {cause}") from error
 
 
+def _gradient_stops(exported: ExportedProgram) -> Callable[[Node], bool]:
+    """Decomposing drops `detach` and `no_grad`, but each new node says which old one it is from."""
+    switch = torch.ops.higher_order.wrap_with_set_grad_enabled
+    enabling = {x.name for x in exported.graph.nodes if x.target is switch and x.args[0]}
+
+    def stops(source: Any) -> bool:
+        is_switch = source.target == switch.name() and source.name not in enabling
+        return (
+            is_switch
+            or source.target.startswith(("aten.detach", "aten.normal."))
+            or any(map(stops, source.from_node))
+        )
+
+    return lambda node: any(map(stops, node.meta.get("from_node", ())))
+
+
 def import_exported(exported: ExportedProgram, source: str = "") -> Program:
     guards, earlier = exported._guards_code, _traced_guards(exported)
-    exported = _decomposed(exported, source)
+    stops_gradient, exported = _gradient_stops(exported), _decomposed(exported, source)
     later = [now for guard, now in _traced_guards(exported).items() if guard not in earlier]
     signature, module = exported.graph_signature, exported.graph_module
     kept = OutputKind.USER_OUTPUT, OutputKind.BUFFER_MUTATION
@@ -81,6 +98,7 @@ def import_exported(exported: ExportedProgram, source: str = "") -> Program:
         raise UnsupportedError(f"{source}the program changes {names} in place; return new values")
     module.graph.eliminate_dead_code()
     importer = Importer(source)
+    importer.stops_gradient = stops_gradient
     _require_guards(importer, exported, [*guards, *later], _bind_inputs(importer, exported))
     if refused := importer.attempt(body_of(module)):
         reasons = ", ".join(sorted(set(refused.values())))

@@ -87,6 +87,8 @@ class Importer:
         self.values: dict[Node, Any] = {}
         self.reshaped: dict[Value, tuple[Value, ...]] = {}
         """The forms that each reshape has gone through, the latest first."""
+        self.stops_gradient: Callable[[Node], bool] = lambda node: False
+        """Whether a node's result is detached. In a graph for `torch.compile`, none is."""
 
     def name_sizes(self, nodes: Sequence[Node]) -> list[Node]:
         """Names the symbols in the shapes of the inputs `nodes`.
@@ -140,7 +142,13 @@ class Importer:
         layer = f' in "{layers[-1][0]}"' if layers and layers[-1][0] else ""
         with self.b.at(f"{self.source}{op_name(node)}{layer}"):
             try:
-                self.values[node] = self._translated(node)
+                found = self._translated(node)
+                is_last = self.stops_gradient(node) and not all(
+                    map(self.stops_gradient, node.users)
+                )
+                if is_last and isinstance(found, Value):
+                    found = self.b.op("stop_gradient", found)
+                self.values[node] = found
             except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
                 raise UnsupportedError(f"these arguments are not supported ({error!r})") from error
 

@@ -23,8 +23,14 @@ def _from_start(c: Call, index: Value) -> Value:
 
 
 @rule("embedding")
-def embedding(c: Call, weight: Value, index: Value, *for_gradients: Any) -> Value:
-    return c.op("embedding", index, weight)
+def embedding(
+    c: Call, weight: Value, index: Value, padding_idx: int, scale_grad_by_freq: bool, sparse: bool
+) -> Value:
+    rows = c.op("embedding", index, weight)
+    if padding_idx < 0 and not scale_grad_by_freq:
+        return rows
+    size = weight.shape[0] if scale_grad_by_freq else 0
+    return c.op("row_gradients", rows, index, frozen=c.fixed(padding_idx), table_size=size)
 
 
 @rule("index_select")

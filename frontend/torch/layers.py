@@ -9,7 +9,7 @@ from ...errors import UnsupportedError
 from ..builder import Value
 from .call import Call, rule
 from .elementwise import times
-from .reductions import moments
+from .reductions import moments, reduce
 
 
 def _with_rows(c: Call, x: Value, kept: int) -> Value:
@@ -71,6 +71,42 @@ def softmax(c: Call, x: Value, axis: int, half_to_float: bool) -> Value:
     return c.op("softmax", c.tensor(x), axis=axis)
 
 
+@rule("_safe_softmax")
+def safe_softmax(c: Call, x: Value, axis: int, dtype: Any) -> Value:
+    return c.op("safe_softmax", c.tensor(x), axis=axis)
+
+
+@rule("binary_cross_entropy")
+def binary_cross_entropy(c: Call, x: Value, target: Value, weight: Any, reduction: int) -> Value:
+    """`reduction` is none, the mean or the sum."""
+    is_within = c.op("equal", target, c.op("hardtanh", target, t_min=0, t_max=1))
+    c.check(is_within, "all elements must be between 0 and 1")
+    y = c.op("bce_loss", c.wide(x), c.reshape(c.wide(target), x.shape))
+    y = y if weight is None else c.apply("multiply", y, weight)
+    return reduce(c, ("mean", "sum")[reduction - 1], y) if reduction else y
+
+
+def _antialiased(method: str) -> None:
+    @rule(f"_upsample_bi{method}2d_aa.default")
+    def translate(c: Call, x: Value, size: list[Any], align_corners: bool, *scales: Any) -> Value:
+        if align_corners:
+            raise UnsupportedError("antialiasing is not supported with align_corners")
+        factors = None if None in scales else c.importer.b.constant(c.fixed(scales), "f64")
+        return c.op(
+            "resize", x, c.integers(size), factors, axes=(2, 3), method=method, cubic_a=-0.5,
+            antialias=True, exclude_outside=True,
+        )  # fmt: skip
+
+
+_antialiased("linear")
+_antialiased("cubic")
+
+
+@rule("_int_mm")
+def integer_mm(c: Call, x: Value, y: Value) -> Value:
+    return c.op("matmul", c.tensor(x), c.tensor(y))
+
+
 @rule("_log_softmax")
 def log_softmax(c: Call, x: Value, axis: int, half_to_float: bool) -> Value:
     return c.op("log_softmax", c.tensor(x), axis=axis)
@@ -98,7 +134,7 @@ def _statistics(c: Call, x: Value, axes: list[int], epsilon: float, shape: Any =
     def find(which: int) -> Value:
         variance, mean = moments(c, x, axes)
         found = c.op("rsqrt", c.apply("add", variance, epsilon)) if which else mean
-        return found if shape is None else c.reshape(found, shape)
+        return c.op("stop_gradient", found) if shape is None else c.reshape(found, shape)
 
     return [lambda: find(0), lambda: find(1)]
 
@@ -215,7 +251,7 @@ def _pooling(count: int) -> None:
     ) -> list[Any]:
         attrs = geometry(c, window, strides, paddings, ceil_mode)
         attrs["dilations"] = _each(c, gaps, count)
-        y = _pooled(c, x, count, **attrs)
+        y = _pooled(c, x, count, ties="first", **attrs)
         attrs = {name: attrs[name] for name in ("window", "strides", "paddings", "dilations")}
         return [y, lambda: c.op("max_pool_positions", x, y, **attrs)]
 
@@ -256,7 +292,7 @@ def _pooling(count: int) -> None:
     @rule(f"adaptive_max_pool{count}d")
     def adaptive_maximum(c: Call, x: Value, sizes: list[Any]) -> list[Any]:
         batched = x if x.rank == count + 2 else c.reshape(x, [1, *x.shape])
-        y = _pooled(c, batched, count, sizes, adaptive=True)
+        y = _pooled(c, batched, count, sizes, adaptive=True, ties="first")
         shape = y.shape[-x.rank :]
         return [
             c.reshape(y, shape),

@@ -36,7 +36,8 @@ def _extreme(kind: str) -> None:
 
     @rule(f"{kind}.dim")
     def both(c: Call, x: Value, axis: int, keepdim: bool) -> list[Any]:
-        return [reduce(c, kind, x, axis, keepdim), lambda: position(c, x, axis, keepdim)]
+        values = c.op(f"{kind}_with_index", x, dim=axis, keepdim=keepdim)[0] if x.rank else x
+        return [values, lambda: position(c, x, axis, keepdim)]
 
     _reduction(f"a{kind} {kind}.default", kind)
 
@@ -50,15 +51,31 @@ _extreme("max")
 _extreme("min")
 
 
+def _freedom(c: Call, x: Value, axes: list[int], correction: Any) -> Value:
+    count = c.wide(dx.product(x.shape[axis] for axis in axes))
+    return count if correction == 0 else c.op("relu", c.apply("subtract", count, correction))
+
+
 def moments(c: Call, x: Value, axes: Any, keepdim: bool = True, correction: Any = 0) -> list[Value]:
     """The variance and the mean, in the working type."""
     x, axes = c.wide(x), _listed(x, axes)
-    centred = c.op("centre", x, axes=axes)
-    total = reduce(c, "sum", c.op("square", centred), axes, keepdim)
-    count = c.wide(dx.product(x.shape[axis] for axis in axes))
-    if correction != 0:
-        count = c.op("relu", c.apply("subtract", count, correction))
-    return [c.op("divide", total, count), reduce(c, "mean", x, axes, keepdim)]
+    total = reduce(c, "sum", c.op("square", c.op("centre", x, axes=axes)), axes, keepdim)
+    variance = c.op("divide", total, _freedom(c, x, axes, correction))
+    return [variance, reduce(c, "mean", x, axes, keepdim)]
+
+
+@rule("std_mean.correction")
+def std_mean(c: Call, x: Value, axes: Any, correction: Any, keepdim: bool) -> list[Value]:
+    """As a norm, since the gradient is 0 where the deviation is."""
+    x, axes = c.wide(x), _listed(x, axes)
+    length = c.op("p_norm", c.op("centre", x, axes=axes), axis=axes, keepdim=keepdim)
+    count = _freedom(c, x, axes, 1 if correction is None else correction)
+    return [c.op("divide", length, c.op("sqrt", count)), reduce(c, "mean", x, axes, keepdim)]
+
+
+@rule("std.correction")
+def std(c: Call, x: Value, axes: Any, correction: Any, keepdim: bool) -> Value:
+    return std_mean(c, x, axes, correction, keepdim)[0]
 
 
 @rule("var_mean.correction")
@@ -81,7 +98,7 @@ def vector_norm(c: Call, x: Value, order: Any, axes: Any, keepdim: bool) -> Valu
 @rule("_cdist_forward")
 def cdist(c: Call, x: Value, y: Value, order: float, compute_mode: Any) -> Value:
     x, y = (c.op("unsqueeze", z, c.integers([axis])) for z, axis in ((x, -2), (y, -3)))
-    return c.op("p_norm", c.op("subtract", x, y), porder=order, axis=-1)
+    return c.op("p_norm", c.op("subtract", x, y), porder=order, axis=-1, ties="each")
 
 
 @rule("cumsum")

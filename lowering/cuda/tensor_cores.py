@@ -223,11 +223,12 @@ class _Kernel:
         found, count, body = self.found, self.width // 4, []
         for row, own in enumerate(self.own):
             total = across(ReduceKind.SUM, self._old(row, count + 1), 4)
+            share = scalar.select(total.eq(0), 0, 1 / total) if found.zeroes_empty else 1 / total
             body.append(Let(total))
             for n in range(count):
                 column = n // 2 * 8 + X % 4 * 2 + n % 2
                 where = {found.rows[0]: self._row(row), found.columns[0]: column}
-                mixed = {found.mixed: self._old(row, n) * (1 / total)}
+                mixed = {found.mixed: self._old(row, n) * share}
                 value = scalar.replace_nodes(scalar.substitute(found.result.value, where), mixed)
                 if self.nests[3:]:
                     body.append(Store(self.shared, own * (self.width + PADDING) + column, value))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -35,6 +36,8 @@ class Attention:
     mixed: Scalar
     zeroes_nan: bool
     """Whether a row whose softmax is NaN gives zeros."""
+    zeroes_empty: bool
+    """Whether a row whose scores are all `-inf` does."""
 
 
 def _bare(x: Scalar) -> Scalar:
@@ -78,6 +81,12 @@ def _is_total(total: Scalar, kind: ReduceKind, term: Scalar, over: Axis) -> bool
     if not isinstance(total, Reduce) or (total.kind, total.dims) != (kind, over[1:]):
         return False
     return total.body is scalar.substitute(term, {over[0]: total.loops[0][0]})
+
+
+def _tests_for_empty(x: Scalar, score: Scalar, over: Axis) -> bool:
+    if x.opcode is not Opcode.EQUAL or x.args[1] is not scalar.const(-math.inf, score.dtype):
+        return False
+    return _is_total(x.args[0], ReduceKind.MAX, score, over)
 
 
 def _softmax_input(x: Scalar, over: Axis) -> Scalar | None:
@@ -134,7 +143,8 @@ def find_attention(nest: Nest) -> Attention | None:
     ((summed, extent),) = mixed.loops
     if _bare(weight) is not scalar.load(weights.stores[0].buffer, summed) or extent != keys[1]:
         return None
-    if is_hidden is not None:
+    zeroes_empty = is_hidden is not None and _tests_for_empty(is_hidden, score, keys)
+    if is_hidden is not None and not zeroes_empty:
         if is_hidden.buffers & rows:
             return None
         zeroed: dict[Scalar, Scalar] = {mixed: scalar.select(is_hidden, 0, mixed)}
@@ -172,4 +182,5 @@ def find_attention(nest: Nest) -> Attention | None:
         Store(result.buffer, offset, stored),
         mark,
         guarded is not None,
+        zeroes_empty,
     )

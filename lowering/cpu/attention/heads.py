@@ -133,6 +133,7 @@ class Heads:
         found = self.attention
         fails = ~(total > 0) & (scalar.index_value(found.keys[1]) > 0)
         mixed = scalar.select(fails, 0 if found.zeroes_nan else math.nan, mixed)
+        mixed = scalar.select(total.eq(0), 0, mixed) if found.zeroes_empty else mixed
         (store,) = scalar.substitute_body((found.result,), values)
         assert isinstance(store, Store)
         return replace(store, value=scalar.replace_nodes(store.value, {found.mixed: mixed}))

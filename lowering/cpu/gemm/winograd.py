@@ -5,10 +5,14 @@ depends on its own window alone. Larger tiles save more, but have neither proper
 
 Its sums cancel, so an infinite or a huge input can give NaN where the plain sum gives a number.
 An output that is not finite is therefore computed again, from the filters as they were given.
+An input under a zero tap would cancel only roughly, though it must have no influence. Filters
+with one keep the plain sum: at once if their values are known, and else by being made NaN.
 """
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 import numpy as np
 from xdsl.context import Context
@@ -20,12 +24,14 @@ from ....dialects import cinn
 from ....dialects.cinn.reduction import parse_spec
 from ....dialects.cinn.structure import GroupKind
 from ....dialects.graph import Graph, Tensor
+from ....dialects.literals import to_attribute
 from ....dialects.sym import type_of
+from ....reference.interpreter import Interpreter
 from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.constraints import ShapeEnv
 from ....shape_infer.dim_expr import Dim, DimExpr
-from ....transforms.constants import Constants
+from ....transforms.constants import Constants, recipe
 from ....transforms.fusion.groups import make_group
 from ....transforms.rewriting import (
     blocks_of,
@@ -51,13 +57,28 @@ def _is_convolution(op: cinn.Contract) -> bool:
     return right[:-1] == left[4:] + left[3] and out == left[:3] + right[-1]
 
 
-def _is_f32(op: cinn.Contract) -> bool:
-    return all(type_of(x).dtype is DType.f32 for x in op.operands)
+def _candidates(module: ModuleOp, channels: int) -> list[cinn.Contract]:
+    """The f32 convolutions with at least `channels` in and out."""
+
+    def fits(op: cinn.Contract) -> bool:
+        sizes = type_of(op.operands[1]).shape[2:]
+        is_wide = all(isinstance(n, int) and n >= channels for n in sizes)
+        is_f32 = all(type_of(x).dtype is DType.f32 for x in op.operands)
+        return is_wide and is_f32 and op.type.size != 0 and "precision" not in op.attrs
+
+    ops = (x for block in blocks_of(module) for x in block.ops)
+    return [x for x in ops if isinstance(x, cinn.Contract) and _is_convolution(x) and fits(x)]
 
 
 def _pads_image_with_zeros(pad: cinn.Pad) -> bool:
     others = [pad.attrs[side][axis] for side in ("low", "high") for axis in (0, 3)]
     return pad.attrs["value"] == 0 and others == [0] * 4
+
+
+def _has_zero_tap(weight: Tensor) -> Tensor:
+    """For each channel and filter, whether some of the taps are 0, but not all."""
+    size = abs(weight)
+    return size.reduce("min", [0, 1]).eq(0) & (size.reduce("max", [0, 1]) > 0)
 
 
 def _spread(x: Tensor, axis: int) -> Tensor:
@@ -96,6 +117,7 @@ def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv, block: list
     plain_weight = graph.wrap(op.operands[1])
     both = graph.constant(np.kron(_FILTER, _FILTER).flatten().tolist(), DType.f32, [4, 4, 3, 3])
     weight = graph.contract("ijxy,xycf->ijcf", both, plain_weight)
+    weight = graph.where(_has_zero_tap(plain_weight), math.nan, weight)
     if op.operands[1] in constants:
         plain_weight, weight = (
             graph.wrap(constants.as_weight(graph.value(x), op)) for x in (plain_weight, weight)
@@ -152,21 +174,32 @@ class WinogradPass(ModulePass):
     channels: int = 32
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        found = [x for block in blocks_of(op) for x in block.ops if isinstance(x, cinn.Contract)]
-        found = [x for x in found if _is_f32(x) and _is_convolution(x)]
-        if not found:
+        if not (found := _candidates(op, self.channels)):
             return
         constants, env = Constants(op), ShapeEnv()
         env.origins = facts_at(found[0]).env.origins
         block = [env.fresh("D", "a block of tiles") for _ in range(2)]
         for x in found:
-            sizes = type_of(x.operands[1]).shape[2:]
-            if (
-                not all(isinstance(n, int) and n >= self.channels for n in sizes)
-                or x.type.size == 0
-            ):
-                continue
-            if x.operands[1] in constants or dx.fixed(dx.product(sizes)) <= MAX_CHANGING:
+            filters = dx.product(type_of(x.operands[1]).shape[2:])
+            if x.operands[1] in constants or dx.fixed(filters) <= MAX_CHANGING:
                 _rewrite(x, constants, env, block)
         for function in checked_functions(op):
             remove_dead(function.body.block)
+
+
+@dataclass(frozen=True)
+class ZeroTapsPass(ModulePass):
+    """Marks as exact each 3 x 3 convolution whose constant filters have a zero tap."""
+
+    name = "cinn-zero-taps"
+
+    weights: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """They are set from Python only, since later passes see no weights."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        found = _candidates(op, WinogradPass.channels)
+        constants = Constants(op) if found else ()
+        for x in (x for x in found if x.operands[1] in constants):
+            (filters,) = Interpreter(cast(Any, self.weights)).block(recipe(x.operands[1]).block)
+            if not filters.all() and (filters.any((0, 1)) & ~filters.all((0, 1))).any():
+                x.properties["precision"] = to_attribute("exact")
