@@ -1,7 +1,8 @@
 """The executables of one ONNX model: that for its declared inputs, and those for other calls.
 
 ONNX Runtime takes calls that the declarations do not cover: sizes with one name differ, an
-initializer is overridden, or an input has another rank. Each such kind of call is a variant.
+initializer is overridden, an input has another rank, or a size of 1 is squeezed away. Each such
+kind of call is a variant.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import copy
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
@@ -20,7 +21,7 @@ from ..dialects.graph.program import Program
 from ..errors import Error, InputError, ModelError, ShapeError, UnsupportedError
 from ..frontend.onnx import import_model
 from ..frontend.onnx.files import dtype_of
-from ..frontend.onnx.snapshot import Snapshot
+from ..frontend.onnx.snapshot import Snapshot, messages_in
 from ..frontend.onnx.wire import ParsedModel
 from ..runtime.executable import Executable
 from ..runtime.forking import ProcessLock
@@ -44,11 +45,14 @@ class Declared(NamedTuple):
     has_default: bool
 
 
+_Dims: TypeAlias = tuple[tuple[tuple[str, int], str | int], ...]
+"""A new name or size for some axes, by their input and position."""
+
+
 class _Variant(NamedTuple):
     overridden: tuple[str, ...] = ()
     ranks: tuple[tuple[str, int], ...] = ()
-    symbols: tuple[tuple[tuple[str, int], str], ...] = ()
-    """A new name for each named axis, by its input and position."""
+    dims: _Dims = ()
 
 
 def declared_shape(value: onnx.ValueInfoProto) -> list[int | str | None] | None:
@@ -63,15 +67,21 @@ def declared_shape(value: onnx.ValueInfoProto) -> list[int | str | None] | None:
 def _adapt(model: onnx.ModelProto, variant: _Variant) -> None:
     for tensor in [x for x in model.graph.initializer if x.name in variant.overridden]:
         model.graph.initializer.remove(tensor)
-    ranks, symbols = dict(variant.ranks), dict(variant.symbols)
+    ranks, dims = dict(variant.ranks), dict(variant.dims)
     for value in model.graph.input:
         shape = value.type.tensor_type.shape
         if value.name in ranks:
             shape.SetInParent()
             shape.dim.extend(type(shape).Dimension() for _ in range(ranks[value.name]))
         for axis, dim in enumerate(shape.dim):
-            if (value.name, axis) in symbols:
-                dim.dim_param = symbols[value.name, axis]
+            if isinstance(new := dims.get((value.name, axis)), str):
+                dim.dim_param = new
+            elif new is not None:
+                dim.dim_value = new
+
+
+def _squeezes_all(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Squeeze" and not node.attribute and not any(node.input[1:])
 
 
 class Variants:
@@ -90,7 +100,8 @@ class Variants:
         texts = [n for shape in shapes.values() for n in shape or () if isinstance(n, str)]
         is_tied = len(set(texts)) < len(texts) or not all(x.isidentifier() for x in texts)
         self._snapshot: Snapshot | None = None
-        if is_tied or not all(shapes.values()) or not stored.isdisjoint(shapes):
+        self._squeezes = any(map(_squeezes_all, messages_in(parsed.model, onnx.NodeProto)))
+        if is_tied or self._squeezes or not all(shapes.values()) or not stored.isdisjoint(shapes):
             with blaming(path.name if path else graph.name):
                 self._snapshot = Snapshot(parsed, path)
             parsed = self._snapshot.read()
@@ -120,13 +131,22 @@ class Variants:
             try:
                 return executable(feed)
             except ShapeError:
-                if not (symbols := self._told_apart(feed)):
+                if not (dims := self._told_apart(feed) + self._ones(feed)):
                     raise
         else:
-            symbols = self._told_apart(feed)
-        return self._executable(variant._replace(symbols=symbols), feed)(feed)
+            dims = self._told_apart(feed) + self._ones(feed)
+        return self._executable(variant._replace(dims=dims), feed)(feed)
 
-    def _told_apart(self, feed: Mapping[str, Any]) -> tuple[tuple[tuple[str, int], str], ...]:
+    def _ones(self, feed: Mapping[str, Any]) -> _Dims:
+        """The dynamic axes that are 1 in `feed`, if that can change a rank."""
+        return tuple(
+            ((x.name, axis), 1)
+            for x in (self.inputs if self._squeezes else ())
+            for axis, size in enumerate(np.shape(feed.get(x.name, 0)))
+            if size == 1 and (x.shape or [])[axis : axis + 1] != [1]
+        )
+
+    def _told_apart(self, feed: Mapping[str, Any]) -> _Dims:
         """Names under which only equal sizes are tied, unless the file's own fit `feed`."""
         classes = {
             (x.name, axis): (text, size)

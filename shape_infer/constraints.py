@@ -45,9 +45,13 @@ class ShapeEnv:
         self.prover = Prover()
         self.origins: dict[str, str] = {}
         """Where each symbol's value comes from, in the user's words."""
-        self.input_symbols: list[DimExpr] = []
+        self.input_symbols: dict[DimExpr, int] = {}
+        """The position of each, in the order in which they were added."""
         self.ties: dict[DimExpr, Dim] = {}
-        self.tie_reasons: dict[DimExpr, str] = {}
+        self._tied_to: dict[str, list[DimExpr]] = {}
+        """For each symbol, the ties whose values may use it."""
+        self._counts: dict[str, int] = {}
+        self.tie_reasons: dict[Dim, str] = {}
         self.holes: dict[DimExpr, Dim | None] = {}
         """Sizes written `?`, which their uses decide."""
         self.names: dict[Dim, DimExpr] = {}
@@ -65,11 +69,15 @@ class ShapeEnv:
         return inner
 
     def fresh(self, prefix: str, origin: str) -> DimExpr:
-        number = 0
+        number = self._counts.get(prefix, 0)
         while f"{prefix}{number}" in self.origins:
             number += 1
+        self._counts[prefix] = number
         self.origins[f"{prefix}{number}"] = origin
         return DimExpr.symbol(f"{prefix}{number}")
+
+    def add_input(self, symbol: DimExpr) -> None:
+        self.input_symbols.setdefault(symbol, len(self.input_symbols))
 
     def simplify(self, dim: Dim) -> Dim:
         return self.prover.simplify(dim)
@@ -87,8 +95,17 @@ class ShapeEnv:
         """Raises an error if `need` fails at every size."""
         a, b = self.resolve(need.lhs), self.resolve(need.rhs)
         if a != b and self._refutes(a, need.relation, b):
-            verb = {"==": "is never", ">=": "is always below"}.get(need.relation, "never fits")
-            raise RefutedError(f"{need.reason}, but {a} {verb} {b}{self.notes(a, b)}")
+            below = "is below" if not dx.symbols(a) | dx.symbols(b) else "is always below"
+            verb = {"==": "is never", ">=": below}.get(need.relation, "never fits")
+            # A requirement that something is not 0, or not empty, has said all in its reason.
+            found = "" if (a, need.relation, b) == (0, ">=", 1) else f", but {a} {verb} {b}"
+            written = dx.symbols(need.lhs) | dx.symbols(need.rhs)
+            ties = "".join(
+                f"\n  note: {x} must be {self.ties[x]}, because of {self.tie_reasons[x]}"
+                for x in map(DimExpr.symbol, sorted(written))
+                if x in self.ties
+            )
+            raise RefutedError(f"{need.reason}{found}{self.notes(a, b)}{ties}")
 
     def admit(self, need: Requirement, where: str) -> bool:
         """Assumes `need` from here on, and says whether it must be checked at run time."""
@@ -138,17 +155,24 @@ class ShapeEnv:
     def _tie(self, a: Dim, b: Dim, reason: str) -> bool:
         """Solves `a == b` for the latest input symbol that it fixes, if there is one."""
         gap = a - b
-        if self._conditional or isinstance(gap, int) or set(gap.atoms) - {*self.input_symbols}:
+        if self._conditional or isinstance(gap, int):
             return False
-        for symbol in reversed(self.input_symbols):
+        if not all(x in self.input_symbols for x in gap.atoms):
+            return False
+        for symbol in sorted(gap.atoms, key=self.input_symbols.__getitem__, reverse=True):
             match dx.split_linear(gap, symbol):
                 case (int(scale), rest) if scale and rest % scale == 0:
-                    value = -rest // scale
-                    if dx.bounds(value)[0] >= 0:
-                        for tied, old in self.ties.items():
-                            self.ties[tied] = dx.substitute(old, {symbol: value})
-                        self.ties[symbol], self.tie_reasons[symbol] = value, reason
+                    if dx.bounds(value := -rest // scale)[0] >= 0:
+                        self._fix(symbol, value, reason)
                         return True
                 case _:
                     pass
         return False
+
+    def _fix(self, symbol: DimExpr, value: Dim, reason: str) -> None:
+        users = self._tied_to.pop(str(symbol), [])
+        for tied in users:
+            self.ties[tied] = dx.substitute(self.ties[tied], {symbol: value})
+        self.ties[symbol], self.tie_reasons[symbol] = value, reason
+        for name in dx.symbols(value):
+            self._tied_to.setdefault(name, []).extend([*users, symbol])

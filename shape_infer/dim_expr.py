@@ -167,6 +167,12 @@ class DimExpr(_Arithmetic):
         return tuple(dict.fromkeys(atom for product in self.terms for atom in product))
 
     @cached_property
+    def nested_atoms(self) -> tuple[DimExpr, ...]:
+        """The atoms at any depth."""
+        args = (x for atom in self.atoms for x in atom.args if isinstance(x, DimExpr))
+        return tuple(dict.fromkeys([*self.atoms, *(y for x in args for y in x.nested_atoms)]))
+
+    @cached_property
     def symbols(self) -> frozenset[str]:
         if self.kind == "symbol":
             return frozenset([self._expr.name])
@@ -451,7 +457,8 @@ def substitute(dim: Dim, values: Mapping[Any, Dim]) -> Dim:
     """`dim` with the atoms that are keys of `values` replaced, all at once."""
     if isinstance(dim, int):
         return dim
-    return _substitute(dim, tuple(x for x in values.items() if x[0].symbols <= dim.symbols))
+    pairs = tuple([(atom, values[atom]) for atom in dim.nested_atoms if atom in values])
+    return _substitute(dim, pairs) if pairs else dim
 
 
 @_memo
@@ -463,7 +470,7 @@ def _substitute(dim: Dim, pairs: tuple[tuple[DimExpr, Dim], ...]) -> Dim:
             return _plain(values.get(atom, atom))
         return CONSTRUCTORS[atom.kind](*(substitute(arg, values) for arg in atom.args))
 
-    return rebuild(dim, change) if pairs else dim
+    return rebuild(dim, change)
 
 
 def evaluate(dim: Dim, values: Mapping[str, int], known: dict[DimExpr, int] | None = None) -> int:

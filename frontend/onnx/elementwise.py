@@ -16,7 +16,7 @@ Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Har
 Log1p Mish Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh Where
 """
 _RENAMED = {
-    "Sub": "subtract", "Mul": "multiply", "Div": "divide_sizes", "Neg": "negative",
+    "Sub": "subtract", "Mul": "multiply", "Neg": "negative",
     "Less": "less_than", "LessOrEqual": "less_equal", "Greater": "greater_than",
     "GreaterOrEqual": "greater_equal", "PRelu": "prelu",
     **{name: f"logical_{name.lower()}" for name in ("And", "Or", "Xor", "Not")},
@@ -80,9 +80,21 @@ def pow_(c: Call, x: Value, y: Value) -> Value:
     return c.cast(c.apply("elementwise_pow", c.cast(x, common), y), dtype)
 
 
+def _divided(c: Call, kind: str, x: Value, y: Value) -> Value:
+    result = c.op(kind, x, y)
+    if type_of(y).is_integer and 0 in (known(y) or [0]):
+        c.op("check_divisor", y)
+    return result
+
+
+@rule("Div")
+def div(c: Call, x: Value, y: Value) -> Value:
+    return _divided(c, "divide_sizes", x, y)
+
+
 @rule("Mod")
 def mod(c: Call, x: Value, y: Value, *, fmod: int = 0) -> Value:
-    return c.op("fmod" if fmod else "remainder", x, y)
+    return _divided(c, "fmod" if fmod else "remainder", x, y)
 
 
 @rule("BitShift")

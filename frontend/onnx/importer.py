@@ -7,7 +7,7 @@ import math
 import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -19,12 +19,14 @@ import onnx
 from ...dialects import pd
 from ...dialects.base import blaming
 from ...dialects.graph.program import Program
-from ...errors import ModelError, UnsupportedError
+from ...errors import Error, ModelError, ShapeError, UnsupportedError
+from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import DimExpr
 from ..builder import Builder, Value
 from ..stated_shapes import Bound, Shapes
 from ..weights import DeferredArray
 from . import (
+    attention,
     control_flow,
     elementwise,
     indexing,
@@ -43,12 +45,13 @@ from .functions import Functions, Opsets, has_rule, name_of, opsets_of
 from .inputs import input_types
 from .nibbles import MOVERS, Nibbles, check_reader, unwrapped
 from .order import feeding_products, in_order
-from .vendor import attention, fused, qlinear
+from .vendor import attention as vendor_attention
+from .vendor import fused, qlinear
 from .wire import ParsedModel
 
 _FAMILIES = (
     control_flow, elementwise, indexing, layers, movement, quantized, randomness, reductions,
-    sequences, windows, attention, fused, qlinear,
+    sequences, windows, attention, vendor_attention, fused, qlinear,
 )  # fmt: skip
 _MALFORMED = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
 
@@ -93,8 +96,11 @@ def _resolved(node: onnx.NodeProto, scope: Scope) -> dict[str, onnx.AttributePro
 
 
 def translate(parsed: ParsedModel, path: Path | None, shapes: Shapes) -> Program:
-    """Exporters test `size == 1` before a squeeze. If only a size of 0 would take the branch of
-    another rank, the model is read again with that size required not to be 0.
+    """A rank must be fixed, so the model is read again if a size turns out to decide one.
+
+    Exporters test `size == 1` before a squeeze. If only a size of 0 would take the branch of
+    another rank, that size is required not to be 0. A squeeze without axes keeps the dynamic ones,
+    unless the model only fits together if some of them are 1.
     """
     not_empty: frozenset[str] = frozenset()
     while True:
@@ -105,6 +111,12 @@ def translate(parsed: ParsedModel, path: Path | None, shapes: Shapes) -> Program
             if not (more := (error.symbols & importer.b.input_symbols) - not_empty):
                 raise
             not_empty |= more
+        except (ShapeError, ModelError):
+            sizes = sorted(set(map(str, importer.squeezed)) & importer.b.input_symbols)
+            for ones in dict.fromkeys([*((x,) for x in sizes), tuple(sizes)] if sizes else ()):
+                with suppress(Error):
+                    return Importer(parsed, path).program(shapes, not_empty, ones)
+            raise
 
 
 class Importer:
@@ -120,8 +132,12 @@ class Importer:
         """The op that gives each value, and its operands."""
         self.stored: dict[Value, Array | DeferredArray] = {}
         """The array of each constant."""
+        self.squeezed: set[DimExpr] = set()
+        """The sizes that a squeeze without axes takes not to be 1."""
 
-    def program(self, shapes: Shapes, not_empty: frozenset[str]) -> Program:
+    def program(
+        self, shapes: Shapes, not_empty: frozenset[str], ones: Sequence[str] = ()
+    ) -> Program:
         graph, opsets = self._model.graph, opsets_of(self._model.opset_import)
         scope = Scope(opsets, self._source, ChainMap(_initializers(graph)))
         with blaming(self._source):
@@ -129,10 +145,12 @@ class Importer:
                 self._check(graph, opsets)
                 inputs = [x for x in graph.input if x.name not in scope.values]
                 bounds: list[Bound] = []
+                fixed = dict.fromkeys(map(DimExpr.symbol, ones), 1)
                 for name, shape, dtype in input_types(inputs, shapes, bounds, self._source):
+                    shape = [dx.substitute(dim, fixed) for dim in shape]
                     scope.values[name] = self.b.input(name, shape, dtype)
                 self.b.bound(bounds)
-                for name in sorted(not_empty):
+                for name in sorted(not_empty - set(ones)):
                     message = f"a result's rank must be fixed, so {name} must not be 0"
                     self.b.op(
                         "ensure_at_least", size=DimExpr.symbol(name), least=1, message=message

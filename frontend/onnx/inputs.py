@@ -1,7 +1,7 @@
 """The shapes of a model's inputs. Equal names in the file become one symbol."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import TypeAlias
@@ -50,10 +50,11 @@ class _Symbols:
         self._plain = set(filter(_is_symbol, texts))
         self._fixed = {DimExpr.symbol(x): stated[x] for x in self._plain & stated.keys()}
         self._taken = self._plain | taken
+        self._counts: dict[str, Iterator[int]] = {}
         self._dims: dict[str, Dim] = {x: DimExpr.symbol(x) for x in self._plain} | stated
 
     def _fresh(self, stem: str, first: str) -> DimExpr:
-        names = (f"{stem}{n}" if n else first for n in count())
+        names = (f"{stem}{n}" if n else first for n in self._counts.setdefault(first, count()))
         self._taken.add(name := next(x for x in names if _is_symbol(x) and x not in self._taken))
         return DimExpr.symbol(name)
 

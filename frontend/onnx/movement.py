@@ -90,6 +90,8 @@ def squeeze(c: Call, x: Value, listed: Value | None = None, *, axes: Ints = ()) 
     def without(axes: Ints) -> Value:
         for axis in set(axes) - set(short):
             raise ShapeError(f"axis {axis} of {x} must have size 1")
+        if not axes:
+            c.importer.squeezed.update(dim for dim in x.shape if dx.is_symbol(dim))
         return c.op("squeeze", x, c.integers(axes))
 
     return c.with_axes(listed or axes, x.rank, without, short)

@@ -23,7 +23,8 @@ def zero_point(c: Call, zero: Value | Nibbles | None, like: Value | None = None)
     """One number for zero points that are all equal, as they mostly are, to save their work."""
     if zero is None or not is_given(values := unwrapped(zero)):
         return None
-    if like and math.prod(values.shape) != math.prod(like.shape) and math.prod(values.shape) != 1:
+    sizes = [dx.product(x.shape) for x in (values, like or values)]
+    if all(isinstance(n, int) for n in sizes) and sizes[0] not in (1, sizes[1]):
         raise ShapeError(f"the zero point {values} does not fit the scale {like}")
     if isinstance(zero, Nibbles):
         number = zero.only_number()
@@ -134,10 +135,11 @@ def _as(c: Call, x: Value, shape: list[dx.Dim], what: str) -> Value:
 def matmul_bits(
     c: Call, x: Value, codes: Value, scales: Value, zeros: Value | None = None,
     groups: Value | None = None, bias: Value | None = None, *, K: int, N: int, block_size: int,
-    bits: int = 4, accuracy_level: int = 0,
+    bits: int = 4, accuracy_level: int = 0, weight_prepacked: int = 0,
 ) -> Value:  # fmt: skip
     """`groups` gives the block of each row of the weight, if those are not in order."""
     per_byte = choice("number of bits", bits, {2: 4, 4: 2, 8: 1})
+    choice("weight_prepacked", weight_prepacked, {0: None})
     if block_size < 16 or block_size.bit_count() != 1:
         raise ShapeError(f"the block size must be a power of two from 16 on, not {block_size}")
     blocks = dx.ceildiv(K, block_size)

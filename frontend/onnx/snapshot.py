@@ -15,15 +15,16 @@ from .files import NIBBLES, Tensors
 from .wire import INLINE, ParsedModel
 
 
-def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
-    """Those of all graphs, functions and attributes."""
-    if isinstance(message, onnx.TensorProto):
+def messages_in(message: Any, kind: type[Any]) -> Iterator[Any]:
+    """Those of one kind, in all graphs, functions and attributes."""
+    if isinstance(message, kind):
         yield message
+    if isinstance(message, onnx.TensorProto | onnx.ValueInfoProto):
         return
     for field, value in message.ListFields():
-        if field.message_type and field.message_type.name != "ValueInfoProto":
+        if field.message_type:
             for inner in [value] if hasattr(value, "ListFields") else value:
-                yield from _tensors(inner)
+                yield from messages_in(inner, kind)
 
 
 class Snapshot:
@@ -36,7 +37,8 @@ class Snapshot:
         self._model = onnx.ModelProto()
         self._model.CopyFrom(parsed.model)
         source = Tensors(path, parsed.payloads)
-        large = [x for x in _tensors(self._model) if x.data_location == x.EXTERNAL]
+        tensors = messages_in(self._model, onnx.TensorProto)
+        large = [x for x in tensors if x.data_location == x.EXTERNAL]
         weights = [source.packed(x) if x.data_type in NIBBLES else source.weight(x) for x in large]
         for position, tensor in enumerate(large):
             del tensor.external_data[:]

@@ -136,14 +136,22 @@ def max_pool(
     return y, c.op("add", places, c.apply("multiply", planes, area))
 
 
+def sum_pool(
+    c: Call, x: Value, *, kernel_shape: Ints, auto_pad: str, ceil_mode: int, pads: Ints,
+    strides: Ints, dilations: Ints = (),
+) -> Value:  # fmt: skip
+    geometry = _geometry(x, auto_pad, pads, strides, dilations)
+    return _pool(c, x, kernel_shape, ceil_mode, pooling_type="sum", **geometry)
+
+
 @rule("LpPool")
 def lp_pool(
     c: Call, x: Value, *, kernel_shape: Ints, auto_pad: str = "", ceil_mode: int = 0, p: int = 2,
     dilations: Ints = (), pads: Ints = (), strides: Ints = (),
 ) -> Value:  # fmt: skip
     powers = c.op("pow", c.op("abs", c.wide(x)), y=p)
-    geometry = _geometry(x, auto_pad, pads, strides, dilations)
-    total = _pool(c, powers, kernel_shape, ceil_mode, pooling_type="sum", **geometry)
+    attrs = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
+    total = sum_pool(c, powers, kernel_shape=kernel_shape, ceil_mode=ceil_mode, **attrs)
     return c.cast(c.op("pow", total, y=1 / p), type_of(x))
 
 

@@ -194,3 +194,39 @@ def test_a_variance_does_not_cancel(tmp_path, name, offset):
     for run in engines(program).values():
         (y,) = run((steps + offset).astype(program.inputs[0].dtype))
         assert_close(y, ((steps - 1.5) / steps.std()).astype(y.dtype), 1e-3)
+
+
+def test_a_squeeze_without_axes_drops_a_batch_that_must_be_1(tmp_path):
+    text = """(float[batch, frames, 2] x, float[1, 1, 3] h0, float[1, 3, 2] w, float[1, 3, 3] r)
+        => (float[3] y) {
+        t = Transpose<perm=[1, 0, 2]>(x)
+        all, h = RNN<hidden_size=3>(t, w, r, "", "", h0)
+        y = Squeeze(h) }"""
+    weights = [normal(1, 1, 3), normal(1, 3, 2), normal(1, 3, 3)]
+    check(tmp_path, text, [[normal(1, n, 2), *weights] for n in (1, 5)])
+
+
+def test_a_session_squeezes_a_dynamic_size_of_1():
+    source = model("(float[b, n] x) => (float[?] y) { y = Squeeze(x) }").SerializeToString()
+    ours, theirs = (x.InferenceSession(source) for x in (anyshape, onnxruntime))
+    for shape in [(2, 3), (1, 3), (2, 1), (1, 1), (3, 2)]:
+        assert_close(*(x.run(None, {"x": normal(*shape)})[0] for x in (ours, theirs)))
+
+
+@pytest.mark.parametrize("kind", ["Div", "Mod"])
+def test_an_integer_is_not_divided_by_zero(tmp_path, kind):
+    text = f"(int64[n] a, int64[n] b) => (int64[n] y) {{ y = {kind}(a, b) }}"
+    check(tmp_path, text, [[np.int64([7, -7]), np.int64([2, 3])]])
+    for run in engines(load(tmp_path, text)).values():
+        with pytest.raises(anyshape.ExecutionError, match="divided by zero"):
+            run(np.int64([5, 5]), np.int64([1, 0]))
+
+
+def test_a_quantised_pool_in_ceil_mode_divides_by_its_whole_window(tmp_path):
+    source = model("""(uint8[1, 1, h, w] x) => (uint8[1, 1, ?, ?] y)
+        <float s = {1}, uint8 z = {0}> {
+        y = com.microsoft.QLinearAveragePool<
+            kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, count_include_pad=1
+        >(x, s, z, s, z) }""")
+    source.opset_import.add(domain="com.microsoft", version=1)
+    check(tmp_path, source, [[np.full((1, 1, n, 4), 90, np.uint8)] for n in (4, 5)])

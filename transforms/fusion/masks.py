@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,8 +23,7 @@ from ...dialects.graph import Graph, Tensor
 from ...dialects.scalar import Opcode
 from ...dialects.sym import type_of
 from ...runtime.dtypes import DType
-from ...shape_infer.dim_expr import Shape
-from ..precision.affine import operands_of
+from ...shape_infer.dim_expr import Dim, Shape
 from ..precision.views import Compact
 from ..rewriting import blocks_of, checked_functions, remove_dead
 
@@ -39,6 +38,8 @@ class _Mask(NamedTuple):
 
     value: SSAValue
     keeps: bool | None = None
+    hides: bool = True
+    """False if later ops may bring back what it masks. It can still take a row's last key."""
 
 
 def _is_hidden(value: SSAValue) -> bool:
@@ -59,17 +60,21 @@ def _comes_from_product(value: SSAValue) -> bool:
 
 
 def _masks(scores: SSAValue) -> Iterator[_Mask]:
-    """Those that are applied last, with nothing but other masks after them."""
-    while True:
-        op = scores.owner
-        if xs := operands_of(scores, Opcode.ADD):
-            scores, bias = xs if _comes_from_product(xs[0]) else xs[::-1]
-            yield _Mask(bias)
-        elif isinstance(op, cinn.Select) and any(map(_is_hidden, op.operands[1:])):
-            condition, kept, other = op.operands
-            yield _Mask(condition, keeps=_is_hidden(other))
-            scores = kept if _is_hidden(other) else other
+    """All between the product and `scores`, last first. Only the last few are sure to hide."""
+    hides = True
+    while isinstance(op := scores.owner, cinn.Elementwise) and _comes_from_product(scores):
+        scores = next(
+            filter(_comes_from_product, op.operands[isinstance(op, cinn.Select) :]), scores
+        )
+        others = [x for x in op.operands if not _comes_from_product(x)]
+        if op.opcode is Opcode.ADD and others:
+            yield _Mask(others[0], hides=hides)
+        elif isinstance(op, cinn.Select) and len(others) == 2:
+            hides = hides and _is_hidden(others[1])
+            yield _Mask(op.operands[0], keeps=scores is op.operands[1], hides=hides)
         else:
+            hides = False
+        if scores.owner is op:
             return
 
 
@@ -89,29 +94,31 @@ def _copy(graph: Graph, value: SSAValue, copies: dict[SSAValue, Tensor]) -> Tens
     return copies[value]
 
 
-def _visible(graph: Graph, masks: tuple[_Mask, ...]) -> Tensor | None:
+def _visible(graph: Graph, masks: Iterable[_Mask]) -> Tensor:
+    """Where all of `masks` keep a score. It has a size of 1 along the axes that none varies on."""
     found = []
     for mask in masks:
         values, blocks = Compact.of(graph, mask.value)
-        if set(blocks) <= {1} and values.shape[-1] == type_of(mask.value).shape[-1]:
-            x = _copy(graph, graph.value(values), {})
-            found.append(~(x <= HIDDEN) if mask.keeps is None else x if mask.keeps else ~x)
-    return functools.reduce(operator.and_, found) if found else None
+        x = _copy(graph, graph.value(values) if set(blocks) <= {1} else mask.value, {})
+        found.append(~(x <= HIDDEN) if mask.keeps is None else x if mask.keeps else ~x)
+    return functools.reduce(operator.and_, found)
 
 
-def _key_range(graph: Graph, masks: tuple[_Mask, ...]) -> tuple[Tensor, Tensor] | None:
+def _key_range(graph: Graph, masks: tuple[_Mask, ...], count: Dim) -> list[Tensor]:
     """For each row, the first visible key and the one past the last. With none, all of them."""
-    counts = []
+    hiding, keys, reaches = [x for x in masks if x.hides], graph.fill([], count, DType.i32), []
+    if not hiding or _visible(graph, hiding).shape[-1] != count:
+        return []
     for from_end in (True, False):
-        if (visible := _visible(graph, masks)) is None:
-            return None
-        keys = graph.fill([], visible.shape[-1], DType.i32)
+        visible = _visible(graph, hiding)
         position = graph.iota(visible.shape, visible.rank - 1, DType.i32)
-        count = graph.where(visible, keys - position if from_end else position + 1, 0)
-        count = count.reduce("max", -1, keepdim=True)
-        count = graph.where(count > 0, count, keys)
-        counts.append(keys - count if from_end else count)
-    return counts[0], counts[1]
+        reach = graph.where(visible, keys - position if from_end else position + 1, 0)
+        reaches.append(reach.reduce("max", -1, keepdim=True))
+    if len(hiding) < len(masks):
+        sees = _visible(graph, masks).reduce("max", -1, keepdim=True)
+        reaches = [graph.where(sees, x, 0) for x in reaches]
+    from_end, from_start = (graph.where(x > 0, x, keys) for x in reaches)
+    return [keys - from_end, from_start]
 
 
 def _for_rows(bound: Tensor, rows: Shape) -> Tensor:
@@ -132,7 +139,7 @@ def _mark(block: Block) -> None:
         assert isinstance(scores.owner, cinn.Primitive) and scores.owner.next_op is not None
         graph = Graph.before_op(scores.owner.next_op)
         if (key := (masks, found.shape)) not in ranges:
-            bounds = _key_range(graph, masks) or ()
+            bounds = _key_range(graph, masks, found.shape[-1])
             ranges[key] = [graph.value(_for_rows(x, found.shape[:-1])) for x in bounds]
         if ranges[key]:
             first, stop = map(graph.wrap, ranges[key])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
@@ -268,11 +269,9 @@ def replay_function(function: FuncOp, decompose: bool, rules: list[Any] | None =
         for s in solve_symbols(now):
             part = "" if s.symbol == s.source.dim else f"such that {s.source.dim} is "
             env.origins[str(s.symbol)] = part + s.source.origin
-            env.input_symbols.append(s.symbol)
-        types = [
-            TensorType.of([x.dim for x in now if x.position == arg.index], type_of(arg).dtype)
-            for arg in args
-        ]
+            env.add_input(s.symbol)
+        dims = (x.dim for x in now)
+        types = [TensorType.of(list(islice(dims, x.rank)), x.dtype) for x in map(type_of, args)]
         block = Block(arg_types=types) if decompose else None
         graph = Graph(env, block)
         graph.gradient_rules = rules
@@ -288,6 +287,5 @@ def replay_function(function: FuncOp, decompose: bool, rules: list[Any] | None =
             if (dim := env.holes[hole]) is None or dim in env.holes:
                 raise ShapeError(f"{label_of(op)}: no use of the result decides its axis {axis}")
             filled[op, axis] = dim
-        for symbol, reason in env.tie_reasons.items():
-            reasons |= {(x.position, x.axis): reason for x in now if x.dim == symbol}
+        reasons |= {(x.position, x.axis): env.tie_reasons[x.dim] for x in now if x.dim in env.ties}
         ties = {old: env.resolve(new) for old, new in ties.items()} | env.ties
