@@ -22,10 +22,11 @@ def own_dialects() -> dict[str, Callable[[], Dialect]]:
 
 def new_context() -> Context:
     """Knows the dialects of anyshape, xDSL and plug-ins, and loads each at its first use."""
-    from ...dialects.upstream import ElementwiseKind
+    from ...dialects.upstream import ElementwiseKind, TypeFunction
 
     context = Context()
     for name, factory in (plugin_dialects() | get_all_dialects() | own_dialects()).items():
         context.register_dialect(name, factory)
     context.load_attr_or_type(ElementwiseKind)
+    context.load_attr_or_type(TypeFunction)
     return context

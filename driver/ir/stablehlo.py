@@ -12,26 +12,28 @@ from pathlib import Path
 from typing import Any, cast
 
 from xdsl.dialects.builtin import FileLineColLoc
-from xdsl.dialects.func import FuncOp
 
 from ...dialects.base import location_of
-from ...dialects.function import INPUTS, entry_function, input_specs
 from ...dialects.graph.program import Program
-from ...dialects.literals import Literal
-from ...dialects.sym import TensorType
 from ...dialects.verifier import verify
 from ...errors import ModelError, UnsupportedError
 from ...frontend.mlir.reader import name_of
 from ...frontend.stablehlo import import_stablehlo
-from ...runtime.dtypes import DType
+from ...frontend.stablehlo.reader import StableHloReader
 from ...shape_infer.dim_expr import Shape
-from ...shape_infer.parser import parse_dim
 from ...transforms.shapes.passes import InferShapesPass
 from .context import new_context
 from .text import Source, without_locations
 
 BYTECODE = b"ML\xefR"
 _OP = re.compile(r'(?:^|[=({])\s*("?)(?:stablehlo|chlo)\.\w+\1[\s(]', re.MULTILINE)
+_EXPANDED = re.compile(
+    r"= \"?(chlo\.\w+|stablehlo\.(?:broadcast|(?:unary_)?einsum|torch_index_select))\b"
+)
+_LEGALIZE = (
+    "builtin.module(func.func(chlo-legalize-to-stablehlo,stablehlo-legalize-deprecated-ops))"
+)
+"""StableHLO's own passes, which expand those ops."""
 _ARGUMENT = re.compile(r'%arg\d+: [^%]*?loc\("((?:[^"\\]|\\.)*)"\)')
 
 
@@ -39,12 +41,16 @@ def is_stablehlo(text: str) -> bool:
     return "hlo." in text and _OP.search(text) is not None
 
 
+def _has_foreign_ops(text: str) -> bool:
+    return not StableHloReader.handlers.keys() >= set(_EXPANDED.findall(text))
+
+
 def _printed(source: str | bytes, name: str, generic: bool) -> str:
     if find_spec("jaxlib") is None:
         cause = "StableHLO needs JAX, unless it is text in the generic form: pip install jax"
         raise UnsupportedError(f"{name}: {cause}")
     from jax.interpreters import mlir
-    from jaxlib.mlir import ir
+    from jaxlib.mlir import ir, passmanager
     from jaxlib.mlir.dialects import stablehlo
 
     with mlir.make_ir_context() as context:
@@ -53,6 +59,9 @@ def _printed(source: str | bytes, name: str, generic: bool) -> str:
                 module = stablehlo.deserialize_portable_artifact(context, source)
             else:
                 module = ir.Module.parse(source)
+            if generic and _has_foreign_ops(cast(str, source)):
+                stablehlo.register_stablehlo_passes()
+                passmanager.PassManager.parse(_LEGALIZE).run(cast(Any, module).operation)
         except (ir.MLIRError, ValueError) as error:
             cause = re.sub(r'(?:error: )?"-":(\d+):(\d+):', r"line \1:", str(error))
             raise ModelError(f"{name}: {' '.join(cause.split())}") from None
@@ -75,7 +84,10 @@ def parse_stablehlo(
     """`shapes` has the inputs' symbolic shapes, which the text does not hold."""
     source, context = Source(without_locations(text), name), new_context()
     context.allow_unregistered = True
-    if '"func.func"' in text:
+    if (position := text.find("!quant.")) >= 0:
+        place = "{}:{}:{}".format(name, *source.line_and_column(position))
+        raise UnsupportedError(f"{place}: quantised types are not supported")
+    if '"func.func"' in text and not _has_foreign_ops(text):
         with source.quoting():
             module = source.parse(context)
     else:
@@ -95,25 +107,3 @@ def parse_stablehlo(
 
 def read_bytecode(path: Path, entry: str | None) -> Program:
     return parse_stablehlo(_printed(path.read_bytes(), str(path), generic=False), str(path), entry)
-
-
-def import_exported(exported: Any) -> Program:
-    """A `jax.export.Exported`. Inputs that it does not use are not in its module."""
-    name = f"jax.export of {exported.fun_name}"
-    if len(exported.platforms) > 1 or exported.ordered_effects or exported.nr_devices > 1:
-        raise UnsupportedError(f"{name}: it must be for one platform and device, without effects")
-    shapes = [tuple(parse_dim(str(dim)) for dim in x.shape) for x in exported.in_avals]
-    kept = list(exported.module_kept_var_idx)
-    program = parse_stablehlo(exported.mlir_module(), name, None, [shapes[n] for n in kept])
-    unused = {n: (shapes[n], x.dtype) for n, x in enumerate(exported.in_avals) if n not in kept}
-    _add_unused_inputs(entry_function(program.module), unused)
-    return program
-
-
-def _add_unused_inputs(function: FuncOp, unused: dict[int, tuple[Shape, Any]]) -> None:
-    names = [spec.name for spec in input_specs(function)]
-    for position, (shape, dtype) in unused.items():
-        function.body.block.insert_arg(TensorType.of(shape, DType.of(dtype)), position)
-        names.insert(position, f"unused{position}")
-    function.attributes[INPUTS] = Literal.of(names)
-    function.update_function_type()

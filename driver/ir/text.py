@@ -13,17 +13,22 @@ from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.ir import Operation
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
-from ...dialects.base import label_of, location_of
+from ...dialects.base import blaming, label_of, location_of
 from ...dialects.limits import check_op_count
 from ...dialects.upstream import op_named
 from ...dialects.xdsl_internals import MendedParser
-from ...errors import Error, ModelError
+from ...errors import Error, ModelError, UnsupportedError
 from ...frontend.mlir.reader import name_of
+from ...frontend.mlir.values import UpstreamReader
 from .context import new_context
 from .migrations import RETIRED_OPS, migrate
 
 _UPSTREAM_FAILURES = (ArithmeticError, AssertionError, LookupError, TypeError, ValueError)
 """What xDSL's parsers of its own ops and attributes raise on some malformed text."""
+_UPSTREAM_DIALECTS = (
+    "affine", "arith", "bufferization", "complex", "index", "linalg", "math", "memref", "quant",
+    "scf", "shape", "sparse_tensor", "tensor", "tosa", "ub", "vector",
+)  # fmt: skip
 _WIDEST_EXCERPT = 240
 _LOCATION = re.compile(r"^#loc\w* = .*|\bloc(?=\()", re.MULTILINE)
 _BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"|[()]')
@@ -125,6 +130,7 @@ class _Parser(MendedParser):
     """Labels every op with its place, and gives a place to errors that come without one."""
 
     _OP_NAME = re.compile(r"(?:%[^=]*=\s*)?")
+    _DIALECT_WORD = re.compile(r'"?([a-z_]+\.[\w.]+)')
 
     def __init__(self, context: Context, source: Source) -> None:
         super().__init__(context, source.text, source.name)
@@ -133,11 +139,30 @@ class _Parser(MendedParser):
     def own_op(self, name: str) -> type[Operation] | None:
         return RETIRED_OPS.get(name) or op_named(name, self)
 
+    def _refuse_if_foreign(self, error: ParseError, start: int) -> None:
+        """Valid MLIR may have ops, types and attributes whose syntax only their dialect knows."""
+        name = found[1] if (found := self._DIALECT_WORD.match(self._source.text, start)) else ""
+        is_unknown = name.startswith("linalg.") and name not in UpstreamReader.handlers
+        if missing := re.search(r"([a-z_]+\.[\w.]+)'? is not registered", error.msg):
+            name, is_unknown = missing[1], missing[1].partition(".")[0] in _UPSTREAM_DIALECTS
+        if is_unknown:
+            line, column = self._source.line_and_column(start)
+            self._source.places[label := f"{self._source.name}:{line}:{column}"] = start
+            with blaming(label):
+                raise UnsupportedError(f"{name} is not supported")
+
     def parse_operation(self) -> Operation:
         results = self._OP_NAME.match(self._source.text, self.pos)
         start = results.end() if results else self.pos
         try:
             op = super().parse_operation()
+        except ParseError as error:
+            self._refuse_if_foreign(error, start)
+            raise
+        except UnsupportedError as error:
+            if hasattr(error, "place"):
+                raise
+            self.raise_error(str(error), start)
         except (Error, DiagnosticException, NotImplementedError, *_UPSTREAM_FAILURES) as error:
             self.raise_error(str(error) or "this op is malformed", start)
         if isinstance(op.location, UnknownLoc):

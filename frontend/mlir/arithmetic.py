@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +18,7 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from .nests import Part
-from .reader import attribute, composite, option, result_dtype
+from .reader import attribute, composite, filled_with, option, result_dtype
 from .values import UpstreamReader
 
 
@@ -36,6 +37,17 @@ def _narrowed(x: Tensor, dtype: DType) -> Tensor:
 
 def _primitive(kind: str) -> Callable[..., Tensor]:
     return lambda x, *others: x.apply(kind, *others)
+
+
+def ordered_extreme(kind: str, a: Tensor, b: Tensor) -> Tensor:
+    """IEEE's `maximum` or `minimum`, for which -0 is less than 0."""
+    y, known = a.apply(kind, b), [n for x in (a, b) if (n := filled_with(x)) is not None]
+    if not y.dtype.is_float or any(n != 0 for n in known):
+        return y
+    if kind == "maximum" and any(math.copysign(1, n) > 0 for n in known):
+        return y + 0.0
+    mean = (a + b if kind == "maximum" else -(-a - b)) * 0.5
+    return a.graph.where(a.eq(0) & b.eq(0), mean, y)
 
 
 def round_away(x: Tensor) -> Tensor:
@@ -72,7 +84,7 @@ _SAME_NAME = ("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "atan", "tanh
 _COMPOSITES = ("asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh", "atan2", "rsqrt", "log2")
 OPERATIONS: dict[str, Any] = {
     **{x: _primitive(x) for x in (*_SAME_NAME, "floor", "ceil", "trunc")},
-    **{x: partial(composite, x) for x in (*_COMPOSITES, "log10", "copysign")},
+    **{x: partial(composite, x) for x in (*_COMPOSITES, "log10", "copysign", "erfc")},
     **{x: partial(composite, x) for x in ("isnan", "isinf", "isfinite")},
     "addf": operator.add,
     "subf": operator.sub,
@@ -82,17 +94,15 @@ OPERATIONS: dict[str, Any] = {
     "absf": abs,
     "remf": _primitive("fmod"),
     "powf": _primitive("pow"),
-    "maximumf": _primitive("maximum"),
-    "minimumf": _primitive("minimum"),
+    "maximumf": partial(ordered_extreme, "maximum"),
+    "minimumf": partial(ordered_extreme, "minimum"),
     "maxnumf": partial(composite, "fmax"),
     "minnumf": partial(composite, "fmin"),
     "roundeven": _primitive("round"),
     "round": round_away,
     "cbrt": cube_root,
     "exp2": lambda x: x.graph.apply("pow", 2.0, x),
-    "fma": lambda a, b, c: (a.cast(DType.f64) * b.cast(DType.f64) + c.cast(DType.f64)).cast(
-        a.dtype
-    ),
+    "fma": lambda *xs: xs[0].graph.emit(cinn.Fma, *xs[0].graph.align(*xs)),
     "fpowi": lambda x, n: x.cast(DType.f64).apply("pow", n.cast(DType.f64)).cast(x.dtype),
     "andi": operator.and_,
     "ori": operator.or_,

@@ -44,7 +44,7 @@ def _requirement(r: UpstreamReader, holds: SSAValue, message: str) -> Requiremen
 
 @reads("cf.assert")
 def assertion(r: UpstreamReader, op: Operation) -> None:
-    if r.guarded:
+    if r.guard is not None:
         raise UnsupportedError("an assertion cannot stand in a branch inside a linalg op")
     message = option(op, "msg")
     if r.nest:
@@ -60,8 +60,10 @@ def branch(r: UpstreamReader, op: Operation) -> list[Tensor]:
     condition = r.tensor(op.operands[0])
     then, otherwise = (lambda x=x: _results(r, x.block) if x.blocks else [] for x in op.regions)
     if r.nest:
-        with r.inside(r.nest, guarded=True):
-            return [r.graph.where(condition, a, b) for a, b in zip(then(), otherwise())]
+        with r.inside(r.nest, condition):
+            taken = then()
+        with r.inside(r.nest, ~condition):
+            return [r.graph.where(condition, a, b) for a, b in zip(taken, otherwise())]
     try:
         return r.graph.cond(condition, then, otherwise)
     except BranchFailed as failed:
@@ -86,7 +88,7 @@ def counted_loop(r: UpstreamReader, op: Operation) -> list[Tensor]:
             counter = start + number * step
         else:
             counter = offset + graph.bind(number) * stride
-        with r.inside(r.nest, r.guarded or counts.rank > 0):
+        with r.inside(r.nest, number < counts if counts.rank else None):
             following = _whole(r, _results(r, op.regions[0].block, [counter, *carried]))
         if not counts.rank:
             return following

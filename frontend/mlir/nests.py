@@ -94,6 +94,7 @@ class Nest:
         loops = self._used(places)
         extents = {self.axes[n]: self.shape[n] for n in loops}
         if not guarded and any(span(place, extents) is None for place in places):
+            self.check_inside(x, places, None)
             return self.gather(x, places)
         at, sizes = views.formulas(places, list(extents))
         kind = views.PaddedView if guarded else views.View
@@ -116,6 +117,22 @@ class Nest:
             x = x.narrow(axis, 0, self.shape[min(steps)])
         x = x.squeeze([axis for axis, form in enumerate(forms) if not form.steps])
         return Part(x, (*(min(form.steps) for form in forms if form.steps), *taps))
+
+    def check_inside(self, x: Tensor, places: Sequence[Dim | Tensor], guard: Tensor | None) -> None:
+        """Stops the run if a position is out of range where `guard` holds."""
+        for at, size in zip(places, x.shape, strict=True):
+            if isinstance(at, Tensor) or not self._is_inside(at, size):
+                at = at if isinstance(at, Tensor) else self.index(at)
+                holds = (at >= 0) & (at < size)
+                holds = holds if guard is None else holds | ~guard
+                is_empty = self.graph.fill([], dx.product(self.shape), DType.i64).eq(0)
+                self.graph.check(
+                    holds.reduce("min") | is_empty, f"an index is out of range for size {size}"
+                )
+
+    def _is_inside(self, place: Dim, size: Dim) -> bool:
+        prover = self.graph.env.prover.within(dict(zip(self.axes, self.shape)))
+        return prover.at_least(place, 0) and prover.at_least(size - 1, place)
 
     def gather(self, x: Tensor, places: Sequence[Dim | Tensor]) -> Part:
         """`x` at positions of which some come from data. Those out of range are clamped."""

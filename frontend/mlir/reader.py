@@ -224,7 +224,7 @@ def read_function(
         env = ShapeEnv()
         for solved in solve_symbols(axes):
             env.origins[str(solved.symbol)] = solved.source.origin
-            env.input_symbols.append(solved.symbol)
+            env.add_input(solved.symbol)
         block = Block(
             arg_types=[TensorType.of(s, t.dtype) for s, t in zip(shapes, inputs.values())]
         )

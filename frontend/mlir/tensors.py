@@ -129,10 +129,12 @@ def concat(r: UpstreamReader, op: Operation) -> Tensor:
 @reads("tensor.extract")
 def extract(r: UpstreamReader, op: Operation) -> Any:
     x, places = r.tensor(op.operands[0]), _places(r, op.operands[1:])
-    if any(isinstance(at, Tensor) for at in places):
-        part = r.current.gather(x, places)
-    else:
-        part = r.current.read(x, places, r.guarded)
+    from_data = any(isinstance(at, Tensor) for at in places)
+    if from_data or r.guard is not None:
+        r.current.check_inside(x, places, r.guard)
+    part = (
+        r.current.gather(x, places) if from_data else r.current.read(x, places, r.guard is not None)
+    )
     return part if r.nest else part.tensor
 
 

@@ -27,18 +27,20 @@ class UpstreamReader(Reader):
     nest: Nest | None = None
     index: Sequence[Dim] = ()
     """What `linalg.index` gives."""
-    guarded = False
-    """Set where a nest computes both sides of a branch."""
+    guard: Tensor | None = None
+    """Where a nest computes both sides of a branch: the indices for which this side counts."""
 
     def handle(self, op: Operation) -> Any:
         return self.handler(op)(self, op)
 
     @contextmanager
-    def inside(self, nest: Nest | None, guarded: bool = False) -> Iterator[None]:
-        saved = self.nest, self.guarded
-        self.nest, self.guarded = nest, guarded
+    def inside(self, nest: Nest | None, only_if: Tensor | None = None) -> Iterator[None]:
+        saved = self.nest, self.guard
+        self.nest = nest
+        if only_if is not None:
+            self.guard = only_if if self.guard is None else self.guard & only_if
         yield
-        self.nest, self.guarded = saved
+        self.nest, self.guard = saved
 
     @property
     def current(self) -> Nest:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -15,8 +16,10 @@ from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ..mlir.arithmetic import OPERATIONS, bit_count, leading_zeros, unsigned
-from ..mlir.reader import attribute, composite, result_dtype
+from ..mlir.reader import attribute, composite, option, result_dtype
 from .reader import StableHloReader, reads, short_name, text_of
+
+_MANTISSA_BITS = {DType.bf16: 7, DType.f16: 10, DType.f32: 23, DType.f64: 52}
 
 
 def _is_positive(x: Tensor) -> bool:
@@ -64,8 +67,8 @@ _RULES: dict[str, Any] = {
     "abs": abs,
     "divide": _divide,
     "remainder": _remainder,
-    "maximum": Tensor.maximum,
-    "minimum": Tensor.minimum,
+    "maximum": OPERATIONS["maximumf"],
+    "minimum": OPERATIONS["minimumf"],
     "clamp": lambda low, x, high: x.clip(low, high),
     "power": partial(composite, "elementwise_pow"),
     "logistic": partial(composite, "sigmoid"),
@@ -78,7 +81,7 @@ _RULES: dict[str, Any] = {
 }
 CHLO: dict[str, Callable[..., Tensor]] = {
     **{x: OPERATIONS[x] for x in ("erf", "asin", "acos", "atan", "sinh", "cosh", "tan")},
-    **{x: OPERATIONS[x] for x in ("asinh", "acosh", "atanh")},
+    **{x: OPERATIONS[x] for x in ("asinh", "acosh", "atanh", "erfc")},
     "erf_inv": partial(composite, "erfinv"),
     "square": lambda x: x * x,
 }
@@ -150,6 +153,22 @@ def bitcast(r: StableHloReader, op: Operation, x: Tensor) -> Tensor:
     if (to := result_dtype(op)).size != x.dtype.size:
         raise UnsupportedError("a bitcast must keep the width of the elements")
     return x if to is x.dtype else r.graph.emit(cinn.Bitcast, x, dtype=to)
+
+
+@reads("reduce_precision")
+def reduce_precision(r: StableHloReader, op: Operation, x: Tensor) -> Tensor:
+    """Rounds to a float of fewer bits, halves to even. What would be denormal there is 0."""
+    graph, own = r.graph, _MANTISSA_BITS[x.dtype]
+    exponent, mantissa, y = option(op, "exponent_bits"), option(op, "mantissa_bits"), x
+    if (dropped := own - mantissa) > 0:
+        bits = graph.emit(cinn.Bitcast, x, dtype=DType[f"i{x.dtype.bits}"])
+        bits = bits + ((1 << dropped - 1) - 1) + (bits.apply("shift_right", dropped) & 1)
+        y = graph.emit(cinn.Bitcast, bits & -(1 << dropped), dtype=x.dtype)
+    if exponent < x.dtype.bits - 1 - own:
+        bias = (1 << exponent - 1) - 1
+        y = graph.where(abs(y) >= 2.0 ** (bias + 1), y * math.inf, y)
+        y = graph.where(abs(y) < 2.0 ** (1 - bias), y * 0, y)
+    return x if y is x else graph.where(x.ne(x), x, y)
 
 
 @reads("constant")

@@ -17,8 +17,9 @@ from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim
 from ..mlir.reader import option
 from .elementwise import is_total, total_order
+from .movement import as_index
 from .reader import StableHloReader, dimension_numbers, formula, reads, short_name
-from .reductions import combiner_of
+from .reductions import combiner_of, promoted
 
 
 class _Layout(NamedTuple):
@@ -59,7 +60,7 @@ class _Layout(NamedTuple):
         picks, inside = [], []
         for axis, size in enumerate(x.shape):
             if axis in self.indexed:
-                start = vectors.pick(-1, self.indexed.index(axis)).cast(DType.i64)
+                start = as_index(vectors.pick(-1, self.indexed.index(axis)))
                 clamped = start.clip(0, size - (shape[spanned[axis]] if axis in spanned else 1))
                 inside.append(clamped.eq(start).broadcast(shape, batch))
                 at = clamped.broadcast(shape, batch)
@@ -91,7 +92,7 @@ def scatter(r: StableHloReader, op: Operation, *xs: Tensor) -> Tensor:
     assert body.last_op is not None
     if len(xs) != 3:
         raise UnsupportedError("a scatter into several tensors is not supported")
-    graph, (x, indices, updates) = r.graph, xs
+    graph, indices, (x, updates) = r.graph, xs[1], promoted(body, xs[::2])
     kind = "set" if body.last_op.operands[0] is body.args[1] else combiner_of(body)
     if kind is None:
         raise UnsupportedError(

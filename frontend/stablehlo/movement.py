@@ -70,12 +70,17 @@ def static_slice(r: StableHloReader, op: Operation, x: Tensor) -> Tensor:
     return _sliced(x, *(option(op, name) for name in ("start_indices", "limit_indices", "strides")))
 
 
+def as_index(x: Tensor) -> Tensor:
+    """In i64, in which a large u64 must not wrap."""
+    return (x.minimum(DType.i64.highest) if x.dtype is DType.u64 else x).cast(DType.i64)
+
+
 def _clamped(x: Tensor, starts: Sequence[Tensor], sizes: Sequence[Dim]) -> list[Tensor | None]:
     """Where a box starts that is moved to lie inside `x`, or `None` if it spans the axis."""
     found = []
     for start, size, whole in zip(starts, sizes, x.shape, strict=True):
         x.graph.require(whole, ">=", size, f"a slice must fit in {x}")
-        found.append(None if size == whole else start.cast(DType.i64).clip(0, whole - size))
+        found.append(None if size == whole else as_index(start).clip(0, whole - size))
     return found
 
 

@@ -18,7 +18,7 @@ from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from ..mlir.reader import filled_with, in_sequence, option, result_dtype
+from ..mlir.reader import element_of, filled_with, in_sequence, option, result_dtype
 from .movement import padded
 from .reader import StableHloReader, dimension_numbers, formula, reads, text_of
 
@@ -45,6 +45,11 @@ def combiner_of(body: Block) -> str | None:
     kinds = _KINDS | _BOOL_KINDS if str(body.args[0].type) == "tensor<i1>" else _KINDS
     found = _formulas(body, "ab")
     return next((k for op, k in kinds.items() if found in [(f"{op}(a,b)",), (f"{op}(b,a)",)]), None)
+
+
+def promoted(body: Block, xs: Sequence[Tensor]) -> list[Tensor]:
+    """A reducer may work in wider types than its operands have."""
+    return [x.cast(element_of(arg.type)) for x, arg in zip(xs, body.args, strict=True)]
 
 
 def _with_start(kind: str, start: Tensor, total: Tensor) -> Tensor:
@@ -81,8 +86,18 @@ def _reduced(
 
 @reads("reduce")
 def reduce(r: StableHloReader, op: Operation, *xs: Tensor) -> list[Tensor]:
-    count = len(op.results)
-    return _reduced(r, op.regions[0].block, xs[:count], xs[count:], option(op, "dimensions"))
+    count, wide = len(op.results), promoted(body := op.regions[0].block, xs)
+    return _reduced(r, body, wide[:count], wide[count:], option(op, "dimensions"))
+
+
+def _long_enough(
+    x: Tensor, axes: Sequence[int], size: Sequence[Dim], gaps: Sequence[int]
+) -> Tensor:
+    """A window that is longer than its axis gives no result, as one that is longer by 1 does."""
+    for axis, taps, gap in zip(axes, size, gaps):
+        if isinstance(missing := gap * (taps - 1) - x.shape[axis], int) and missing > 0:
+            x = x.pad_axis(axis, 0, missing)
+    return x
 
 
 class Windows(NamedTuple):
@@ -105,7 +120,8 @@ class Windows(NamedTuple):
         x = padded(x, outside, self.padding[::2], self.padding[1::2], [n - 1 for n in self.spacing])
         axes = [n for n in range(x.rank) if (self.size[n], self.stride[n]) != (1, 1)]
         stride, dilation = ([dx.fixed(y[n]) for n in axes] for y in (self.stride, self.dilation))
-        return x.window(axes, [self.size[n] for n in axes], stride, dilation)
+        size = [self.size[n] for n in axes]
+        return _long_enough(x, axes, size, dilation).window(axes, size, stride, dilation)
 
     def scanned_axis(self, x: Tensor) -> tuple[int, bool] | None:
         """If each window holds all up to its element: the axis, and whether that is backwards."""
@@ -124,6 +140,7 @@ class Windows(NamedTuple):
 def reduce_windows(
     r: StableHloReader, body: Block, xs: Sequence[Tensor], w: Windows
 ) -> list[Tensor]:
+    xs = promoted(body, xs)
     inputs, starts = xs[: len(xs) // 2], xs[len(xs) // 2 :]
     if len(inputs) == 1 and (kind := combiner_of(body)) and (scan := w.scanned_axis(xs[0])):
         axis, is_reversed = scan
@@ -147,8 +164,13 @@ def select_and_scatter(
     """The gradient of a pool: each element of `source` goes to its window's first extreme."""
     graph, w, (select, scatter) = r.graph, Windows.of(op, x.rank), (y.block for y in op.regions)
     kind = {"GE(a,b)": "max", "LE(a,b)": "min"}.get("".join(_formulas(select, "ab")))
-    if kind is None or combiner_of(scatter) != "sum" or not x.dtype.is_float:
-        raise UnsupportedError("it must select the largest or the smallest float, and add")
+    if kind is None or combiner_of(scatter) != "sum" or x.dtype.size > 4 * (1 + x.dtype.is_float):
+        raise UnsupportedError(
+            "it must select the largest or the smallest, and add, but not in 64-bit integers"
+        )
+    if not x.dtype.is_float:  # Only floats have gradients, and these integers are exact in f64.
+        wide = select_and_scatter(r, op, *(y.cast(DType.f64) for y in (x, source, start)))
+        return wide.cast(DType.i64).cast(x.dtype)
     outside = graph.fill([], scalar.identity(kind, x.dtype).value, x.dtype)
     windows, kept = w.over(x, outside), range(x.rank)
     own, shape = range(x.rank, windows.rank), windows.shape
@@ -158,6 +180,21 @@ def select_and_scatter(
     first = graph.where(wins, places, taps).reduce("min", own).broadcast(shape, kept)
     shares = graph.where(first.eq(places), source.broadcast(shape, kept), 0)
     return _with_start("sum", start, *pull_back(lambda y: w.over(y, outside), [x], shares))
+
+
+def _product_type(op: Operation, *xs: Tensor) -> DType:
+    """That of the result, unless it would round the operands."""
+    if (dtype := result_dtype(op)) is DType.bool:
+        return DType.i32
+    floats = {x.dtype for x in xs if x.dtype.is_float} | {dtype}
+    if not dtype.is_float or len(floats) == 1:
+        return dtype
+    return DType.f64 if DType.f64 in floats else DType.f32
+
+
+def _contracted(op: Operation, spec: str, a: Tensor, b: Tensor) -> Tensor:
+    operands = (x.cast(_product_type(op, a, b)) for x in (a, b))
+    return a.graph.contract(spec, *operands).cast(result_dtype(op))
 
 
 @reads("dot_general")
@@ -170,9 +207,13 @@ def dot_general(r: StableHloReader, op: Operation, *xs: Tensor) -> Tensor:
     out = [left[a] for a in numbers("lhs_batching_dimensions")]
     out += [k for k in (*left, *right) if (k in left) != (k in right)]
     spec = "{},{}->{}".format(*map("".join, (left, right, out)))
-    dtype = result_dtype(op)
-    operand = DType.i32 if dtype is DType.bool else dtype
-    return r.graph.contract(spec, *(x.cast(operand) for x in xs)).cast(dtype)
+    return _contracted(op, spec, *xs)
+
+
+@reads("dot")
+def dot(r: StableHloReader, op: Operation, a: Tensor, b: Tensor) -> Tensor:
+    rows, columns = "m" * (a.rank - 1), "n" * (b.rank - 1)
+    return _contracted(op, f"{rows}k,k{columns}->{rows}{columns}", a, b)
 
 
 @reads("convolution", "dynamic_conv")
@@ -183,7 +224,7 @@ def convolution(
         re.findall(r"\w+", y) for y in re.findall(r"\[(.*?)\]", text_of(op, "dimension_numbers"))
     ]
     expect(len(layouts) == 3, "expected the layouts of the input, the filters and the output")
-    count, dtype = x.rank - 2, result_dtype(op)
+    count, dtype = x.rank - 2, _product_type(op, x, weight)
     space, ones = list(map(str, range(count))), (1,) * count
     x = x.cast(dtype).transpose(list(map(layouts[0].index, ["b", *space, "f"])))
     weight = weight.cast(dtype).transpose(list(map(layouts[1].index, ["o", "i", *space])))
@@ -198,5 +239,6 @@ def convolution(
     x = padded(x, r.graph.fill([], 0, dtype), [0, *padding[::2], 0], [0, *padding[1::2], 0], gaps)
     none: list[Dim] = [0] * count
     strides, dilations = (option(op, name, ones) for name in ("window_strides", "rhs_dilation"))
-    y = convolve(r.graph, x, weight, none, none, strides, dilations, groups)
+    x = _long_enough(x, range(1, count + 1), weight.shape[2:], dilations)
+    y = convolve(r.graph, x, weight, none, none, strides, dilations, groups).cast(result_dtype(op))
     return y.transpose(list(map(["b", *space, "f"].index, layouts[2])))

@@ -292,3 +292,42 @@ def test_several_results_and_element_types():
     }\n#loc1 = loc("model.py":1:1)""")
     inputs = np.int8([[100, 100]]), np.int32([[1, 2]])
     check(program, [(inputs, [inputs[1], np.int32([[401, -198]])])])
+
+
+def test_an_extract_is_checked():
+    body = f"""%k = tensor.extract %b[] : tensor<i64>
+        %i = arith.index_cast %k : i64 to index
+        %v = tensor.extract %a[%i] : {V}
+        %r = tensor.from_elements %v : tensor<f32>"""
+    exe = anyshape.compile(anyshape.parse(function(body, V, "tensor<i64>", "tensor<f32>")))
+    x, unused = normal(3), np.float32(0)
+    assert exe(x, np.array(2), unused)[0] == x[2]
+    for index in (3, -1):
+        with pytest.raises(anyshape.ExecutionError, match="out of range"):
+            exe(x, np.array(index), unused)
+
+
+def test_fma_rounds_once_and_zeros_have_an_order():
+    kind = "tensor<?xf64>"
+    fma = anyshape.parse(function(f"%r = math.fma %a, %a, %b : {kind}", kind, kind))
+    check(fma, [([np.float64([1 + 2**-30]), np.float64([-1 - 2**-29])], [[2.0**-60]])], atol=0)
+    for name, sign in [("maximumf", False), ("minimumf", True)]:
+        exe = anyshape.compile(anyshape.parse(function(f"%r = arith.{name} %a, %b : {V}", V, V)))
+        assert (
+            np.signbit(exe(np.float32([0, -0.0]), np.float32([-0.0, 0]))[0]).tolist() == [sign] * 2
+        )
+
+
+def test_a_product_may_take_its_operands_as_unsigned():
+    kinds = "tensor<?x?xi8>", "tensor<?x?xi8>", "tensor<?x?xi32>"
+    text = named("matmul", *kinds, options="{cast = #linalg.type_fn<cast_unsigned>}")
+    check(
+        anyshape.parse(text), [([*[np.int8([[-1]])] * 2, np.int32([[0]])], [np.int32([[65025]])])]
+    )
+
+
+def test_a_valid_op_that_is_lacking_is_not_called_malformed():
+    kinds = "tensor<2x6xf32>", "tensor<1x2x2x3xf32>"
+    body = "%r = linalg.pack %a inner_dims_pos = [0, 1] inner_tiles = [2, 3] into %b : {} -> {}"
+    with pytest.raises(anyshape.UnsupportedError, match=r"linalg\.pack"):
+        anyshape.parse(function(body.format(*kinds), *kinds))

@@ -235,3 +235,69 @@ def test_an_op_that_is_not_supported_is_named_with_its_line(tmp_path):
 
 def test_the_page():
     check_python("".join(blocks("docs/mlir.md", "python")))
+
+
+ADD = """({^bb0(%x: tensor<i32>, %y: tensor<i32>): %z = stablehlo.add %x, %y : tensor<i32>
+    stablehlo.return %z : tensor<i32>})"""
+CORNERS = {
+    "dot": ("stablehlo.dot %a0, %a1", [np.float32([[1, 2]]), np.float32([3, 4])], np.float32([11])),
+    "start past the end": (
+        "stablehlo.dynamic_slice %a0, %a1, sizes=[2]",
+        [np.float32([0, 1, 2, 3]), np.uint64(2**64 - 1)],
+        np.float32([2, 3]),
+    ),
+    "narrower product": (
+        "stablehlo.dot_general %a0, %a1, contracting_dims=[0]x[0]",
+        [np.float32([131072, 2]), np.float32([2**-10, 1])],
+        np.float16(130),
+    ),
+    "wider reducer": (
+        f'"stablehlo.reduce"(%a0, %a1) {ADD} {{dimensions=array<i64: 0>}}',
+        [np.int8([100] * 3), np.int8(0)],
+        np.int32(300),
+    ),
+    "window past its axis": (
+        f'"stablehlo.reduce_window"(%a0, %a1) {ADD} {{window_dimensions=array<i64: 5>}}',
+        [np.int32([1, 2, 3]), np.int32(0)],
+        np.int32([]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_corners_of_the_specification(tmp_path, name):
+    def kind(x):
+        element = {"u": "ui"}.get(x.dtype.kind, x.dtype.kind) + str(8 * x.itemsize)
+        return f"tensor<{'x'.join([*map(str, x.shape), element])}>"
+
+    op, inputs, y = CORNERS[name]
+    args = ", ".join(f"%a{n}: {kind(x)}" for n, x in enumerate(inputs))
+    (tmp_path / "f.mlir").write_text(f"""func.func @main({args}) -> {kind(y)} {{
+        %r = {op} : ({", ".join(map(kind, inputs))}) -> {kind(y)}
+        return %r : {kind(y)} }}""")
+    check(anyshape.load(tmp_path / "f.mlir"), [(inputs, [y])])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jax.nn.gelu(x, approximate=False) + jnp.sinh(x),
+        lambda x: lax.reduce_precision(x * 1e4, 5, 10) + lax.reduce_precision(x, 8, 23),
+    ],
+    ids=["chlo", "reduce_precision"],
+)
+def test_the_text_of_a_lowered_function(tmp_path, function):
+    x = np.float32([-7, -2, 0, 1e-9, 0.3, 3])
+    (tmp_path / "f.mlir").write_text(jax.jit(function).lower(x).as_text())
+    check(
+        anyshape.load(tmp_path / "f.mlir"), [([x], [np.asarray(jax.jit(function)(x))])], 1e-5, 1e-5
+    )
+
+
+def test_quantised_types_are_unsupported_and_not_malformed(tmp_path):
+    codes = "tensor<4x!quant.uniform<i8:f32, 0.5:3>>"
+    (tmp_path / "f.mlir").write_text(f"""func.func @main(%a: tensor<4xf32>) -> {codes} {{
+        %0 = stablehlo.uniform_quantize %a : (tensor<4xf32>) -> {codes}
+        return %0 : {codes} }}""")
+    with pytest.raises(anyshape.UnsupportedError, match="quant"):
+        anyshape.load(tmp_path / "f.mlir")
