@@ -71,16 +71,15 @@ class Constants:
             while f"derived_{number}" in self._names:
                 number += 1
             self._names.add(self._derived.setdefault(value, f"derived_{number}"))
-            recipe = cinn.Derive.make(
-                attrs={"name": self._derived[value]}, regions=[_recipe(value)]
-            )
-            self._module.body.block.add_op(recipe)
+            derive = cinn.Derive.make(attrs={"name": self._derived[value]}, regions=[recipe(value)])
+            self._module.body.block.add_op(derive)
         found = type_of(value)
         attrs = {"name": self._derived[value], "shape": found.shape, "dtype": found.dtype}
         return insert(before, cinn.Parameter, **attrs).results[0]
 
 
-def _recipe(value: SSAValue) -> Region:
+def recipe(value: SSAValue) -> Region:
+    """A region that computes the constant `value` on its own."""
     block, copies, stack = Block(), {}, [value]
     while stack:
         op = stack[-1].owner

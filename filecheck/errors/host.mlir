@@ -175,7 +175,7 @@ host.func {name = "main", inputs = [["x", f32, [<n>]]], outputs = [["y", f32, [2
 host.func {name = "main", inputs = [["x", f32, [<n>]]], outputs = [["y", f32, [4]]]} : none {
 ^bb0(%x: !host.buffer):
   %a = host.alloc {bytes = 8} : !host.buffer
-  // expected-error @+1 {{the buffer must hold "y", but 8 is always below 16}}
+  // expected-error @+1 {{the buffer must hold "y", but 8 is below 16}}
   host.yield %a {sizes = [4]}
 }
 

@@ -37,3 +37,20 @@ func.func @guarded(%go: !flag, %x: !m, %w: !sym.tensor<[k, n], f32>) -> !m {
   }
   func.return %0 : !m
 }
+
+// Scores are quadratic in the tokens, and the loop's attention would never store them.
+// CHECK-LABEL: func.func @large(
+// CHECK-NOT:     cinn_op.contract
+// CHECK:         cinn_op.while
+// CHECK:           cinn_op.contract
+// CHECK:           cinn_op.contract
+!rows = !sym.tensor<[n, 16], f32>
+func.func @large(%go: !flag, %q: !rows, %v: !rows) -> !rows {
+  %0 = cinn_op.while %go, %v : !rows {
+  ^bb0(%y: !rows):
+    %1 = cinn_op.contract %q, %q {spec = "mk,nk->mn"} : !m
+    %2 = cinn_op.contract %1, %y {spec = "mk,kn->mn"} : !rows
+    cinn_op.yield %go, %2
+  }
+  func.return %0 : !rows
+}

@@ -178,3 +178,41 @@ def test_many_sizes_are_joined():
     program = b.build(b.concat([b.input(f"x{k}", [f"n{k}", 3]) for k in range(30)], 0))
     inputs = [[normal((k * step) % 11, 3, seed=k) for k in range(30)] for step in (0, 1, 7)]
     check(program, [(xs, [np.concatenate(xs)]) for xs in inputs])
+
+
+@pytest.mark.parametrize("is_input", [False, True])
+def test_an_input_under_zero_taps_has_no_influence(is_input):
+    filters, b = normal(32, 32, 3, 3), anyshape.NetBuilder()
+    filters[:, :, 2] = 0
+    x = b.input("x", [1, 32, "h", "w"])
+    weight = b.input("filters", filters.shape) if is_input else b.constant(filters)
+    exe = anyshape.compile(b.build(b.conv2d(x, weight, paddings=[1, 1])))
+    found = []
+    for below in (0, 1e9):
+        image = normal(1, 32, 12, 12)
+        image[:, :, 7:] = below
+        found.append(exe(image, *[filters] * is_input)[0][:, :, :7])
+    assert_close(*found, 1e-4, 1e-4)
+
+
+def test_a_loop_of_no_steps_needs_no_memory_for_its_scores():
+    b = anyshape.NetBuilder()
+    count, q = b.input("count", [], "int64"), b.input("q", ["n", 4])
+
+    def step(i, v):
+        return [i + 1 < count, i + 1, b.softmax(b.matmul(q, q, transpose_y=True)) @ v]
+
+    exe = anyshape.compile(b.build(b.while_loop(count > 0, [b.constant(0), q], step)[1]))
+    x = normal(1_000_000, 4)  # The scores would take 4 TB.
+    assert_close(exe(np.array(0), x)[0], x)
+
+
+def test_a_row_that_a_second_mask_hides_averages_all_values():
+    b, lowest = anyshape.NetBuilder(), float(np.finfo("f").min)
+    q, shown = b.input("q", ["n", 16]), b.input("shown", ["n", 1], "bool")
+    at = b.arange(b.constant(0), b.constant(q.shape[0]))
+    causal = b.where(at <= b.unsqueeze(at, [1]), b.matmul(q, q, transpose_y=True), lowest)
+    exe = anyshape.compile(b.build(b.softmax(b.where(shown, causal, lowest)) @ q))
+    for n in (7, 200):
+        (y,) = exe(x := normal(n, 16), np.arange(n)[:, None] >= 5)
+        assert_close(y[:5], np.broadcast_to(x.mean(0), (5, 16)), 1e-4, 1e-5)
