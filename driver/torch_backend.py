@@ -48,8 +48,7 @@ def backend(
     settings.update(options or {})
     thread_count(settings["threads"])
     precision = Precision(settings["precision"], settings["weights"])
-    if precision.weights in WEIGHTS:
-        settings["pack_weights"] = True  # Narrow weights are copies, and so are frozen.
+    settings["is_narrow"] = precision.weights in WEIGHTS  # They are copies, and so are frozen.
     settings["target"] = CpuTarget(results_as_arguments=True, is_rebound=True, precision=precision)
     with delaying_fork(), without_collection(), fixed_float_attributes(module, inputs) as rest:
         return _compile(module, rest, settings)
@@ -57,9 +56,12 @@ def backend(
 
 def _compile(module: GraphModule, inputs: Sequence[Any], settings: Mapping[str, Any]) -> Compiled:
     given, shortcuts = [*module.parameters(), *module.buffers(), *inputs], []
+    # Only a checksum shows a write to a tensor from inference mode, which costs what packing saves.
+    uncounted = any(isinstance(x, torch.nn.Parameter) and x.is_inference() for x in given)
+    packs = settings["is_narrow"] or (settings["pack_weights"] and not uncounted)
 
     def build(graph: GraphModule, weights: set[Node]) -> tuple[Compiled, set[str]]:
-        steps, refused = partition(graph, weights, settings["pack_weights"])
+        steps, refused = partition(graph, weights, packs)
         if refused:
             message = f"anyshape does not support {', '.join(sorted(refused))}"
             if settings["strict"]:

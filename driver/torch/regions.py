@@ -3,6 +3,7 @@
 import operator
 import threading
 import weakref
+import zlib
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -65,9 +66,14 @@ class _Packed(NamedTuple):
     watchers: list[Any]
 
 
+def _checksum(x: torch.Tensor) -> int:
+    return zlib.crc32(borrow(x, (x.numel(),)).view(np.uint8).data)
+
+
 def _stamp(weights: Sequence[torch.Tensor]) -> list[int]:
     """Changes with each write that PyTorch counts. Tensors from inference mode count none."""
-    return [*map(_address, weights), *(x._version for x in weights if not x.is_inference())]
+    versions = (_checksum(x) if x.is_inference() else x._version for x in weights)
+    return [*map(_address, weights), *versions]
 
 
 class CompiledRegion:
