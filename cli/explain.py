@@ -63,7 +63,7 @@ def _page(report: dict[str, Any]) -> str:
 
 def run(args: Namespace) -> None:
     from ..dialects.base import label_of
-    from .report.constraints import constraints
+    from .report.constraints import constraints, inner_symbols
     from .report.explanation import Explanation
     from .report.places import names_in
 
@@ -81,6 +81,7 @@ def run(args: Namespace) -> None:
         warnings.warn(f"the report has no times: {error}", stacklevel=1)
     kernels = _kernel_rows(found.outline.launches)
     if args.output:
+        labels = [*program.places, *map(label_of, program.module.walk())]
         report = {
             "model": args.model.resolve().name if args.model.is_dir() else args.model.name,
             "target": found.target,
@@ -88,11 +89,12 @@ def run(args: Namespace) -> None:
                 spec_row(x) | {"given": getattr(inputs.get(x.name), "shape", None)}
                 for x in program.inputs
             ],
-            "outputs": list(map(spec_row, program.outputs)),
+            "outputs": [
+                spec_row(x) | {"given": found.output_shapes.get(x.name)} for x in program.outputs
+            ],
             "constraints": [x._asdict() for x in constraints(program)],
-            "names": list(
-                {name: 0 for op in program.module.walk() for name in names_in(label_of(op))}
-            ),
+            "symbols": [x._asdict() for x in inner_symbols(program)],
+            "names": list({name: 0 for label in labels for name in names_in(label)}),
             "steps": found.outline.steps,
             "kernels": kernels,
             "code": found.code,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,7 +15,9 @@ from ...dialects.base import label_of
 from ...dialects.function import entry_function, tie_reasons
 from ...dialects.graph.input_sizes import input_axes
 from ...dialects.graph.program import Program
+from ...dialects.literals import symbols_in
 from ...dialects.scalar import Opcode
+from ...dialects.sym import type_of
 from ...driver.compiler import primitives_of
 from ...errors import ShapeError
 from ...shape_infer import dim_expr as dx
@@ -24,6 +27,7 @@ from ...shape_infer.prover import Prover
 
 _LARGEST = 1 << 62
 _LOWEST_TRIED = 4096
+_MOST_SPLIT = 4
 
 
 class Constraint(NamedTuple):
@@ -96,12 +100,31 @@ def _asserted(x: SSAValue, message: str) -> Iterator[Requirement]:
             yield Requirement(limit.first, ">=", last + 1, message)
 
 
+def _slack(need: Requirement) -> Dim | None:
+    """What is negative exactly where `need` fails. Of an equation, one side must be the smaller."""
+    if need.relation == ">=":
+        return need.lhs - need.rhs
+    gaps = (need.lhs - need.rhs, need.rhs - need.lhs) if need.relation == "==" else ()
+    return next((gap for gap in gaps if Prover().nonnegative(-gap)), None)
+
+
+def _always_holds(need: Requirement) -> bool:
+    """Each symbol is tried as 0 and as one more than a size, which settles most minima."""
+    if (slack := _slack(need)) is None or len(names := sorted(dx.symbols(slack))) > _MOST_SPLIT:
+        return False
+    symbols = list(map(DimExpr.symbol, names))
+    cases = itertools.product(*((0, x + 1) for x in symbols))
+    with suppress(ShapeError):
+        return all(Prover().nonnegative(dx.substitute(slack, dict(zip(symbols, x)))) for x in cases)
+    return False
+
+
 def _interval(need: Requirement) -> tuple[DimExpr, int, int] | None:
     """The values of its one symbol for which `need` holds, if they are an interval."""
     names = dx.symbols(need.lhs) | dx.symbols(need.rhs)
-    if need.relation != ">=" or len(names) != 1:
+    if len(names) != 1 or (slack := _slack(need)) is None:
         return None
-    symbol, slack = DimExpr.symbol(*names), need.lhs - need.rhs
+    symbol = DimExpr.symbol(*names)
 
     def fails(size: int) -> bool:
         return dx.evaluate(slack, dict.fromkeys(names, size)) < 0
@@ -130,7 +153,7 @@ def constraints(program: Program) -> list[Constraint]:
     for op in function.walk():
         needs = [op.requirement] if isinstance(op, cinn.Require) else []
         needs += _asserted(op.condition, op.attrs["message"]) if isinstance(op, cinn.Assert) else ()
-        for need in needs:
+        for need in itertools.filterfalse(_always_holds, needs):
             stated = Constraint(str(need), need.reason, label_of(op))
             if op.parent_op() is not function:
                 others.append(stated._replace(reason=f"in a branch or a loop, {need.reason}"))
@@ -145,3 +168,22 @@ def constraints(program: Program) -> list[Constraint]:
     ordered = sorted(bounds, key=lambda key: (str(key[0]), key[1] == "<="))
     unique = {x.text: x for x in reversed(others)}
     return [bounds[key][1] for key in ordered] + list(unique.values())[::-1]
+
+
+class InnerSymbol(NamedTuple):
+    name: str
+    place: str
+    """The label of the op whose result, or whose data, decides it."""
+
+
+def inner_symbols(program: Program) -> list[InnerSymbol]:
+    """The sizes that no input has."""
+    function = entry_function(primitives_of(program))
+    known = symbols_in(tuple(type_of(x).shape for x in function.args))
+    places: dict[str, str] = {}
+    for op in function.walk():
+        made = [*op.results, *(x for region in op.regions for x in region.block.args)]
+        bound = [op.attrs["symbol"]] if isinstance(op, cinn.Bind) else []
+        for symbol in sorted(symbols_in((*bound, *(type_of(x).shape for x in made))) - known):
+            places.setdefault(str(symbol), label_of(op))
+    return [InnerSymbol(*pair) for pair in places.items()]

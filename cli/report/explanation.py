@@ -41,7 +41,9 @@ class Explanation:
         graph = portable.snapshot(module)
         group_everything(module)
         self.outline = Outline(functions[0])
-        self._table = np.zeros((len(self.outline.work), len(profiling.COLUMNS)), np.int64)
+        rows = len(self.outline.work) + len(self.outline.binds)
+        self._table = np.zeros((rows, len(profiling.COLUMNS)), np.int64)
+        self.output_shapes: dict[str, tuple[int, ...]] = {}
         self._threads, lowering = thread_count(threads), target.lowering()
         self.code: dict[str, dict[str, str]] = {}
         for step in lowering:
@@ -86,13 +88,11 @@ class Explanation:
         """
         if obstacle := self._build.image.obstacle():
             raise UnsupportedError(f"the code {obstacle}")
-        executable, table, tables, seconds = (
-            self._build.executable(self._threads),
-            self._table,
-            [],
-            [],
-        )
-        executable(**inputs)
+        executable, table = self._build.executable(self._threads), self._table
+        tables, seconds, results = [], [], executable(**inputs)
+        self.output_shapes = {x.name: y.shape for x, y in zip(executable.outputs, results)}
+        for step, row in zip(self.outline.binds, table[len(self.outline.work) :]):
+            step["size"] = int(row[0])
         while sum(seconds) < SECONDS and len(seconds) < MAX_RUNS:
             table[...], start = 0, time.perf_counter()
             executable(**inputs)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
@@ -55,12 +57,17 @@ def _work(kernel: Operation) -> tuple[Dim, Dim]:
     return moved, flops
 
 
+def _identity(op: Mapping[str, Any]) -> tuple[str, str, str]:
+    return op["name"], op["type"], op["place"]
+
+
 class Outline:
     """`launches` are those of `steps` that run a kernel, and `work` has their bytes and flops."""
 
     def __init__(self, function: FuncOp) -> None:
         self.steps: list[Step] = []
         self.launches: list[Step] = []
+        self.binds: list[Step] = []
         self.work: list[tuple[Dim, Dim]] = []
         self._makers: dict[SSAValue, int] = {}
         self._inputs: dict[SSAValue, Any] = dict(
@@ -77,16 +84,17 @@ class Outline:
             self.steps[user]["reasons"][producer] = reason
 
     def _disown_shared_ops(self) -> None:
-        """Equal ops are merged under the first one's label, and then repeated in many groups."""
+        """Equal ops are merged under the first one's label, and then repeated in many groups.
+
+        A node also spans groups if its own ops are spread over them, and then it has work in each.
+        """
         owners: dict[str, list[Step]] = {}
         for step in self.launches:
             for label in dict.fromkeys(op["place"] for op in step["ops"]):
                 owners.setdefault(label, []).append(step)
+        copies = Counter(key for step in self.launches for key in set(map(_identity, step["ops"])))
         for step in self.launches:
-            own = {
-                step["label"],
-                *(x["place"] for x in step["ops"] if len(owners[x["place"]]) == 1),
-            }
+            own = {step["label"], *(x["place"] for x in step["ops"] if copies[_identity(x)] == 1)}
             blocks = set(map(block_of, own)) - {""}
             for op in step["ops"]:
                 place = op["place"]
@@ -154,7 +162,9 @@ class Outline:
             if isinstance(op, cinn.Group | host.Launch):
                 self._launch(op, depth)
             elif isinstance(op, cinn.Bind):
-                self._add("control", f"bind {op.attrs['symbol']}", op.operands, [], depth)
+                step = self._add("control", f"bind {op.attrs['symbol']}", op.operands, [], depth)
+                step |= {"symbol": str(op.attrs["symbol"]), "place": label_of(op)}
+                self.binds.append(step)
             elif isinstance(op, cinn.Assert):
                 self._add("control", f"check: {op.attrs['message']}", op.operands, [], depth)
             elif isinstance(op, cinn.If | cinn.While):

@@ -8,7 +8,7 @@ const ROW = 52, LANE = 9, MAX_GUTTER = 220, INDENT = 18, MAX_LETTERS = 62;
 // Strings become text nodes, so no name from the model is ever read as markup.
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children.flat().filter((child) => child || child === 0));
+  node.append(...children.flat(Infinity).filter((child) => child || child === 0));
   return node;
 }
 const code = (text) => element("code", {}, text);
@@ -16,7 +16,11 @@ const faint = (text) => element("span", { className: "faint" }, text);
 const plural = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
 const digits = (x) => String(Number(x.toPrecision(3)));
 const duration = (ns) => (ns < 1e6 ? `${digits(ns / 1e3)} µs` : `${digits(ns / 1e6)} ms`);
-const spread = (x) => `the middle half of ${plural(timing.runs, "run")} took ${x.quartiles.map(duration).join(" to ")}`;
+const unbroken = (text) => element("span", { className: "unbroken" }, text);
+const joined = (parts, between) => parts.filter(Boolean).flatMap((part, n) => (n ? [between, part] : [part]));
+const spread = (x) => [
+  `the middle half of ${plural(timing.runs, "run")} took `, joined(x.quartiles.map(duration).map(unbroken), " to "),
+];
 const shape = (dims) => `[${dims.join(", ")}]`;
 
 function table(headings, rows) {
@@ -24,12 +28,21 @@ function table(headings, rows) {
   return element("table", {}, line("th")(headings), rows.map(line("td")));
 }
 
+// A line that wraps goes on further in than it started.
+function listing(text) {
+  return element("pre", {}, text.split("\n").map((line) => {
+    const node = element("span", {}, `${line}\n`);
+    node.style.setProperty("--hang", `${line.length - line.trimStart().length + 4}ch`);
+    return node;
+  }));
+}
+
 // The address holds all that is shown, so that it can be reloaded, sent, and gone back to.
 
 const address = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-function go(changes, replace = false) {
+function go(changes, replace = false, state = null) {
   const entries = Object.entries({ ...address(), ...changes }).filter(([, x]) => x !== undefined);
-  history[replace ? "replaceState" : "pushState"](null, "", `#${new URLSearchParams(entries)}`);
+  history[replace ? "replaceState" : "pushState"](state, "", `#${new URLSearchParams(entries)}`);
   show();
 }
 const choose = (n, replace) => go({ group: n, kernel: undefined, layer: undefined }, replace);
@@ -37,7 +50,8 @@ const choose = (n, replace) => go({ group: n, kernel: undefined, layer: undefine
 function tabs(key, titles, chosen) {
   return Object.entries(titles).map(([value, title]) => {
     const onclick = () => {
-      go({ [key]: value });
+      go(key === "view" ? { view: value, wide: undefined } : { [key]: value });
+      byId(`${key}s`).scrollIntoView({ block: key === "stage" ? "start" : "nearest" });
       document.querySelector(`#${key}s [aria-pressed="true"]`).focus({ preventScroll: true });
     };
     return element("button", { ariaPressed: value === chosen, onclick }, title);
@@ -64,7 +78,7 @@ function opener(title, open, step = {}) {
   return coloured(element("button", { className: "link", onclick }, title), step);
 }
 const link = (n) => opener(steps[n].kernel ?? steps[n].label, () => choose(n), steps[n]);
-const numbered = (wanted) => steps.flatMap((step, n) => (wanted(step) ? [n] : []));
+const numbered = (wanted) => steps.flatMap((step, n) => (wanted(step, n) ? [n] : []));
 const spent = (numbers) => numbers.reduce((sum, n) => sum + (steps[n].nanoseconds ?? 0), 0);
 const time = (numbers) => (numbers.some((n) => steps[n].calls) ? duration(spent(numbers)) : "–");
 
@@ -121,7 +135,7 @@ function card(step, n) {
   bar.style.width = `${step.calls ? 1 + (70 * step.nanoseconds) / slowest.nanoseconds : 0}px`;
   const node = element(
     "div",
-    { className: "step", role: "button", onclick: () => choose(n) },
+    { className: "step", role: "button", title: step.layer || step.label, onclick: () => choose(n) },
     element("div", {}, kind, title, more, step.conditions && faint(` ${condition(step)}`)),
     faint(step.calls ? duration(step.nanoseconds) : " "),
     element("div", {}, code(step.types.join(", ")), step.layer && faint(` ${step.layer}`)),
@@ -152,22 +166,23 @@ for (const node of [canvas, ...cards]) byId("graph").append(node);
 
 function speed(step) {
   if (!step.calls) return timing.runs ? "It did not run on these inputs." : `No times: ${timing.reason}`;
-  const rate = (count, unit) => count && `${digits(count / step.nanoseconds)} ${unit}`;
+  const rate = (count, unit) => count && unbroken(`${digits(count / step.nanoseconds)} ${unit}`);
   const calls = step.calls > 1 && `over ${step.calls} calls`;
-  const parts = [duration(step.nanoseconds), calls, rate(step.bytes, "GB/s")];
-  return [...parts, rate(step.flops, "GFLOP/s"), spread(step)].filter(Boolean).join(" · ");
+  const parts = [unbroken(duration(step.nanoseconds)), calls, rate(step.bytes, "GB/s")];
+  return joined([...parts, rate(step.flops, "GFLOP/s"), spread(step)], " · ");
 }
 
 const section = (title, headings, rows) => (rows.length ? [element("h3", {}, title), table(headings, rows)] : []);
 const groupRows = (numbers) => numbers.map((n) => [
-  link(n), element("span", { className: "time" }, time([n])), faint(steps[n].layer || steps[n].label),
+  link(n), unbroken(time([n])), faint(steps[n].layer || steps[n].label),
 ]);
 const GROUP_HEADINGS = ["Step", "Time", "Layer or node"];
 
 function neighbours(n) {
-  return section("Neighbours", ["", "Step", "Why they did not fuse"], [
-    ...steps[n].reads.map((other) => [faint("reads"), link(other), steps[n].reasons[other]]),
-    ...users[n].map((other) => [faint("feeds"), link(other), steps[other].reasons[n]]),
+  const named = (other) => [link(other), element("div", { className: "faint layer" }, steps[other].layer)];
+  return section("Neighbours", ["", "Step and layer", "Why they did not fuse"], [
+    ...steps[n].reads.map((other) => [faint("reads"), named(other), steps[n].reasons[other]]),
+    ...users[n].map((other) => [faint("feeds"), named(other), steps[other].reasons[n]]),
   ]);
 }
 
@@ -179,7 +194,7 @@ function stages(step, wanted) {
   return [
     element("h3", {}, "IR by stage"),
     element("nav", { id: "stages" }, tabs("stage", titles, stage)),
-    element("pre", {}, [texts[stage], ...called.map((x) => report.code[x][stage])].filter(Boolean).join("\n")),
+    listing([texts[stage], ...called.map((x) => report.code[x][stage])].filter(Boolean).join("\n")),
   ];
 }
 
@@ -225,7 +240,7 @@ byId("kernels").append(noTimes(), table(
   kernels.map((row) => [
     kernelLink(row.name),
     row.groups,
-    time(ofKernel(row.name)),
+    unbroken(time(ofKernel(row.name))),
     ...["percent", "GB/s", "GFLOP/s"].map((key) => (row[key] === 0 ? "< 0.1" : row[key] ?? "–")),
   ]),
 ));
@@ -242,42 +257,78 @@ for (const n of numbered((step) => step.kernel)) {
   });
 }
 const wholeTime = spent(numbered((step) => step.kernel));
-const layerRows = (parent) => [...layers].filter(([, x]) => x.parent === parent).flatMap(([path, x]) => {
-  const name = opener(path.slice(parent && parent.length + 1), () => go({ layer: path, kernel: undefined }));
-  name.style.marginLeft = `${x.depth * INDENT}px`;
-  const share = wholeTime ? digits((100 * spent(x.numbers)) / wholeTime) : "–";
-  return [[name, x.numbers.length, time(x.numbers), share], ...(path ? layerRows(path) : [])];
-});
-byId("layers").append(noTimes(), table(["Layer", "Groups", "Time", "%"], layerRows("")));
+const folded = new Set();
+const ORDERS = {
+  Layer: () => 0,
+  Groups: (a, b) => b.numbers.length - a.numbers.length,
+  Time: (a, b) => spent(b.numbers) - spent(a.numbers),
+};
+const inner = Map.groupBy([...layers].map(([path, x]) => ({ path, ...x })), (x) => x.parent);
 
-function constraintRow({ text, reason, place }) {
-  const isThere = (step) => step.ops?.some((op) => op.place === place) || step.place === place;
-  const [n] = numbered(isThere);
-  return [code(text), reason, n === undefined ? faint("no kernel") : link(n)];
+function folder(path) {
+  const onclick = () => {
+    if (!folded.delete(path)) folded.add(path);
+    showLayers();
+    [...document.querySelectorAll(".fold")].find((x) => x.title === path).focus();
+  };
+  const ariaExpanded = !folded.has(path), disabled = !path || !inner.has(path);
+  return element("button", { className: "fold", title: path, ariaLabel: `Fold ${path}`, ariaExpanded, disabled, onclick });
 }
 
-const signature = (x) => [x.name, x.dtype, code(shape(x.shape))];
+function layerRows(parent, order) {
+  return (inner.get(parent) ?? []).toSorted(ORDERS[order]).flatMap(({ path, depth, numbers }) => {
+    const name = opener(path.slice(parent && parent.length + 1), () => go({ layer: path, kernel: undefined }));
+    const cell = element("span", { ariaCurrent: path === address().layer }, folder(path), name);
+    cell.style.marginLeft = `${depth * INDENT}px`;
+    const share = wholeTime ? digits((100 * spent(numbers)) / wholeTime) : "–";
+    const row = [cell, numbers.length, unbroken(time(numbers)), share];
+    return [row, ...(path && !folded.has(path) ? layerRows(path, order) : [])];
+  });
+}
+
+function showLayers() {
+  const order = Object.hasOwn(ORDERS, address().order) ? address().order : "Layer";
+  const headings = Object.keys(ORDERS).map((name) => element("button", {
+    className: "order", ariaPressed: name === order, title: "Sort by this", onclick: () => go({ order: name }, true),
+  }, name));
+  byId("layers").replaceChildren(noTimes(), table([...headings, "%"], layerRows("", order)));
+}
+
+function linkToPlace(place) {
+  const [n] = numbered((step) => step.ops?.some((op) => op.place === place) || step.place === place);
+  return n === undefined ? faint("no kernel") : link(n);
+}
+
+const decided = new Map(steps.filter((step) => step.size !== undefined).map((step) => [step.symbol, step.size]));
+for (const x of report.outputs) {
+  x.shape.forEach((dim, axis) => x.given && report.symbols.some((y) => y.name === dim) && decided.set(dim, x.given[axis]));
+}
+const signature = (x) => [x.name, x.dtype, code(shape(x.shape)), timing.runs && code(shape(x.given))];
+const constraintRow = ({ text, reason, place }) => [code(text), reason, linkToPlace(place)];
 byId("shapes").append(
-  table(["Input", "Type", "Shape", "Timed at"],
-    report.inputs.map((x) => [...signature(x), timing.runs && code(shape(x.given))])),
+  table(["Input", "Type", "Shape", "Timed at"], report.inputs.map(signature)),
   element("h3"),
-  table(["Output", "Type", "Shape"], report.outputs.map(signature)),
+  table(["Output", "Type", "Shape", "Timed at"], report.outputs.map(signature)),
+  ...section("", ["Size", "Decided in each call by", "Timed at"],
+    report.symbols.map(({ name, place }) => [code(name), place, decided.get(name) ?? "–"])),
   element("h3"),
   report.constraints.length
     ? table(["Checked in each call", "Reason", "Op"], report.constraints.map(constraintRow))
     : faint("The sizes have no constraints."),
 );
-byId("host").append(element("pre", {}, report.host));
+byId("host").append(listing(report.host));
 
 const opCount = launches.reduce((sum, step) => sum + step.ops.length, 0);
 const sizes = new Map(report.inputs.flatMap((x) => x.shape.map((dim, axis) => [dim, x.given?.[axis]])));
-const bound = [...sizes].filter(([dim]) => typeof dim === "string").map((pair) => pair.join(" = "));
-byId("summary").textContent = [
+const shownSizes = new Set(report.outputs.flatMap((x) => x.shape).flatMap((dim) => String(dim).split(/\W+/)));
+const bound = [...sizes, ...[...decided].filter(([name]) => shownSizes.has(name))]
+  .filter(([dim]) => typeof dim === "string").map((pair) => unbroken(pair.join(" = ")));
+byId("summary").append(element("span", {}, joined([
   `${plural(opCount, "op")} in ${plural(launches.length, "group")}, ${plural(names.length, "kernel")}`,
   report.target,
-  timing.runs ? [duration(timing.nanoseconds), bound.join(", ")].filter(Boolean).join(" at ") : "no times",
+  timing.runs ? [unbroken(duration(timing.nanoseconds)), bound.length > 0 && " at ", joined(bound, ", ")] : "no times",
   timing.runs ? spread(timing) : timing.reason.split("\n")[0],
-].join(" · ");
+], " · ")));
 
 // The search. Whole names come before parts of names.
 
@@ -286,19 +337,28 @@ const modelNames = new Set(lower(report.names));
 const wholeNames = steps.map((x) => new Set(lower([x.kernel ?? x.label, ...(x.names ?? []), ...(x.ops ?? []).map((op) => op.name)])));
 const haystacks = steps.map((x) => lower([x.label, x.kernel, ...x.types, ...(x.ops ?? []).flatMap((op) => [op.name, op.type, op.place])]).join());
 
-function search(isNext) {
-  const query = byId("search").value.trim().toLowerCase();
-  const exact = wholeNames.flatMap((found, n) => (found.has(query) ? [n] : []));
+// Of the groups of one node, the last gives its result.
+function matches(query) {
+  const exact = numbered((_, n) => wholeNames[n].has(query));
   const isFolded = !exact.length && modelNames.has(query) && !layers.has(query);
-  const partial = haystacks.flatMap((text, n) => (text.includes(query) && !wholeNames[n].has(query) ? [n] : []));
-  const found = isFolded ? [] : [...exact, ...partial], isFound = new Set(found);
+  const partial = numbered((_, n) => haystacks[n].includes(query) && !wholeNames[n].has(query));
+  if (modelNames.has(query) && !layers.has(query)) exact.reverse();
+  return { exact, isFolded, found: isFolded || !query ? [] : [...exact, ...partial] };
+}
+
+// What is typed makes one entry of the history, which knows the address that it started from.
+function search(isNext) {
+  const query = byId("search").value.trim().toLowerCase(), { exact, isFolded, found } = matches(query);
   const position = isNext ? (found.indexOf(Number(address().group)) + 1) % found.length : 0;
-  cards.forEach((node, n) => node.classList.toggle("dim", !isFound.has(n)));
   const count = `${position + 1} of ${found.length}${exact.length ? `, ${exact.length} exact` : ""}`;
-  byId("count").textContent = !query ? "" : found.length ? count : isFolded ? "folded away" : "no match";
-  if (query && found.length) {
-    go({ view: "graph", group: found[position], kernel: undefined, layer: undefined }, !isNext);
+  const isTyping = !isNext && Boolean(history.state), origin = isTyping ? history.state.origin : location.hash;
+  if (found.length) {
+    go({ view: "graph", group: found[position], kernel: undefined, layer: undefined }, isTyping, { query, origin });
+  } else if (isTyping) {
+    history.replaceState({ query: "", origin: query ? origin : location.hash }, "", query ? origin || "#" : location.hash);
+    show();
   }
+  byId("count").textContent = !query ? "" : found.length ? count : isFolded ? "folded away" : "no match";
 }
 byId("search").oninput = () => search(false);
 byId("search").onkeydown = (event) => {
@@ -313,15 +373,25 @@ let shown;
 
 function show() {
   const { view: wanted, group, kernel, layer, stage, wide } = address(), panel = byId("detail");
-  const view = Object.hasOwn(views, wanted) ? wanted : "graph";
+  const view = Object.hasOwn(views, wanted) ? wanted : layers.has(layer) ? "layers" : "graph";
   const n = Object.hasOwn(cards, group) && group !== "length" ? Number(group) : first;
   byId("views").replaceChildren(...tabs("view", views, view));
   for (const id of Object.keys(views)) byId(id).hidden = id !== view;
   document.querySelector("main").classList.toggle("wide", Boolean(wide));
   if (!steps.length) return;
-  cards.forEach((node, other) => Object.assign(node, { ariaCurrent: other === n, tabIndex: other === n ? 0 : -1 }));
+  const found = new Set(matches(history.state?.query ?? "").found), onCard = cards.includes(document.activeElement);
+  cards.forEach((node, other) => {
+    Object.assign(node, { ariaCurrent: other === n, tabIndex: other === n ? 0 : -1 });
+    node.classList.toggle("dim", found.size > 0 && !found.has(other));
+  });
   for (const { from, to, path } of edges) path.classList.toggle("near", from === n || to === n);
-  cards[n].scrollIntoView({ block: shown ? "nearest" : "center" });
+  cards[n].scrollIntoView({ block: onCard ? "nearest" : "center" });
+  if (onCard) cards[n].focus({ preventScroll: true });
+  if (view === "layers") {
+    for (const path of folded) if (layer?.startsWith(path) && layer !== path) folded.delete(path);
+    showLayers();
+    document.querySelector('#layers [aria-current="true"]')?.scrollIntoView({ block: shown ? "nearest" : "center" });
+  }
   const parts = hues.has(kernel) ? listPanel(kernel, ofKernel(kernel))
     : layers.has(layer) ? listPanel(layer, layers.get(layer).numbers)
     : stepPanel(n, stage);
@@ -330,6 +400,8 @@ function show() {
     byId("widen").focus();
   };
   const subject = [n, kernel, layer].join(), top = subject === shown ? panel.scrollTop : 0;
+  const ops = parts.find((part) => part.tagName === "DETAILS");
+  if (ops && subject === shown) ops.open = panel.querySelector("details").open;
   panel.replaceChildren(element("button", { id: "widen", onclick }, wide ? "Narrow" : "Widen"), ...parts);
   [panel.scrollTop, shown] = [top, subject];
 }

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from xdsl.dialects import arith, builtin
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects import arith
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...dialects import native, scalar
 from ...dialects.literals import dtype_of
@@ -45,7 +45,7 @@ def _dot(code: Code, kind: str, a: SSAValue, b: SSAValue, total: SSAValue) -> SS
     return total
 
 
-def half_in(op: Operation) -> builtin.Attribute | None:
+def half_in(op: Operation) -> Attribute | None:
     """The 16-bit type that `op` converts to or from another float, if it does."""
     is_native = isinstance(op, native.Convert) and op.attrs["kind"] in ("fpext", "fptrunc")
     if not is_native and not isinstance(op, arith.ExtFOp | arith.TruncFOp):

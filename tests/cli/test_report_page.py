@@ -110,7 +110,8 @@ def test_a_kernel_lists_its_groups_and_layers_have_times(visit, stack):
 def test_a_group_names_its_own_layers_only(visit, stack):
     page = visit(stack)
     page.fill("#search", "node_mul_7")
-    assert set(re.findall(r"layers\.(\d+)", panel(page))) == {"7"}
+    assert set(re.findall(r"layers\.(\d+)", page.text_content("details"))) == {"7"}
+    assert "model.layers.6.norm" in page.locator("#detail .layer").all_inner_texts()
     page.fill("#search", "layers.0")
     assert page.locator(".step:not(.dim)").count() == 2
 
@@ -210,3 +211,86 @@ def test_times_come_with_runs_and_spread_or_a_reason(visit, stack, tmp_path):
     write_program(b.build(b.exp(b.input("x", ["n"]))), model := tmp_path / "m.mlir")
     page = visit(explained(tmp_path, model, "--shape", "x=n>=100", warning="has no times"))
     assert re.search(r"No times: .*n>=100", panel(page))
+
+
+def selected(page):
+    return page.locator('.step[aria-current="true"]')
+
+
+def test_back_leaves_a_search_for_where_it_began(visit, stack):
+    before = panel(page := visit(stack, "#group=19&stage=llvm"))
+    page.locator("#search").press_sequentially("node_matmul_3")
+    assert "layers.3.proj" in panel(page)
+    page.go_back()
+    assert page.url.endswith("#group=19&stage=llvm") and panel(page) == before
+    assert not page.locator(".dim").count()
+
+
+def test_a_search_without_a_match_stays_in_place(visit, stack):
+    before = panel(page := visit(stack, "#group=19"))
+    page.locator("#search").press_sequentially("node_absent")
+    assert page.text_content("#count") == "no match" and panel(page) == before
+
+
+def test_a_link_after_a_search_leads_to_a_card_in_the_middle(visit, stack):
+    (page := visit(stack)).fill("#search", "node_matmul_6")
+    page.locator("#detail tr", has_text="feeds").locator(".link").click()
+    assert "layers.6.norm" in selected(page).get_attribute("title")
+    assert not page.locator(".dim").count() and 200 < selected(page).bounding_box()["y"] < 500
+
+
+def test_arrows_move_from_the_selected_card_after_back(visit, stack):
+    page = visit(stack)
+    for n in (3, 8):
+        page.locator(".step").nth(n).click()
+    page.go_back()
+    page.keyboard.press("ArrowDown")
+    assert page.url.endswith("#group=4")
+
+
+def test_another_stage_is_shown_from_its_start(visit, stack):
+    page = visit(stack, "#group=2&stage=llvm")
+    page.locator("summary").click()
+    was_open = page.locator("details").evaluate("x => x.open")
+    page.locator("#stages button").nth(2).click()
+    assert page.locator("details").evaluate("x => x.open") == was_open
+    assert 0 < page.locator("#stages").bounding_box()["y"] < 300
+
+
+def test_layers_are_marked_and_sort_and_fold(visit, stack):
+    page = visit(stack, "#layer=model.layers.11.norm")
+    assert 0 < page.locator('#layers [aria-current="true"]').bounding_box()["y"] < 720
+    press(page, "Time")
+    shares = page.locator("#layers tr", has_text="layers.").locator("td:last-child")
+    assert (found := list(map(float, shares.all_inner_texts()))) == sorted(found, reverse=True)
+    press(page, "Fold model")
+    assert page.locator("#layers tr").count() == 2
+
+
+def test_each_node_of_a_real_model_is_found_or_folded(visit, tmp_path):
+    onnx = pytest.importorskip("onnx")
+    model = pytest.importorskip("exports").minilm()
+    page = visit(explained(tmp_path, model))
+    names = [node.name for node in onnx.load(model).graph.node]
+    search = """names => names.map(name => {
+        const box = document.getElementById("search");
+        box.value = name;
+        box.dispatchEvent(new Event("input"));
+        return ["count", "detail"].map(id => document.getElementById(id).textContent);
+    })"""
+    for name, (count, shown) in zip(names, page.evaluate(search, names), strict=True):
+        assert count == "folded away" or ("exact" in count and f'"{name}"' in shown), name
+        assert count != "folded away" or "MatMul" not in name
+    page.fill("#search", "/embeddings/word_embeddings/Gather")
+    assert "gather" in selected(page).text_content()
+    press(page, "Shapes and constraints")
+    assert "sequence_length <= 512" in page.text_content("#shapes")
+
+
+def test_sizes_that_the_data_decides_are_defined_and_timed(visit, tmp_path):
+    b = anyshape.NetBuilder()
+    x = b.input("x", ["n"])
+    write_program(b.build(b.masked_select(x, x == x)), tmp_path / "m.mlir")
+    page = visit(explained(tmp_path, tmp_path / "m.mlir", "--dim", "n=37"), "#view=shapes")
+    assert re.search(r"D0.*masked_select.*37", page.text_content("#shapes"))
+    assert "n = 37, D0 = 37" in page.text_content("#summary")
