@@ -32,6 +32,7 @@ from .runtime.forking import delaying_fork
 from .runtime.keys import Keys, check_seed
 from .runtime.signature import as_input, order_arguments
 from .transforms.differentiation import GradPass
+from .transforms.precision.formats import WeightFormat
 from .transforms.shapes.inlining import keep_only
 from .transforms.shapes.passes import BindIOPass
 
@@ -135,7 +136,7 @@ def emit(
     cpu: str = "host",
     entry: str | None = None,
     precision: str | None = None,
-    weights: str | None = None,
+    weights: str | WeightFormat | None = None,
     state: Mapping[str, str] | None = None,
 ) -> str:
     """The generated code as text: `"llvm"`, `"asm"` or `"ptx"`, or upstream MLIR with `"linalg"`.
@@ -177,7 +178,7 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     cpu: str = "host",
     entry: str | None = None,
     precision: str | None = None,
-    weights: str | None = None,
+    weights: str | WeightFormat | None = None,
     state: Mapping[str, str] | None = None,
     seed: int | None = None,
     check: bool | str | os.PathLike[str] | TextIO = False,

@@ -12,6 +12,7 @@ from pathlib import Path
 import anyshape
 import numpy as np
 from anyshape.lowering.cpu.families import cpu_named
+from anyshape.lowering.cpu.tuning import Tuning
 
 SIZES = [(128,) * 3, (256,) * 3, (512,) * 3, (1024,) * 3, (333, 777, 555), (128, 768, 3072)]
 TARGET = 0.7
@@ -22,7 +23,7 @@ def engines(threads):
     cpu, b = cpu_named(), anyshape.NetBuilder()
     matmul = runpy.run_path(str(Path(__file__).parents[1] / "examples/te_matmul.py"))["matmul"]
     built_in = b.build(b.input("A", ["M", "K"]) @ b.input("B", ["K", "N"]))
-    programs = built_in, matmul(columns=cpu.lanes() * cpu.tile_vectors)
+    programs = built_in, matmul(columns=cpu.lanes() * Tuning.default(cpu).nr_vectors)
     return [anyshape.compile(program, threads=threads) for program in programs]
 
 

@@ -146,6 +146,29 @@ def _product_slack(op: PrimitiveInterface, a: Range, b: Range, size: int, tf32: 
     return slack
 
 
+def _attention_slack(op: PrimitiveInterface, scores: Range, values: Range, *sink: Range) -> Array:
+    """Each weight is largest where its score is highest and all others are lowest.
+
+    A GPU rounds the weights to the type that the values are stored in.
+    """
+    low, high = (
+        np.concatenate([wide(ends[0]), *(wide(x)[..., None] for x in ends[1:])], -1)
+        for ends in zip(scores, *sink)
+    )
+    top, keys = high.max(-1, keepdims=True, initial=-np.inf), scores.low.shape[-1]
+    least, most = (np.exp(x - np.where(np.isneginf(top), 0, top)) for x in (low, high))
+    error = _summing_error(keys, DType.f32) + _PRECISION[DType.f32][0] * 64
+    if np.array_equal(values.low, values.low.astype(DType.bf16.numpy)):
+        error += _PRECISION[DType.bf16][0]
+    elif np.array_equal(values.low, values.low.astype(np.float16)):
+        error += _PRECISION[DType.f16][0]
+    largest = np.minimum(np.nan_to_num(most / least.sum(-1, keepdims=True)), 1)[..., :keys]
+    smallest = np.nan_to_num(least / most.sum(-1, keepdims=True))[..., :keys]
+    spread, spec = wide(values.high) - wide(values.low), op.attrs["spec"]
+    slack = np.einsum(spec, largest * (1 + error) - smallest, _magnitude(values), optimize=True)
+    return slack + np.einsum(spec, largest, spread, optimize=True)
+
+
 def _block_product_slack(
     reference: Interpreter, op: PrimitiveInterface, xs: Sequence[Range]
 ) -> Array:
@@ -213,6 +236,8 @@ def range_of(
         return found
     if isinstance(op, cinn.Contract):
         return _widened(found, dtype, 1, _product_slack(op, xs[0], xs[1], middle.size, tf32))
+    if isinstance(op, cinn.SoftmaxContract):
+        return _widened(found, dtype, 1, _attention_slack(op, *xs))
     if isinstance(op, cinn.Decode):
         return _widened(found, dtype, 2)
     if isinstance(op, cinn.BlockProduct):

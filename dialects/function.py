@@ -120,7 +120,7 @@ def state_layout(function: FuncOp) -> StateLayout | None:
         return None
     tensors = tuple[tuple[str, str, tuple[int | str, ...]], ...]
     fields = str, str, Mode, int | None, str | None
-    states = tuple[tuple[*fields] | tuple[*fields, bool], ...]  # pyright: ignore
+    states = tuple[tuple[*fields] | tuple[*fields, bool, bool, bool], ...]  # pyright: ignore
     if not fits(listed, tuple[states, tensors, tensors]):
         raise ModelError(f"{STATE} must list the states, the inputs and the outputs")
     return StateLayout.of(listed)

@@ -28,6 +28,7 @@ from ..te.passes import UnschedulePass
 from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.data_parallel import DataParallelPass
 from ..transforms.differentiation import DropGradientMarksPass, GradPass
+from ..transforms.fusion.attention import expand_attention
 from ..transforms.shapes.inlining import keep_only
 from ..transforms.shapes.passes import BindIOPass, DecomposePass
 from . import pipeline
@@ -123,6 +124,7 @@ def as_linalg(program: Program, target: Target, passes: Passes | None = None) ->
         [DropGradientMarksPass(), UnschedulePass(), DataParallelPass(), *chosen],
         primitives_of(program),
     )
+    expand_attention(module)
     expand_scans(module)
     return linalg_text(entry_function(module), with_derived(program.weights, module))
 

@@ -42,11 +42,7 @@ PIPELINES: dict[str, Callable[..., list[ModulePass]]] = {
 def _options(maker: Callable[..., Any]) -> dict[str, Any]:
     """Those that text can set."""
     parameters = inspect.signature(maker).parameters
-    return {
-        name: x.default
-        for name, x in parameters.items()
-        if x.kind is not x.KEYWORD_ONLY and name != "tuning"
-    }
+    return {name: x.default for name, x in parameters.items() if x.kind is x.POSITIONAL_OR_KEYWORD}
 
 
 def _passes(spec: ArgSpec) -> list[ModulePass]:

@@ -5,14 +5,17 @@ A pass leaves alone what is past its stage, so the pipeline takes IR from any st
 
 from __future__ import annotations
 
+import itertools
 import logging
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ..dialects.function import graph_functions, input_specs
@@ -29,11 +32,12 @@ from ..lowering.cpu.passes import HostToLoopsPass, KernelToLoopsPass, LegalizePa
 from ..lowering.cpu.planar import PlanarWindowsPass
 from ..lowering.cpu.schedule import ScheduleCpuPass
 from ..lowering.cpu.tuning import Tuning
-from ..lowering.cuda.attention import FuseAttentionPass
+from ..lowering.cuda.attention import CudaRaiseAttentionPass, FuseAttentionPass
 from ..lowering.cuda.launches import CudaToLoopsPass
 from ..lowering.cuda.products import CudaFusionPass
 from ..lowering.cuda.schedule import ScheduleCudaPass
 from ..lowering.groups import LowerGroupsPass
+from ..lowering.kernel_pass import KernelPass, each_kernel
 from ..lowering.loops.upstream import NativeToUpstreamPass
 from ..te.passes import UnschedulePass
 from ..transforms.appending import AppendInLoopsPass
@@ -41,6 +45,7 @@ from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.constants import FoldConstantsPass
 from ..transforms.data_parallel import DataParallelPass
 from ..transforms.differentiation import DropGradientMarksPass, GradPass
+from ..transforms.fusion.attention import RaiseAttentionPass
 from ..transforms.fusion.groups import FusionMergePass, OpFusionPass
 from ..transforms.fusion.masks import KeyRangesPass
 from ..transforms.fusion.padding import FusePaddingPass
@@ -67,9 +72,10 @@ def to_primitives() -> list[ModulePass]:
     return [ImportUpstreamPass(), BindIOPass(), DecomposePass()]
 
 
-def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
-    """What `compile(passes=...)` replaces. No result depends on these."""
+def cpu_optimisations(cpu: str = "host", *, tuning: Tuning | None = None) -> list[ModulePass]:
+    """What `compile(passes=...)` replaces. They change results by rounding at most."""
     found = cpu_named(cpu)
+    panel_bytes = found.vector_bytes * (tuning or Tuning.default(found)).nr_vectors
     left, left_of_seven_bits = (cast(Any, found.activation_type(x).name) for x in (False, True))
     return [
         DropGradientMarksPass(),
@@ -81,7 +87,8 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
         HoistInvariantsPass(),
         WinogradPass(),
         PrepareOperandsPass(cpu),
-        PackWeightsPass(found.vector_bytes * found.tile_vectors, cpu),
+        PackWeightsPass(panel_bytes, cpu),
+        RaiseAttentionPass(),
         KeyRangesPass(),
         AppendInLoopsPass(),
         OpFusionPass(),
@@ -92,13 +99,14 @@ def cpu_optimisations(cpu: str = "host") -> list[ModulePass]:
     ]
 
 
-def cpu_lowering(cpu: str = "host", *, tuning: Tuning | None = None) -> list[ModulePass]:
+def cpu_lowering(cpu: str = "host", **scheduling: Any) -> list[ModulePass]:
+    """`scheduling` has the fields of `ScheduleCpuPass` that only Python can set."""
     return [
         LegalizePass(cpu),
         LowerGroupsPass(),
         UpdateInPlacePass(),
         PlanMemoryPass(),
-        ScheduleCpuPass(cpu, tuning),
+        ScheduleCpuPass(cpu, **scheduling),
         KernelToLoopsPass(cpu),
         HostToLoopsPass(),
     ]
@@ -112,6 +120,7 @@ def cuda_optimisations() -> list[ModulePass]:
         CanonicalizePass(),
         FoldConstantsPass(),
         HoistInvariantsPass(),
+        CudaRaiseAttentionPass(),
         CudaFusionPass(),
         FuseAttentionPass(),
         FusionMergePass(),
@@ -176,3 +185,14 @@ def run_passes(passes: Iterable[ModulePass], module: ModuleOp) -> ModuleOp:
                 with blaming_author(f"the pass {step.name}"):
                     _check_result(module)
     return module
+
+
+def run_by_kernel(passes: Sequence[ModulePass], module: ModuleOp) -> Iterator[list[Operation]]:
+    """`run_passes`, which gives the functions of each kernel as soon as they are lowered."""
+    for is_per_kernel, run in itertools.groupby(passes, lambda x: isinstance(x, KernelPass)):
+        if not is_per_kernel:
+            run_passes(run, module)
+            continue
+        for ops in each_kernel([x for x in run if isinstance(x, KernelPass)], module):
+            if all(isinstance(x, FuncOp) for x in ops):
+                yield ops

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,8 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
-from ..dialects import device, kernel
-from ..dialects.base import blaming
+from ..dialects import device
 from ..dialects.function import is_graph_function
 from ..dialects.scalar import Opcode
 from ..errors import InputError, UnsupportedError
@@ -21,8 +20,6 @@ from ..lowering.cpu import objects
 from ..lowering.cpu.emitter import CpuEmitter
 from ..lowering.cpu.families import Cpu, cpu_named
 from ..lowering.cpu.gemm.winograd import ZeroTapsPass
-from ..lowering.cpu.passes import loops_of
-from ..lowering.cpu.schedule import ScheduleCpuPass, scheduled
 from ..lowering.cpu.tuning import Tuning
 from ..lowering.cuda import ptx
 from ..lowering.cuda.launches import ProfiledDeviceCode
@@ -30,9 +27,11 @@ from ..lowering.llvm import legality
 from ..lowering.llvm.emitter import Emitter
 from ..lowering.loops.host import HostCode
 from ..lowering.loops.profiling import ProfiledHostCode
+from ..lowering.schedule.strategy import Strategy
 from ..shape_infer.dim_expr import Dim
 from ..transforms.fusion.siblings import MergeProductsPass
 from ..transforms.host.result_arguments import ResultsToArgumentsPass
+from ..transforms.precision.formats import WeightFormat
 from ..transforms.precision.ranges import WeightRangesPass
 from ..transforms.state import BindStatePass
 from . import pipeline
@@ -70,7 +69,7 @@ class Target(ABC):
 
     @abstractmethod
     def optimisations(self) -> list[ModulePass]:
-        """From primitives to groups. No result depends on these."""
+        """From primitives to groups."""
 
     @abstractmethod
     def lowering(self) -> list[ModulePass]:
@@ -92,10 +91,6 @@ class Target(ABC):
 
     @abstractmethod
     def describe(self, threads: int) -> str: ...
-
-    def early_units(self, module: ModuleOp) -> Iterator[str]:
-        """Takes kernels out of `module` and gives their LLVM IR, each as soon as it is lowered."""
-        return iter(())
 
     def image_fields(self, module: ModuleOp) -> dict[str, Any]:
         """What an `Image` holds beside the host's code."""
@@ -124,6 +119,8 @@ class CpuTarget(Target):
     """Whether the caller allocates the results whose shapes it can know."""
     is_rebound: bool = False
     """Whether the code will also run on other weights, and so must not depend on their values."""
+    strategies: tuple[type[Strategy[Any]], ...] = ()
+    """A user's own, which are tried first."""
 
     @property
     def name(self) -> str:
@@ -139,10 +136,11 @@ class CpuTarget(Target):
         return [*passes, ZeroTapsPass(weights), *[WeightRangesPass(weights)] * gains]
 
     def optimisations(self) -> list[ModulePass]:
-        return pipeline.cpu_optimisations(self.cpu.name)
+        return pipeline.cpu_optimisations(self.cpu.name, tuning=self.tuning)
 
     def lowering(self) -> list[ModulePass]:
-        *earlier, host_to_loops = pipeline.cpu_lowering(self.cpu.name, tuning=self.tuning)
+        scheduling = {"tuning": self.tuning, "strategies": self.strategies}
+        *earlier, host_to_loops = pipeline.cpu_lowering(self.cpu.name, **scheduling)
         extra = [ResultsToArgumentsPass()] if self.results_as_arguments else []
         return [*earlier, *extra, host_to_loops]
 
@@ -157,21 +155,6 @@ class CpuTarget(Target):
 
     def host_units(self, module: ModuleOp) -> tuple[list[str], Messages]:
         return objects.llvm_units(module, self.cpu)
-
-    def early_units(self, module: ModuleOp) -> Iterator[str]:
-        """Does what `cpu-schedule` and `kernel-to-loops` do, but writes no ops between them."""
-        passes, done = self.lowering(), set()
-        first = next(n for n, x in enumerate(passes) if isinstance(x, ScheduleCpuPass))
-        pipeline.run_passes(passes[:first], module)
-        for function in [x for x in module.ops if isinstance(x, kernel.Func)]:
-            function.detach()
-            routines: dict[str, kernel.Kernel] = {}
-            with blaming(kernel.kernel_label(function)):
-                found = scheduled(function.read(), self.cpu, self.tuning, routines)
-                new = [x for x in (found, *routines.values()) if x.name not in done]
-                part = ModuleOp([loops_of(x, self.cpu) for x in new])
-            done.update(x.name for x in new)
-            yield from self.host_units(part)[0]
 
     def profiled_host_code(self, work: Sequence[tuple[Dim, Dim]], address: int) -> HostCode:
         return ProfiledHostCode(work, address)
@@ -246,7 +229,7 @@ def target_named(
     name: str | Target = "cpu",
     cpu: str = "host",
     precision: str | None = None,
-    weights: str | None = None,
+    weights: str | WeightFormat | None = None,
     state: Mapping[str, str] | None = None,
 ) -> Target:
     """A target stands for itself."""

@@ -22,7 +22,7 @@ from ..frontend.torch.tensors import memory_order
 from ..runtime.executable import thread_count
 from ..runtime.forking import delaying_fork
 from .collector import without_collection
-from .precision import WEIGHTS, Precision
+from .precision import Precision
 from .targets import CpuTarget
 from .torch.calls import assemble
 from .torch.floats import fixed_float_attributes
@@ -48,7 +48,7 @@ def backend(
     settings.update(options or {})
     thread_count(settings["threads"])
     precision = Precision(settings["precision"], settings["weights"])
-    settings["is_narrow"] = precision.weights in WEIGHTS  # They are copies, and so are frozen.
+    settings["is_narrow"] = precision.weights not in (None, "f32")  # Copies are frozen.
     settings["target"] = CpuTarget(results_as_arguments=True, is_rebound=True, precision=precision)
     with delaying_fork(), without_collection(), fixed_float_attributes(module, inputs) as rest:
         return _compile(module, rest, settings)

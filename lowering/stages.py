@@ -84,11 +84,11 @@ class _Stages:
         return axes, index
 
     def space(self, root: SSAValue) -> tuple[Axes, Shape]:
-        """The loops, and the root's index. A contraction's own axes win over its epilogue's."""
+        """The loops, and the root's index. The last contraction's axes win over its epilogue's."""
         shape = type_of(root).shape
         axes, index = self._visit(shape)
         self.operands[root][index]
-        for op in self.ops:
+        for op in reversed(self.ops):
             if op.role is Role.CONTRACTION and len(found := self._indices(op)) == 1:
                 renamed = inverse_index(found[0], op.type.shape, axes)
                 axes, own = self._visit(op.type.shape)

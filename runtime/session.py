@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -22,8 +23,8 @@ Array = np.ndarray[Any, Any]
 MIN_CAPACITY = 16
 
 
-def _first(x: Any, axis: int | None, count: int) -> Any:
-    return x[*[slice(None)] * (axis or 0), :count]
+def _rows(x: Any, axis: int | None, start: int, count: int) -> Any:
+    return x[*[slice(None)] * (axis or 0), start : start + count]
 
 
 def _length(count: int) -> Array:
@@ -34,7 +35,7 @@ def _begins_with(new: Any, old: Any, axis: int | None) -> bool:
     """Compares bits. Tensors on a device are not fetched for this, and count as different."""
     if not isinstance(new, np.ndarray) or not isinstance(old, np.ndarray):
         return False
-    start, bits = new if axis is None else _first(new, axis, old.shape[axis]), f"u{old.itemsize}"
+    start, bits = new if axis is None else _rows(new, axis, 0, old.shape[axis]), f"u{old.itemsize}"
     return np.array_equal(start.view(bits), old.view(bits))
 
 
@@ -53,13 +54,15 @@ def _check_shapes(specs: Mapping[str, TensorSpec], state: Mapping[str, Array]) -
 class _Snapshot(NamedTuple):
     """All that a session holds. Each change replaces it in one assignment, and so is atomic.
 
-    A call writes only to spare rows, and to elements that its journal has the old values of.
+    A call writes only to spare rows, and to elements whose old values a journal or `backups` has.
     """
 
     arguments: list[Any]
     """What the compiled function is called with. The caller's own inputs are `None`."""
     shortest: int
     """The least length at which all states were as they are now, but for the later rows."""
+    backups: Sequence[tuple[Array, Array]] = ()
+    """Rows that an unfinished call may have replaced, and what they held."""
 
 
 class Session:
@@ -88,6 +91,9 @@ class Session:
         self._output_places = [places[x.name] for x in self.outputs]
         carried = {x.input: x.output for x in layout.states if x.mode == Mode.CARRIED}
         carried |= {x.group: x.group for x in layout.states if x.group}
+        carried |= {x.offset: x.offset for x in layout.states if x.slides}
+        self._sliding = list({x.group: x for x in layout.states if x.slides}.values())
+        self._rewriting = list({x.group: x for x in layout.states if x.rewrites}.values())
         self._carried = [(self._slots[a], places[b]) for a, b in carried.items()]
         self._journaled = [x for x in layout.states if x.mode == Mode.OVERWRITTEN]
         self._growing = [x for x in layout.states if x.axis is not None]
@@ -130,6 +136,7 @@ class Session:
             named[x.input] = np.array(state[x.input], self._compiled[x.input].dtype)
             if x.group and x.axis is not None:
                 named[x.group] = _length(state[x.input].shape[x.axis])
+                named[x.offset] = named[x.backup] = _length(0)
         for x in self._journaled:
             named |= {name: np.empty(0, self._compiled[name].dtype) for name in x.journal}
             named[JOURNAL_COUNTS] = np.zeros(len(self._journaled), np.int64)
@@ -155,11 +162,17 @@ class Session:
                 pass
             outputs = tuple([results[place] for place in self._output_places])
             self._now = self._advanced(results)
+            for x in self._sliding:  # A sliding window keeps only its window, and some room.
+                if self._offset(x) > 2 * (length := len(self._get(x.group))) + MIN_CAPACITY:
+                    with suppress(MemoryError, OSError):
+                        self._replace(self._moved(x, 2 * length))
         return outputs
 
     def _attempt(self, args: Sequence[Any]) -> tuple[Any, ...] | None:
         """The results of the compiled function, or `None` once it has been given more room."""
         self._roll_back()
+        if any(len(self._get(x.backup)) for x in self._rewriting):
+            self._back_up()
         arguments = self._now.arguments.copy()
         for slot, x in zip(self._input_slots, args):
             arguments[slot] = x
@@ -175,7 +188,8 @@ class Session:
         arguments, shortest = self._now.arguments.copy(), self._now.shortest
         for slot, place in self._carried:
             arguments[slot] = results[place]
-        if self._growing and (self._journaled or self._unproved) and self._loses_past(arguments):
+        may_lose = self._journaled or self._unproved or self._sliding or self._now.backups
+        if self._growing and may_lose and self._loses_past(arguments):
             shortest = max(self._lengths(arguments))
         if self._journaled:
             arguments[self._slots[JOURNAL_COUNTS]] = np.zeros(len(self._journaled), np.int64)
@@ -185,20 +199,38 @@ class Session:
         """Whether the call that gave `arguments` did more to the state than add rows."""
         if self._journaled and self._get(JOURNAL_COUNTS).any():
             return True
-        return not all(
+        if any(len(arguments[self._slots[x.offset]]) != self._offset(x) for x in self._sliding):
+            return True
+        return not all(_begins_with(*pair, None) for pair in self._now.backups) or not all(
             _begins_with(arguments[self._slots[x.input]], self._get(x.input), x.axis)
             for x in self._unproved
         )
 
-    def _get(self, name: str) -> Any:
+    def _get(self, name: Any) -> Any:
         return self._now.arguments[self._slots[name]]
 
     def _replace(self, arrays: Mapping[str, Any]) -> None:
         old = zip(self._compiled, self._now.arguments)
         self._now = self._now._replace(arguments=[arrays.get(name, x) for name, x in old])
 
+    def _offset(self, state: State) -> int:
+        return len(self._get(state.offset)) if state.slides else 0
+
+    def _back_up(self) -> None:
+        backups = []
+        for x in (x for x in self._layout.states if x.rewrites):
+            length = len(self._get(x.group))
+            count = min(len(self._get(x.backup)), length)
+            rows = _rows(self._visible(x), x.axis, length - count, count)
+            backups.append((rows, rows.copy()))
+        self._now = self._now._replace(backups=backups)
+
     def _roll_back(self) -> None:
         """Undoes the writes of a call that did not finish. It may be cut short and repeated."""
+        if self._now.backups:
+            for rows, old in self._now.backups:
+                rows[...] = old
+            self._now = self._now._replace(backups=())
         for n, x in enumerate(self._journaled):
             if count := (counts := self._get(JOURNAL_COUNTS))[n]:
                 positions, values = (self._get(name)[:count] for name in x.journal)
@@ -208,6 +240,9 @@ class Session:
     def _make_room(self, error: ShapeError) -> bool:
         """Doubles the capacity that `error` is about, if it is about one."""
         for x in self._layout.states:
+            if x.rewrites and str(error).startswith(CAPACITY_MESSAGE.format(x.backup)):
+                self._replace({x.backup: _length(error.sizes[1])})
+                return True
             name = x.group or x.journal[0]
             if str(error).startswith(CAPACITY_MESSAGE.format(name)):
                 needed = max(error.sizes[1], MIN_CAPACITY)
@@ -223,13 +258,21 @@ class Session:
     def _grown(self, state: State, needed: int) -> dict[str, Array]:
         if not state.group:
             return {x: np.empty(needed, self._get(x).dtype) for x in state.journal}
+        used = (
+            len(self._get(state.group))
+            if state.slides
+            else self._get(state.input).shape[state.axis]
+        )
+        return self._moved(state, max(needed - self._offset(state), 2 * used))
+
+    def _moved(self, state: State, capacity: int) -> dict[str, Array]:
+        """New buffers for the group of `state`, with its rows at their start."""
         members = [x for x in self._layout.states if x.group == state.group]
-        capacity = max(needed, 2 * self._get(state.input).shape[state.axis])
-        grown = {x.input: self._empty(x, capacity) for x in members}
+        moved = {x.input: self._empty(x, max(capacity, MIN_CAPACITY)) for x in members}
         for x in members:
             rows = self._visible(x)
-            _first(grown[x.input], x.axis, rows.shape[x.axis])[...] = rows
-        return grown
+            _rows(moved[x.input], x.axis, 0, rows.shape[x.axis])[...] = rows
+        return moved | {state.offset: _length(0)}
 
     def _empty(self, state: State, capacity: int) -> Array:
         """In a mapping of its own, so that spare rows take no memory, and old buffers keep none."""
@@ -240,7 +283,9 @@ class Session:
 
     def _visible(self, state: State) -> Any:
         array = self._get(state.input)
-        return _first(array, state.axis, len(self._get(state.group))) if state.group else array
+        if not state.group:
+            return array
+        return _rows(array, state.axis, self._offset(state), len(self._get(state.group)))
 
     def _saved(self) -> tuple[dict[str, Array], int]:
         """A copy of each state, and the least length that it can be cut back to."""
@@ -271,6 +316,7 @@ class Session:
         if not self._growing:
             raise InputError("no state of this session grows, so none can be cut back")
         with self._lock():
+            self._roll_back()
             lengths = self._lengths(self._now.arguments)
             most = max(lengths)
             if not isinstance(length, int | np.integer) or not 0 <= length <= most:
@@ -282,14 +328,14 @@ class Session:
             cut = {
                 x.group or x.input: _length(length)
                 if x.group
-                else _first(self._get(x.input), x.axis, length)
+                else _rows(self._get(x.input), x.axis, 0, length)
                 for x in self._growing
             }
             self._replace(cut)
 
     def _inexact(self, length: int, lengths: Sequence[int]) -> InputError:
         short = [x for x, rows in zip(self._growing, lengths) if rows < max(lengths)]
-        others = short or [*self._unproved, *self._journaled]
+        others = short or [x for x in self._layout.states if not x.is_kept]
         names = ", ".join(f'"{x.input}"' for x in others)
         return InputError(
             f"the session cannot be cut back to {length} rows: what {names} held then is gone\n"

@@ -36,6 +36,9 @@ class State(NamedTuple):
     The states that are appended to and have one length share a `group`. The input of that name
     has the shape `[length, 0]`, as has the output for the new length. `is_kept` says of a carried
     state that the output is proved to be the input, or to begin with it.
+
+    A group that `slides` drops its first rows, and so starts at an `offset` in its buffers. One
+    that `rewrites` may replace its last rows, as many as the session has a `backup` of.
     """
 
     input: str
@@ -44,6 +47,16 @@ class State(NamedTuple):
     axis: int | None = None
     group: str | None = None
     is_kept: bool = False
+    slides: bool = False
+    rewrites: bool = False
+
+    @property
+    def offset(self) -> str:
+        return f"{self.group}.offset"
+
+    @property
+    def backup(self) -> str:
+        return f"{self.group}.backup"
 
     @property
     def initial(self) -> str:

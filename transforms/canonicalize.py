@@ -17,7 +17,14 @@ from ..dialects.scalar import Opcode
 from ..dialects.sym import type_of
 from ..shape_infer.rules import reshape_runs
 from .folding import apply_own_folds
-from .rewriting import blocks_of, checked_functions, erase, insert, remove_dead, replace
+from .rewriting import (
+    blocks_of,
+    checked_functions,
+    erase,
+    insert,
+    remove_unused,
+    replace,
+)
 
 
 def _inverse(perm: Sequence[int]) -> list[int]:
@@ -248,5 +255,4 @@ class CanonicalizePass(ModulePass):
                     simplifier.visit(x)
                 elif isinstance(x, cinn.Assert):
                     erase(x) if x.operands[0] in asserted else asserted.add(x.operands[0])
-        for function in checked_functions(op):
-            remove_dead(function.body.block)
+        remove_unused(op)

@@ -15,7 +15,7 @@ from ..dialects import cinn
 from ..dialects.cinn import Role
 from ..dialects.interfaces import PrimitiveInterface
 from ..dialects.sym import symbols_used, type_of
-from .rewriting import blocks_of, checked_functions, insert, remove_dead, replace
+from .rewriting import blocks_of, checked_functions, insert, remove_unused, replace
 
 MAX_FOLDED = 1 << 20
 """A folded value may have this many elements, or as many as the weights that it is made from."""
@@ -130,5 +130,4 @@ class FoldConstantsPass(ModulePass):
                 needed.update(x.operands)
             elif x.results[0] in needed:
                 replace(x, [constants.as_weight(x.results[0], x)])
-        for function in checked_functions(op):
-            remove_dead(function.body.block)
+        remove_unused(op)

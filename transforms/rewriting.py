@@ -8,6 +8,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import cinn
+from ..dialects.base import AnyOp
 from ..dialects.cinn.structure import RegionOp
 from ..dialects.function import graph_functions
 from ..dialects.graph import Graph
@@ -38,6 +39,11 @@ def blocks_of(module: ModuleOp, groups: bool = False) -> Iterator[Block]:
 
     for function in checked_functions(module):
         yield from nested(function.body.block)
+
+
+def ops_of(module: ModuleOp, kind: type[AnyOp]) -> list[AnyOp]:
+    """The ops of one class in the module's graphs, but for those in groups."""
+    return [op for block in blocks_of(module) for op in block.ops if isinstance(op, kind)]
 
 
 def graph_before(op: Operation) -> Graph:
@@ -77,3 +83,8 @@ def remove_dead(block: Block) -> None:
             for region in op.regions:
                 for inner in region.blocks:
                     remove_dead(inner)
+
+
+def remove_unused(module: ModuleOp) -> None:
+    for function in checked_functions(module):
+        remove_dead(function.body.block)

@@ -69,9 +69,57 @@ def _plain(value: SSAValue) -> SSAValue:
     return value
 
 
+class _Append(NamedTuple):
+    """An output that is some rows of the input, then `rows`, and perhaps only the last of those."""
+
+    op: cinn.Concat
+    axis: int
+    dropped: Dim
+    """How many first rows of the input the output lacks."""
+    end: Dim
+    """The row of the input at which `rows` start."""
+    joined_from: Dim
+
+    @staticmethod
+    def of(argument: SSAValue, output: SSAValue, axis: int) -> _Append | None:
+        joined, skipped = _sliced(output, axis)
+        if not isinstance(op := joined.owner, cinn.Concat) or op.attrs["axis"] != axis:
+            return None
+        source, start = _sliced(op.operands[0], axis)
+        end = start + type_of(op.operands[0]).shape[axis]
+        found = _Append(op, axis, start + skipped, end, start)
+        is_safe = end == type_of(argument).shape[axis] or _is_read_only_for(argument, op)
+        return found if source is argument and is_safe else None
+
+
+def _sliced(value: SSAValue, axis: int) -> tuple[SSAValue, Dim]:
+    """The tensor of which `value` is some rows in order, and the first of them."""
+    op = (value := _plain(value)).owner
+    if not isinstance(op, cinn.Slice) or set(op.attrs["step"]) != {1}:
+        return value, 0
+    shapes = zip(op.type.shape, type_of(op.operands[0]).shape)
+    if any(a != b for n, (a, b) in enumerate(shapes) if n != axis):
+        return value, 0
+    source, start = _sliced(op.operands[0], axis)
+    return source, start + op.attrs["start"][axis]
+
+
+def _is_read_only_for(value: SSAValue, user: Operation) -> bool:
+    """Whether all that is computed from `value` goes into `user`, which may then overwrite it."""
+    stack, seen = [value], {user}
+    while stack:
+        for op in {use.operation for use in stack.pop().uses} - seen:
+            if not isinstance(op, cinn.Primitive) or op.parent is not user.parent:
+                return False
+            seen.add(op)
+            stack += op.results
+    return True
+
+
 class _Group(NamedTuple):
     name: str
     capacity: DimExpr
+    offset: Dim
 
 
 class _Binder:
@@ -80,7 +128,7 @@ class _Binder:
         self.inputs = [x.name for x in input_specs(function)]
         self.outputs = dict(zip((x.name for x in output_specs(function)), returned(function)))
         self.in_place: list[str] = []
-        self.groups: dict[tuple[Dim, Dim], _Group] = {}
+        self.groups: dict[tuple[Dim, ...], _Group] = {}
         self.counts: SSAValue | None = None
         taken = frozenset().union(*map(symbols_used, function.walk()))
         taken |= {name for x in self.block.args for n in type_of(x).shape for name in dx.symbols(n)}
@@ -107,34 +155,54 @@ class _Binder:
         attrs = {"lhs": capacity, "relation": ">=", "rhs": needed, "message": message}
         Graph.before_op(op).effect(cinn.Require, **attrs)
 
-    def append(self, state: State, argument: SSAValue, op: cinn.Concat) -> State:
-        axis, found = op.attrs["axis"], type_of(argument)
-        before, after = found.shape[axis], op.type.shape[axis]
-        if (before, after) not in self.groups:
-            group = _Group(f"state.length{len(self.groups)}", next(self.capacities))
-            self.groups[before, after] = group
-            self.add_input(group.name, (before, 0), DType.bool)
-            self.require_room(op, group.name, group.capacity, after)
-            assert self.block.last_op is not None
+    def _group(self, state: State, found: _Append, before: Dim, after: Dim) -> _Group:
+        """The inputs and outputs that say which rows of its buffers a group of states uses."""
+        state = state._replace(group=f"state.length{len(self.groups)}")
+        group = _Group(
+            str(state.group), next(self.capacities), next(self.capacities) * state.slides
+        )
+        carried = {group.name: (before, after)}
+        if state.slides:
+            carried[state.offset] = group.offset, group.offset + found.dropped
+        assert self.block.last_op is not None
+        for name, (old, new) in carried.items():
+            self.add_input(name, (old, 0), DType.bool)
             graph = Graph.before_op(self.block.last_op)
-            self.set_output(
-                group.name, graph.value(graph.fill((after, 0), False, DType.bool)), False
-            )
-        group, uses = self.groups[before, after], list(argument.uses)
-        dtype = DType.bf16 if self.halves and found.dtype is DType.f32 else found.dtype
-        shape = [group.capacity if n == axis else size for n, size in enumerate(found.shape)]
+            self.set_output(name, graph.value(graph.fill((new, 0), False, DType.bool)), False)
+        if state.rewrites:
+            self.add_input(state.backup, (saved := next(self.capacities), 0), DType.bool)
+            self.require_room(found.op, state.backup, saved, before - found.end)
+        needed = group.offset + found.joined_from + found.op.type.shape[found.axis]
+        self.require_room(found.op, group.name, group.capacity, needed)
+        return group
+
+    def append(self, state: State, argument: SSAValue, found: _Append) -> State:
+        op, axis, given = found.op, found.axis, type_of(argument)
+        before, joined = given.shape[axis], op.type.shape[axis]
+        state = state._replace(slides=found.dropped != 0, rewrites=found.end != before)
+        sizes = before, type_of(self.output(state.output)).shape[axis]
+        if (key := (*sizes, joined, *found[2:])) not in self.groups:
+            self.groups[key] = self._group(state, found, *sizes)
+        group, uses = self.groups[key], list(argument.uses)
+        dtype = DType.bf16 if self.halves and given.dtype is DType.f32 else given.dtype
+        shape = [group.capacity if n == axis else size for n, size in enumerate(given.shape)]
         buffer = Rewriter.replace_value_with_new_type(argument, TensorType.of(shape, dtype))
+
+        def rows_of(x: Tensor, start: Dim, count: Dim) -> SSAValue:
+            rows = x.narrow(axis, group.offset + start, count, proved=True)
+            return x.graph.value(rows.cast(given.dtype))
+
         assert self.block.first_op is not None
-        graph = Graph.before_op(self.block.first_op)
-        old = graph.value(graph.wrap(buffer).narrow(axis, 0, before, proved=True).cast(found.dtype))
+        old = rows_of(Graph.before_op(self.block.first_op).wrap(buffer), 0, before)
         for use in uses:
             use.operation.operands[use.index] = old
-        graph, start = Graph.before_op(op), before
-        x = graph.wrap(buffer)
-        for rows in map(graph.wrap, op.operands[1:]):
-            x = graph.emit(cinn.Update, x, rows.cast(dtype), axis=axis, start=start, proved=True)
+        graph, start = Graph.before_op(op), group.offset + found.end
+        x, kind = graph.wrap(buffer), cinn.Overwrite if state.rewrites else cinn.Update
+        tails = list(map(graph.wrap, op.operands[1:]))
+        for rows in [graph.concat(tails, axis)] if state.rewrites else tails:
+            x = graph.emit(kind, x, rows.cast(dtype), axis=axis, start=start, proved=True)
             start += rows.shape[axis]
-        replace(op, [graph.value(x.narrow(axis, 0, after, proved=True).cast(found.dtype))])
+        replace(op, [rows_of(x, found.joined_from, joined)])
         self.set_output(state.output, graph.value(x))
         return state._replace(mode=Mode.APPENDED, group=group.name)
 
@@ -160,35 +228,35 @@ class _Binder:
         self.set_output(state.output, graph.value(y))
         return state._replace(mode=Mode.OVERWRITTEN)
 
-    def writer(self, state: State) -> Operation | None:
-        """The op that makes the output from the input, if it can do so in place."""
-        argument = self.block.args[self.inputs.index(state.input)]
-        op = _plain(self.output(state.output)).owner
-        if not isinstance(op, cinn.Concat | cinn.Scatter) or op.parent is not self.block:
+    def argument(self, state: State) -> SSAValue:
+        return self.block.args[self.inputs.index(state.input)]
+
+    def writer(self, state: State) -> _Append | cinn.Scatter | None:
+        """What makes the output from the input, if it can do so in place."""
+        argument, output = self.argument(state), _plain(self.output(state.output))
+        if type_of(output).size == 0:
             return None
-        if _plain(op.operands[0]) is not argument or op.type.size == 0:
-            return None
-        if isinstance(op, cinn.Concat):
-            return op if op.attrs["axis"] == state.axis else None
-        is_alone = op.operands[0].has_one_use() and argument.has_one_use()
-        return op if is_alone and op.operands[0] is argument else None
+        if isinstance(op := output.owner, cinn.Scatter):
+            is_alone = op.operands[0] is argument and argument.has_one_use()
+            return op if is_alone and op.parent is self.block else None
+        found = None if state.axis is None else _Append.of(argument, output, state.axis)
+        return found if found and found.op.parent is self.block else None
 
     def bind(self, states: list[State]) -> list[State]:
-        writers = {x: op for x in states if (op := self.writer(x))}
-        scatters = [
-            op for op in self.block.ops if isinstance(op, cinn.Scatter) and op in writers.values()
-        ]
+        writers = {x: found for x in states if (found := self.writer(x))}
+        ops = {x: y.op if isinstance(y, _Append) else y for x, y in writers.items()}
+        owners = {op: x for x, op in reversed(ops.items())}
+        order = [owners[op] for op in self.block.ops if op in owners]
+        scattered = [x for x in order if not isinstance(writers[x], _Append)]
         bound = {x.input: x for x in states}
-        order = {op: n for n, op in enumerate(self.block.ops)}
-        for state, op in sorted(writers.items(), key=lambda pair: order[pair[1]]):
-            if isinstance(op, cinn.Scatter):
-                found = self.overwrite(state, op, scatters.index(op), len(scatters))
+        for state in order:
+            if isinstance(found := writers[state], _Append):
+                bound[state.input] = self.append(state, self.argument(state), found)
             else:
-                assert isinstance(op, cinn.Concat)
-                found = self.append(state, self.block.args[self.inputs.index(state.input)], op)
-            bound[state.input] = found
+                number = scattered.index(state)
+                bound[state.input] = self.overwrite(state, found, number, len(scattered))
         for state in [x for x in bound.values() if x.mode == Mode.CARRIED]:
-            if _plain(self.output(state.output)) is self.block.args[self.inputs.index(state.input)]:
+            if _plain(self.output(state.output)) is self.argument(state):
                 bound[state.input] = state._replace(mode=Mode.UNCHANGED)
                 self.in_place.append(state.output)
         names = {INPUTS: self.inputs, OUTPUTS: list(self.outputs), IN_PLACE: self.in_place}
@@ -216,7 +284,7 @@ def _state_of(function: FuncOp, given: TensorSpec, taken: TensorSpec) -> State:
 class BindStatePass(ModulePass):
     """Makes each of `outputs` the next value of its partner in `inputs`, as are a model's buffers.
 
-    With `in_place`, rows that are appended and elements that are scattered go into the input.
+    With `in_place`, the new rows of a KV cache and elements that are scattered go into the input.
     `halves` keeps f32 rows that are appended in bf16.
     """
 

@@ -50,7 +50,7 @@ def _work(kernel: Operation) -> tuple[Dim, Dim]:
     moved += sum(type_of(x).size * type_of(x).dtype.size for x in kernel.results)
     flops: Dim = 0
     for op in kernel.walk():
-        if isinstance(op, cinn.Contract):
+        if isinstance(op, cinn.Contract | cinn.SoftmaxContract):
             labels = "".join(parse_spec(op.attrs["spec"])[:2])
             sizes = dict(zip(labels, (n for x in op.operands for n in type_of(x).shape)))
             flops += 2 * dx.product(sizes.values())

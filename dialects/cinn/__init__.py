@@ -3,16 +3,17 @@
 from xdsl.ir import Dialect
 
 from ..interfaces import Role
+from .attention import KeyRange, SoftmaxContract
 from .elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise, Fma, Select
-from .encoded import BlockProduct, Decode
+from .encoded import BlockProduct, Decode, Panels
 from .fallback import FiniteOrConvolve
-from .in_place import Grow, InPlace, ScatterInPlace, Update
+from .in_place import Grow, InPlace, Overwrite, ScatterInPlace, Update
 from .indexing import Gather, Scatter
 from .marks import GradientMark, StopGradient, WithGradient, WithPullback
 from .movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, Window
 from .primitive import Primitive
 from .randomness import KEY_TYPE, NewKey, Threefry
-from .reduction import REDUCTIONS, Contract, KeyRange, Reduce
+from .reduction import REDUCTIONS, Contract, Reduce
 from .scan import Scan
 from .selection import Suppress, TruePositions
 from .sorting import ArgSort
@@ -35,10 +36,11 @@ __all__ = [
     "ELEMENTWISE", "KEY_TYPE", "REDUCTIONS", "ArgSort", "Assert", "Attention", "Bind", "Bitcast",
     "BlockProduct", "Broadcast", "Cast", "Concat", "Constant", "Contract", "Decode", "Derive",
     "Elementwise", "Fill", "FiniteOrConvolve", "Fma", "Gather", "GenerateShape", "GradientMark",
-    "Group", "GroupKind", "Grow", "If", "InPlace", "Iota", "KeyRange", "NewKey", "Pad", "Parameter",
-    "Primitive", "Reduce", "Require", "Reshape", "Role", "Scan", "Scatter", "ScatterInPlace",
-    "Select", "Slice", "Stage", "StopGradient", "Suppress", "Threefry", "Transpose",
-    "TruePositions", "Update", "While", "Window", "WithGradient", "WithPullback", "Yield",
+    "Group", "GroupKind", "Grow", "If", "InPlace", "Iota", "KeyRange", "NewKey", "Overwrite", "Pad",
+    "Panels", "Parameter", "Primitive", "Reduce", "Require", "Reshape", "Role", "Scan", "Scatter",
+    "ScatterInPlace", "Select", "Slice", "SoftmaxContract", "Stage", "StopGradient", "Suppress",
+    "Threefry", "Transpose", "TruePositions", "Update", "While", "Window", "WithGradient",
+    "WithPullback", "Yield",
 ]  # fmt: skip
 
 
@@ -60,7 +62,7 @@ def dialect() -> Dialect:
     ops = [
         *(Parameter, Constant, Fill, Iota, GenerateShape),
         *(*ELEMENTWISE.values(), Select, Fma, Cast, Bitcast),
-        *(KeyRange, Update, Grow, ScatterInPlace),
+        *(KeyRange, SoftmaxContract, Panels, Update, Overwrite, Grow, ScatterInPlace),
         *(Reshape, Transpose, Broadcast, Slice, Window, Concat, Pad, Gather, Scatter),
         *(*REDUCTIONS.values(), Scan, Contract, FiniteOrConvolve, Decode, BlockProduct),
         *(ArgSort, TruePositions, Suppress, Threefry, StopGradient, WithPullback),

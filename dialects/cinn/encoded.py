@@ -1,34 +1,58 @@
-"""Weights that are stored as codes of 4 or 8 bits, and the product that reads them as integers.
+"""The layouts and encodings of weights, and the product that reads their codes as integers.
 
-A weight is `(code - zero) * scale`, with one scale and zero for each block of a column. The codes
-of a block lie in u32 words. Code `j` of a word is in byte `j % 4`, and with 4 bits in its low half
-for `j < 4`. So a mask makes four neighbouring codes into the bytes that a dot product takes.
+A quantised weight is `(level - zero) * scale`, with one scale and zero for each block of a column.
+Its level is its code, unless a table says otherwise. The codes of a block lie in u32 words.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from ...errors import ShapeError
 from ...runtime.dtypes import DType
-from ...shape_infer.dim_expr import Dim, Shape
+from ...shape_infer import dim_expr as dx
+from ...shape_infer.dim_expr import Shape
 from .. import scalar
 from ..interfaces import Role
 from ..scalar import Operand, ReduceKind, Scalar
+from ..scalar.structured import Code, code_shift, in_panels
 from ..sym import TensorType
 from .primitive import Primitive
 
-Bits: TypeAlias = Literal[4, 8]
+Bits: TypeAlias = Literal[2, 4, 8]
 
 
-def code_shift(position: Any, bits: int) -> Any:
-    """The lowest bit of the code at `position` in its word."""
-    return 8 * position if bits == 8 else 8 * (position % 4) + 4 * (position // 4)
+class Panels(Primitive):
+    """A packed matrix: `[*lead, panels, *depth, width]`, seen as `[*lead, *depth, columns]`."""
+
+    name = "cinn_op.panels"
+    role = Role.VIEW
+
+    @staticmethod
+    def infer(x: TensorType, *, lead: int, columns: int) -> TensorType:
+        width = x.shape[-1] if 0 <= lead < x.rank - 1 else 0
+        if not isinstance(width, int) or width < 1 or x.shape[lead] != dx.ceildiv(columns, width):
+            raise ShapeError(f"axis {lead} of {x.describe()} has no panels for {columns} columns")
+        return TensorType.of([*x.shape[:lead], *x.shape[lead + 1 : -1], columns], x.dtype)
+
+    @staticmethod
+    def compute(index: Shape, x: Operand, *, lead: int, columns: int) -> Scalar:
+        (*outer, column), width = index, dx.fixed(x.shape[-1])
+        return in_panels(x[*outer[:lead], column // width, *outer[lead:], column % width], width)
+
+    @staticmethod
+    def reference(x: Any, *, lead: int, columns: int) -> Any:
+        rows = np.moveaxis(x, lead, -2)
+        return rows.reshape(*rows.shape[:-2], -1)[..., :columns]
 
 
-def code_in(word: Scalar, position: Dim, bits: int) -> Scalar:
-    shift = scalar.index_value(code_shift(position, bits)).to(DType.u32)
-    return ((word >> shift) & ((1 << bits) - 1)).to(DType.i32)
+def _level(code: Scalar, levels: Sequence[float], first: int = 0) -> Scalar:
+    """A binary search, which needs no gather."""
+    if (half := len(levels) // 2) == 0:
+        return scalar.const(levels[0], DType.f32)
+    low, high = _level(code, levels[:half], first), _level(code, levels[half:], first + half)
+    return scalar.select(code < first + half, low, high)
 
 
 def _codes(words: Any, bits: int) -> Any:
@@ -54,22 +78,32 @@ class Decode(Primitive):
 
     @staticmethod
     def infer(
-        words: TensorType, scales: TensorType, zeros: TensorType, *, bits: Bits
-    ) -> TensorType:
+        words: TensorType, scales: TensorType, zeros: TensorType, *, bits: Bits,
+        levels: tuple[float, ...] = (),
+    ) -> TensorType:  # fmt: skip
+        if len(levels) not in (0, 1 << bits):
+            raise ShapeError(f"expected a level for each of {1 << bits} codes")
         return TensorType.of(_decoded_shape(words, scales, zeros, bits), DType.f32)
 
     @staticmethod
     def compute(
-        index: Shape, words: Operand, scales: Operand, zeros: Operand, *, bits: int
-    ) -> Scalar:
+        index: Shape, words: Operand, scales: Operand, zeros: Operand, *, bits: int,
+        levels: Sequence[float] = (),
+    ) -> Scalar:  # fmt: skip
         *block, word, position, column = index
-        code = code_in(words[*block, word, column], position, bits).to(DType.f32)
-        return (code - zeros[*block, column].to(DType.f32)) * scales[*block, column]
+        code = Code(words[*block, word, column], position, bits).node()
+        level = _level(code, levels) if levels else code.to(DType.f32)
+        return (level - zeros[*block, column].to(DType.f32)) * scales[*block, column]
 
     @staticmethod
-    def reference(words: Any, scales: Any, zeros: Any, *, bits: int) -> Any:
+    def reference(
+        words: Any, scales: Any, zeros: Any, *, bits: int, levels: Sequence[float] = ()
+    ) -> Any:
         scales, zeros = (x.astype(np.float64)[..., None, None, :] for x in (scales, zeros))
-        return (_codes(words, bits) - zeros) * scales
+        codes = _codes(words, bits)
+        return (
+            (np.array(levels, np.float32)[codes.astype(int)] if levels else codes) - zeros
+        ) * scales
 
 
 class BlockProduct(Primitive):
@@ -102,7 +136,7 @@ class BlockProduct(Primitive):
         *row, column = index
         blocks, *within = loops = scalar.reduce_axes(index, a.shape[-3:])
         block, word, position = (axis for axis, _ in loops)
-        code = code_in(words[block, word, column], position, bits)
+        code = Code(words[block, word, column], position, bits).node()
         term = a[*row, block, word, position].to(DType.i32) * code
         exact = scalar.reduce(ReduceKind.DOT, tuple(within), term).to(DType.f32)
         zero = zeros[block, column].to(DType.f32)

@@ -63,6 +63,13 @@ class Update(InPlace):
         return result
 
 
+class Overwrite(Update):
+    """An update whose `rows` may be computed from those that they replace, so they are stored."""
+
+    name = "cinn_op.overwrite"
+    in_memory = (0, 1)
+
+
 class Grow(Primitive):
     """A larger tensor that starts with the elements of `x`, in its memory if that has room.
 

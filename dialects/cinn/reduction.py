@@ -173,36 +173,3 @@ class Contract(Primitive):
             contract(f"{left},{out}->{right}", a.cast(y.dtype), grad),
         )
         return [share.cast(x.dtype) for share, x in zip(shares, (a, b))]
-
-
-class KeyRange(Primitive):
-    """`scores`, with the promise that the softmax of each row is 0 outside `range(first, stop)`.
-
-    The bounds have the shape of the rows, or a size of 1 along an axis that they do not vary on.
-    """
-
-    name = "cinn_op.key_range"
-    role = Role.ELEMENTWISE
-    in_memory = (1, 2)
-
-    @staticmethod
-    def infer(scores: TensorType, first: TensorType, stop: TensorType) -> TensorType:
-        fits = first == stop and first.dtype is DType.i32 and first.rank == scores.rank - 1
-        is_per_row = all(n in (1, rows) for n, rows in zip(first.shape, scores.shape))
-        if not scores.dtype.is_float or not fits or not is_per_row:
-            raise ShapeError(f"expected two bounds of i32 for each row of {scores.describe()}")
-        return scores
-
-    @staticmethod
-    def compute(index: Shape, scores: Operand, first: Operand, stop: Operand) -> Scalar:
-        row = [0 if size == 1 else i for i, size in zip(index, first.shape)]
-        operands = scores[index], first[row], stop[row]
-        return scalar.Apply(scalar.Opcode.KEY_RANGE, operands[0].dtype, operands)
-
-    @staticmethod
-    def reference(scores: Any, first: Any, stop: Any) -> Any:
-        return scores
-
-    @staticmethod
-    def gradient(grad: Tensor, y: Tensor, scores: Tensor, first: Tensor, stop: Tensor) -> list[Any]:
-        return [grad, None, None]

@@ -39,6 +39,7 @@ from ..interfaces import PrimitiveInterface
 from ..literals import value_of
 from ..sym import symbols_used, type_of
 from ..templates import escape
+from .attention import SoftmaxContract
 
 
 @irdl_op_definition
@@ -113,10 +114,10 @@ class Group(RegionOp):
 
 @irdl_op_definition
 class Attention(Group):
-    """A group of kind `rows` that is one attention, however the model spelt it.
+    """A pinned group that is one attention, however the model spelt it.
 
-    Its region has the product of queries and keys, then any masks, biases and caps, a softmax,
-    and the product with the values. Each target schedules it whole.
+    Its region has the product of queries and keys, then any masks, biases and caps, and a
+    `cinn_op.softmax_contract` with the values. Each target schedules it whole.
     """
 
     name = "cinn_op.attention"
@@ -128,7 +129,9 @@ class Attention(Group):
 
     def check(self) -> None:
         super().check()
-        expect(self.group_kind is GroupKind.ROWS, 'its kind must be "rows"')
+        expect(self.group_kind is GroupKind.PINNED, 'its kind must be "pinned"')
+        count = sum(isinstance(op, SoftmaxContract) for op in self.body.ops)
+        expect(count == 1, f"it must hold one {SoftmaxContract.name}")
 
 
 @irdl_op_definition

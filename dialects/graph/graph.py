@@ -6,17 +6,22 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
+from xdsl.ir import SSAValue
+
 from ...errors import ShapeError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr, Shape
 from .. import cinn
 from ..cinn.reduction import parse_spec
+from ..interfaces import Role
+from ..sym import type_of
 from .tensor import Like, Tensor
 from .tracer import Tracer
 
 MAX_JOINED = 12
 """Many tensors are joined so many at a time, since a kernel's cost grows faster than its parts."""
+MAX_RECOMPUTED = 96
 
 
 class Graph(Tracer):
@@ -44,6 +49,29 @@ class Graph(Tracer):
         for dim in dims:
             self.require(dim, ">=", 0, "a size must not be negative")
         return [self.env.simplify(dim) for dim in dims]
+
+    def recomputed(self, x: Tensor) -> Tensor:
+        """`x` with a private copy of the elementwise ops behind it that work on matrices.
+
+        Views move to the copy's operands, so all of it fuses into its reader and none is stored.
+        """
+        copies: dict[tuple[SSAValue, tuple[cinn.Primitive, ...]], Tensor] = {}
+
+        def copy(value: SSAValue, views: tuple[cinn.Primitive, ...]) -> Tensor:
+            op = value.owner
+            if (value, views) in copies:
+                return copies[value, views]
+            if isinstance(op, cinn.Primitive) and op.role is Role.VIEW:
+                return copy(op.operands[0], (op, *views))
+            y, is_matrix = self.wrap(value), sum(n != 1 for n in type_of(value).shape) > 1
+            if isinstance(op, cinn.Elementwise) and is_matrix and len(copies) < MAX_RECOMPUTED:
+                y = self.emit(type(op), *(copy(z, views) for z in op.operands), **op.attrs)
+            else:
+                for view in views:
+                    y = self.emit(type(view), y, proved=True, **view.attrs)
+            return copies.setdefault((value, views), y)
+
+        return x if x.value is None else copy(x.value, ())
 
     def check(self, holds: Tensor, reason: str) -> None:
         """Stops the run unless every element of `holds` is true."""

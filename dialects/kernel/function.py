@@ -27,13 +27,16 @@ class Func(Op):
     buffers = value_def(tuple[tuple[str, DType], ...])
     sizes = value_def(tuple[Symbol, ...])
     schedule = opt_value_def(Schedule)
+    config = opt_value_def(str)
+    declined = opt_value_def(tuple[str, ...])
     body = ops.body_def()
     traits = traits_def(NoTerminator(), IsolatedFromAbove(), HasParent(ModuleOp))
 
     @staticmethod
     def of(kernel: Kernel) -> Func:
         attrs = {"name": kernel.name, "buffers": kernel.buffers, "sizes": kernel.sizes}
-        attrs |= {"schedule": kernel.schedule} if kernel.schedule else {}
+        choices = {name: getattr(kernel, name) for name in ("schedule", "config", "declined")}
+        attrs |= {name: value for name, value in choices.items() if value}
         return Func.make(attrs=attrs, regions=[write_body(kernel)])
 
     def signature(self) -> Kernel:
@@ -41,7 +44,8 @@ class Func(Op):
         attrs = self.attrs
         buffers = tuple(Buffer(*pair) for pair in attrs["buffers"])
         schedule = Schedule(attrs["schedule"]) if "schedule" in attrs else None
-        return Kernel(attrs["name"], buffers, attrs["sizes"], (), schedule)
+        choices = attrs.get("config", ""), attrs.get("declined", ())
+        return Kernel(attrs["name"], buffers, attrs["sizes"], (), schedule, *choices)
 
     def read(self) -> Kernel:
         kernel = self.signature()

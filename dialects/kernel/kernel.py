@@ -26,3 +26,10 @@ class Kernel:
     sizes: tuple[DimExpr, ...]
     body: Body
     schedule: Schedule | None = None
+    config: str = ""
+    """The strategy of each loop nest with its parameters, as in `gemm{mr=4},pointwise`.
+
+    On a kernel without a schedule, it overrides the defaults.
+    """
+    declined: tuple[str, ...] = ()
+    """Why faster strategies did not apply."""

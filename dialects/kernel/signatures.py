@@ -88,6 +88,12 @@ def _signature(opcode: Opcode, first: DType, result: DType) -> tuple[list[DType]
             return [DType.bool, result, result], result
         case Opcode.KEY_RANGE:
             return [result, DType.i32, DType.i32], result
+        case Opcode.PANEL:
+            return [result, DType.i64], result
+        case Opcode.CODE:
+            return [_U32, DType.i64, DType.i64], DType.i32
+        case Opcode.SCORED:
+            return [_F32, _F32, _F32, DType.i64], _F32
         case Opcode.ONLY_IF:
             return [DType.bool, result], result
         case Opcode.CAST:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,8 @@ from ...shape_infer import dim_expr as dx
 from .. import scalar
 from ..base import Op, blaming, expect, label_of
 from ..literals import op_symbols, symbols_in
-from ..scalar import ACROSS, ATOMICS, LoopKind, MemorySpace, Opcode
+from ..scalar import ACROSS, ATOMICS, LoopKind, MemorySpace, Opcode, ReduceKind
+from ..scalar.structured import RowGuard
 from . import ops
 from .kernel import THREADS, Kernel, Schedule
 from .signatures import is_arithmetic
@@ -32,6 +33,11 @@ _ON_GPU = (
     | _FOUR_VALUED
     | {*ACROSS, Opcode.PACK_F16, Opcode.PACK_BF16, Opcode.ELEMENT, Opcode.FLUSHED_EXP2}
 )
+_LAST_OPERANDS: dict[Opcode | None, Container[int]] = {
+    Opcode.PANEL: range(1, ops.MAX_WIDTH + 1),
+    Opcode.CODE: (2, 4, 8),
+    Opcode.SCORED: range(len(RowGuard)),
+}
 THREAD_AXES = tuple(map(scalar.axis, ("block", "x", "y")))
 """The axes of a GPU's block loop and thread loops."""
 
@@ -83,6 +89,7 @@ class _Verifier:
                 del free[str(symbol)]
         self.free[op.result] = free
         opcode = _opcode(op)
+        _check_structure(op, opcode)
         if isinstance(op, ops.ReduceOp) or (opcode and is_arithmetic(opcode)):
             dtype = ops.element_type_of(op.operands[0])
             expect(dtype.working is dtype, f"arithmetic on {dtype} is done in {dtype.working}")
@@ -180,6 +187,26 @@ class _Verifier:
         elif in_launch or self.schedule is Schedule.ROUTINE:
             expect(most <= MAX_STACK_BYTES, f"here a buffer has {MAX_STACK_BYTES} bytes at most")
         return replace(scope, buffers={**scope.buffers, name: dtype})
+
+
+def _is_attention(op: Operation) -> bool:
+    return isinstance(op, ops.ReduceOp) and op.attrs["kind"] == ReduceKind.ATTEND
+
+
+def _check_structure(op: ops.Expression, opcode: Opcode | None) -> None:
+    if allowed := _LAST_OPERANDS.get(opcode):
+        last = op.operands[-1].owner
+        is_allowed = isinstance(last, ops.ConstOp) and last.attrs["value"] in allowed
+        expect(is_allowed, f"the last operand of {opcode} must be a constant in {allowed}")
+    if opcode is Opcode.CODE:
+        is_size = isinstance(op.operands[1].owner, ops.ConstOp | ops.IndexOp)
+        expect(is_size, "the position of a code must be a constant or an index")
+    if opcode is Opcode.SCORED:
+        is_term = all(_is_attention(x.operation) for x in op.result.uses)
+        expect(is_term, 'scored can only be the body of a reduction of kind "attend"')
+    if _is_attention(op):
+        is_whole = _opcode(op.operands[0].owner) is Opcode.SCORED and len(op.attrs["axes"]) == 1
+        expect(is_whole, "an attention runs over one axis, and its body must be scored")
 
 
 def _check_gpu_operation(op: ops.Expression, opcode: Opcode) -> None:

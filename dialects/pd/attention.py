@@ -1,7 +1,7 @@
 """Attention. It decomposes into the same primitives as when a model spells it out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,12 +9,16 @@ from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from .. import cinn
+from ..cinn.attention import softmax_weights
 from ..graph import Graph, Tensor
 from ..graph.gradient import pull_back
+from ..scalar.structured import RowGuard
 from .normalization import softmax, softmax_or_zeros
 from .random import dropout
 from .registry import op, random_op
+
+GRADIENT_QUERIES = 128
+"""How many queries the backward pass takes at a time."""
 
 
 def _by_group(x: Tensor, groups: Dim, shared: bool = False) -> Tensor:
@@ -73,12 +77,6 @@ class _Form:
         return dropout(g, y, None, g.fill([], self.dropout, y.dtype), is_test=False)
 
 
-def _with_sink(scores: Tensor, sink: Tensor) -> Tensor:
-    top = scores.reduce("max", -1, keepdim=True).maximum(sink)
-    powers = (scores - top).apply("exp")
-    return powers / (powers.reduce("sum", -1, keepdim=True) + (sink - top).apply("exp"))
-
-
 def _grouped(q: Tensor, k: Tensor, others: Sequence[Tensor]) -> list[Tensor]:
     """All of them, with their heads split so that those of `k` broadcast against those of `q`."""
     heads, groups = (x.shape[-3] if x.rank > 2 else 1 for x in (q, k))
@@ -98,6 +96,38 @@ def _ungrouped(y: Tensor, query: Tensor, grouped: Tensor) -> Tensor:
     return y.cast(query.dtype)
 
 
+def _in_query_blocks(
+    attend: Callable[..., Tensor], operands: Sequence[Tensor], grad: Tensor
+) -> list[Tensor]:
+    """The gradient of `attend(q, k, v, *masks)`, in memory that is linear in the lengths."""
+    (q, k, v, *masks), g, queries = operands, grad.graph, grad.shape[-2]
+    if dx.bounds(queries)[1] <= GRADIENT_QUERIES or q.shape[-2] != queries:
+        return pull_back(attend, operands, grad)
+
+    def step(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        done, dq, dk, dv = carried
+        start = dx.minimum(g.bind(done), queries)
+
+        def block(x: Tensor) -> Tensor:
+            if x.rank < 2 or x.shape[-2] == 1:
+                return x
+            x = x.broadcast([*x.shape[:-2], queries, x.shape[-1]])
+            return x.narrow(-2, start, dx.minimum(queries - start, GRADIENT_QUERIES), proved=True)
+
+        hidden = [block(g.recomputed(x)) for x in masks]
+        shares = pull_back(lambda *xs: attend(*xs, *hidden), [block(q), k, v], block(grad))
+        done += GRADIENT_QUERIES
+        return done < queries, [done, g.concat([dq, shares[0]], -2), dk + shares[1], dv + shares[2]]
+
+    shapes = [*q.shape[:-2], 0, q.shape[-1]], k.shape, v.shape
+    first = [g.fill([], 0, DType.i64), *(g.fill(shape, 0, q.dtype) for shape in shapes)]
+    _, dq, dk, dv = g.loop(first[0] < queries, first, step)
+    # A bias or a sink that is trained takes all scores at once. If none is, this is dead code.
+    has_floats = any(x.dtype.is_float for x in masks)
+    others = pull_back(partial(attend, q, k, v), masks, grad) if has_floats else masks
+    return [dq.viewed_as(q.shape), dk, dv, *others]
+
+
 def _attend(
     form: _Form, query: Tensor, key: Tensor, value: Tensor, masks: Sequence[Tensor],
     sink: Tensor | None = None,
@@ -111,11 +141,13 @@ def _attend(
         scores = form.masked(
             (q * factor) @ keys if again else (q @ keys) * factor, rest[len(sinks) :]
         )
-        return (_with_sink(scores, rest[0]) if sinks else form.weights(scores)) @ v
+        return (
+            softmax_weights(scores, rest[0], RowGuard.NONE) if sinks else form.weights(scores)
+        ) @ v
 
     def gradient(grad: Tensor, _: Tensor, *xs: Tensor) -> list[Tensor]:
         """The scores are not kept. Spelt otherwise, they are not merged with the first ones."""
-        return pull_back(partial(attend, again=True), xs, grad)
+        return _in_query_blocks(partial(attend, again=True), xs, grad)
 
     y = attend(*operands)
     y = y if form.dropout else query.graph.with_gradient(y, operands, gradient)
@@ -144,6 +176,16 @@ def scaled_dot_product_attention(
     if causal:
         masks.append(causal_mask(g, g.iota([query.shape[-2]]), keys=key.shape[-2]))
     return _attend(form, query, key, value, masks)
+
+
+@op
+def attention_gradient(
+    g: Graph, grad: Tensor, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None,
+    *, causal: bool = False, scale: float | None = None,
+) -> list[Tensor]:  # fmt: skip
+    """The gradients of a `scaled_dot_product_attention` for its query, key and value."""
+    attend = partial(scaled_dot_product_attention, g, mask=mask, causal=causal, scale=scale)
+    return pull_back(attend, [query, key, value], grad)
 
 
 @op
@@ -214,21 +256,25 @@ def flash_attn(
 
 @op
 def extend_cache(
-    g: Graph, rows: Tensor, past: Tensor | None, first: Tensor, *, length: Dim
+    g: Graph, rows: Tensor, past: Tensor | None, first: Tensor, *, length: Dim, kept: Dim = 0
 ) -> Tensor:
-    """`length` rows on axis 2: those of `past` up to each sequence's `first`, `rows`, and zeros."""
+    """A KV cache of `length` rows on axis 2: `past` up to each sequence's `first`, `rows`, zeros.
+
+    No sequence starts before `kept`, so a session can leave that many rows where they are.
+    """
     batch, heads, count, width = rows.shape
     had = 0 if past is None else past.shape[2]
     first = first.reshape([batch, 1, 1, 1])
-    g.check(
-        (first >= 0) & (first <= had) & (first + count <= length), "the lengths must fit the cache"
-    )
-    shape = [batch, heads, length, width]
-    at = g.iota([length, 1]) - first
+    fits = (first >= kept) & (first <= had) & (first + count <= length)
+    g.check(fits, "the lengths must fit the cache")
+    g.require(dx.minimum(had, length), ">=", kept, "the kept rows must fit the cache")
+    shape = [batch, heads, length - kept, width]
+    at = g.iota([length - kept, 1]) + kept - first
     padded = rows.pad_axis(2, 0, 1)
     y = g.gather(padded, [0, 1, g.where(at < count, at, count).broadcast(shape), 3], proved=True)
     if past is None:
         return y
     past = past.conform([batch, heads, had, width], "the past must fit the new rows")
-    past = past.pad([0] * 4, [0, 0, length - had, 0], proved=True)
-    return g.where(at < 0, g.emit(cinn.Reshape, past, shape=shape, proved=True), y)
+    rest = past.narrow(2, kept, had - kept, proved=True)
+    rest = rest.pad([0] * 4, [0, 0, length - had, 0], proved=True).viewed_as(shape)
+    return g.concat([past.narrow(2, 0, kept, proved=True), g.where(at < 0, rest, y)], 2)

@@ -84,11 +84,18 @@ class Opcode(StrEnum):
     DOT_BF16 = auto()
     DOT_PAIRS = auto()
     """Like `DOT_U8_I8`, but each half of the word gives an i16, in which its sum must fit."""
-    SEVEN_BITS = auto()
-    """Its operand, which is known to lie from -64 to 64."""
     ADD_PAIRS = auto()
     """Adds the two i16 of one word to those of another."""
 
+    # What the operands of a contraction or an attention state about themselves, for a schedule.
+    SEVEN_BITS = auto()
+    """Its operand, which is known to lie from -64 to 64."""
+    PANEL = auto()
+    """Its first operand, from a matrix that is packed in whole panels of `second` columns."""
+    CODE = auto()
+    """The code at position `second` in the word `first`, whose codes have `third` bits."""
+    SCORED = auto()
+    """The term of an `ATTEND` reduction: the operands of a `Scored`."""
     KEY_RANGE = auto()
     """Its first operand, a score, whose softmax is 0 for keys outside `range(second, third)`."""
 
@@ -160,6 +167,8 @@ class ReduceKind(StrEnum):
     """A sum of products, which a schedule does not split into blocks."""
     PAIR_SUM = auto()
     """Two sums of i16, side by side in a word."""
+    ATTEND = auto()
+    """A mean of values that the softmax of their scores weighs. Its body is a `SCORED`."""
     PROD = auto()
     MAX = auto()
     MIN = auto()
@@ -168,6 +177,7 @@ class ReduceKind(StrEnum):
 COMBINERS: dict[str, Opcode] = {
     ReduceKind.SUM: Opcode.ADD,
     ReduceKind.DOT: Opcode.ADD,
+    ReduceKind.ATTEND: Opcode.ADD,
     ReduceKind.PAIR_SUM: Opcode.ADD_PAIRS,
     ReduceKind.PROD: Opcode.MULTIPLY,
     ReduceKind.MAX: Opcode.MAXIMUM,

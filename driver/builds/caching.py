@@ -30,8 +30,9 @@ class Build(NamedTuple):
 
 
 def key_for(module: ModuleOp, target: Target) -> str | None:
-    """A module with the ops of a plug-in has none, as the fingerprint does not cover them."""
-    if not cache.limit() or {x.dialect_name() for x in module.walk()} - _OWN_DIALECTS:
+    """There is none with a plug-in's ops or strategies, which the fingerprint does not cover."""
+    has_plugins = {x.dialect_name() for x in module.walk()} - _OWN_DIALECTS
+    if not cache.limit() or has_plugins or getattr(target, "strategies", ()):
         return None
     return cache.key_of(print_module(module, locations=True), repr(target), fingerprint())
 

@@ -87,8 +87,11 @@ def generate(
 
     def units() -> Iterator[str]:
         target.check_loops(module)
-        yield from target.early_units(module)
-        texts, found = target.host_units(pipeline.run_passes(target.lowering(), module))
+        for functions in pipeline.run_by_kernel(target.lowering(), module):
+            yield from target.host_units(
+                ModuleOp([module.body.block.detach_op(x) for x in functions])
+            )[0]
+        texts, found = target.host_units(module)
         logging.getLogger("anyshape").debug("generating code")
         messages.extend(found)
         yield from texts

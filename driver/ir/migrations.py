@@ -8,6 +8,7 @@
 | on a GPU, a `kernel.scratch` called `shared...` | its `space` |
 | a `kernel.call` of the routine `barrier` | `kernel.barrier` |
 | `native.alloca` | `memref.alloca` |
+| a `cinn_op.attention` of kind `rows` | its ops, which `cinn-raise-attention` finds again |
 
 The IR is not verified yet, so each migration checks what it reads.
 """
@@ -39,7 +40,7 @@ from ...shape_infer.dim_expr import Dim
 from ...shape_infer.parser import parse_dim
 from ...te import body as te_ops
 from ...te import dialect as te_dialect
-from ...transforms.fusion.groups import add_stages
+from ...transforms.fusion.groups import add_stages, dissolve
 
 
 @irdl_op_definition
@@ -184,6 +185,15 @@ def _alloca(op: _Alloca) -> None:
     Rewriter.replace_op(op, [size, new])
 
 
+def _attention(op: cinn.Attention) -> None:
+    plain = cinn.Group.make(
+        (), op.result_types, op.attrs, op.location, [x.clone() for x in op.regions]
+    )
+    Rewriter.replace_op(op, plain)
+    verify_alone(plain)
+    dissolve(plain)
+
+
 def _migration(op: Operation) -> Callable[[Any], None] | None:
     names = op.properties.keys()
     if "layout" in names and isinstance(op, DerivedOp):
@@ -193,6 +203,8 @@ def _migration(op: Operation) -> Callable[[Any], None] | None:
         return _te_stages
     if names & {"scheduled", "bordered", "rows"} and isinstance(op, cinn.Group):
         return _group
+    if "row_axes" in names and isinstance(op, cinn.Attention):
+        return _attention
     if "schedule" in names and isinstance(op, kernel.Func):
         return _gpu_kernel if literal(op.properties, "schedule") == Schedule.CUDA else None
     return _alloca if type(op) is _Alloca else None

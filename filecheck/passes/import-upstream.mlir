@@ -41,8 +41,8 @@ func.func @lanes(%x: memref<?xf32>, %at: index) {
 
 // -----
 
-func.func @refused(%a: tensor<?xf32>) -> tensor<?xf32> {
-  // expected-error @below {{math.erfc is not supported}}
-  %0 = math.erfc %a : tensor<?xf32>
-  return %0 : tensor<?xf32>
+func.func @refused(%a: tensor<?xi32>) -> tensor<?xi32> {
+  // expected-error @below {{math.ctlz is not supported}}
+  %0 = math.ctlz %a : tensor<?xi32>
+  return %0 : tensor<?xi32>
 }

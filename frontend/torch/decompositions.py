@@ -1,6 +1,5 @@
 """What PyTorch is asked to break up before a graph is translated: whatever has no rule here."""
 
-import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -26,29 +25,28 @@ upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy
 """PyTorch can also decompose these, into ops that have rules."""
 
 
+@torch.library.custom_op("anyshape::attention_gradient", mutates_args=())
+def _attention_gradient(
+    grad: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool,
+    scale: float | None,
+) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
+    """It has a rule, so this runs only where PyTorch has to take over."""
+    options = {"attn_mask": mask, "scale": scale}
+    kept = aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, 0.0, causal, **options)
+    shares = _FLASH_BACKWARD(grad, q, k, v, *kept, 0.0, causal, **options)
+    return shares[0].contiguous(), shares[1].contiguous(), shares[2].contiguous()
+
+
+_attention_gradient.register_fake(lambda grad, *xs: tuple(x.new_empty(x.shape) for x in xs[:3]))
+_FLASH_BACKWARD = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+
+
 def _attention_backward(
     grad: Tensor, q: Tensor, k: Tensor, v: Tensor, out: Tensor, log_sums: Tensor, dropout: float,
     causal: bool, attn_mask: Tensor | None = None, scale: float | None = None,
 ) -> tuple[Tensor, ...]:  # fmt: skip
     """Computes the weights again, so the forward pass keeps nothing but its operands."""
-    dtype, groups = q.dtype, k.shape[1]
-    wide = torch.promote_types(dtype, torch.float32)
-    k, v = (
-        x.unsqueeze(2).expand(-1, -1, q.shape[1] // groups, -1, -1).flatten(1, 2) for x in (k, v)
-    )
-    grad, q, k, v = (x.to(wide) for x in (grad, q, k, v))
-    factor = q.new_full((), q.shape[-1]).rsqrt() if scale is None else scale
-    scores = q @ k.mT * factor
-    scores = scores if attn_mask is None else scores + attn_mask
-    if causal:
-        scores = scores.where(
-            scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril(), -math.inf
-        )
-    weights = aten._safe_softmax(scores, -1)
-    change = weights * (grad @ v.mT)
-    change = (change - weights * change.sum(-1, keepdim=True)) * factor
-    shared = (x.unflatten(1, (groups, -1)).sum(2) for x in (change.mT @ q, weights.mT @ grad))
-    return tuple(x.to(dtype) for x in (change @ k, *shared))
+    return _attention_gradient(grad, q, k, v, attn_mask, causal, scale)
 
 
 def _slices_fit(x: Tensor, axis: int, index: Tensor, source: Tensor, **_: Any) -> Tensor:
@@ -85,7 +83,7 @@ def _without_rules(table: Table) -> Table:
 @cache
 def for_compile() -> Table:
     more = get_decompositions([getattr(aten, name) for name in _BEYOND_CORE.split()])
-    more[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
+    more[_FLASH_BACKWARD] = _attention_backward
     table = _without_rules(core_aten_decompositions() | more)
     return table | {op: _checking(table[op], *check) for op, check in _LOST_CHECKS.items()}
 

@@ -128,6 +128,13 @@ def flash_attention(
     return [attention(c, q, k, v, attn_mask, dropout, causal, scale), c.for_gradients]
 
 
+@rule("anyshape::attention_gradient")
+def attention_gradient(
+    c: Call, grad: Value, q: Value, k: Value, v: Value, mask: Any, causal: bool, scale: Any
+) -> list[Value]:
+    return c.op("attention_gradient", grad, q, k, v, mask, causal=causal, scale=c.fixed(scale))
+
+
 def _statistics(c: Call, x: Value, axes: list[int], epsilon: float, shape: Any = None) -> list[Any]:
     """The mean and the inverse deviation, which a norm gives for its gradient."""
 

@@ -37,11 +37,6 @@ class Cpu:
     def lanes(self, dtype: DType = DType.f32) -> int:
         return self.vector_bytes // max(dtype.working.size, 4)
 
-    @property
-    def tile_vectors(self) -> int:
-        """How many vectors wide a GEMM tile of six rows is."""
-        return self.registers // 8
-
     def dot_for(self, a: DType, b: DType, seven_bits: bool = False) -> Opcode | None:
         """The instruction that multiplies and sums several pairs of these types in each lane.
 

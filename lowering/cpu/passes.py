@@ -10,12 +10,12 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ...dialects import host, kernel, native
-from ...dialects.base import blaming
+from ...dialects import host, native
 from ...dialects.function import is_graph_function
-from ...dialects.kernel import Schedule, kernel_label
+from ...dialects.kernel import Kernel, Schedule
 from ...dialects.loop_types import bits_of, lanes_of
 from ...errors import UnsupportedError
+from ..kernel_pass import KernelPass
 from ..loops.code import Code
 from ..loops.expressions import Expressions
 from ..loops.host import HostCode
@@ -24,27 +24,20 @@ from ..loops.statements import Statements
 from .families import Cpu, cpu_named
 
 
-def loops_of(found: kernel.Kernel, cpu: Cpu) -> FuncOp:
-    if found.schedule is Schedule.CUDA:
-        raise UnsupportedError("this kernel is scheduled for a GPU, and not for a CPU")
-    expressions = partial(Expressions, native_lanes=cpu.lanes(), features=cpu.features)
-    return Statements(found, expressions).build()
-
-
 @dataclass(frozen=True)
-class KernelToLoopsPass(ModulePass):
+class KernelToLoopsPass(KernelPass):
     """Replaces each kernel by a function of `scf`, `vector`, `memref` and `arith` ops."""
 
     name = "kernel-to-loops"
 
     cpu: str = "host"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def rewrite(self, kernel: Kernel) -> list[FuncOp]:
+        if kernel.schedule is Schedule.CUDA:
+            raise UnsupportedError("this kernel is scheduled for a GPU, and not for a CPU")
         cpu = cpu_named(self.cpu)
-        for function in [x for x in op.ops if isinstance(x, kernel.Func)]:
-            with blaming(kernel_label(function)):
-                lowered = loops_of(function.read(), cpu)
-            Rewriter.replace_op(function, lowered, safe_erase=False)
+        expressions = partial(Expressions, native_lanes=cpu.lanes(), features=cpu.features)
+        return [Statements(kernel, expressions).build()]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from ...dialects import scalar
@@ -12,7 +12,9 @@ from ...dialects.scalar import Axes, Body, Buffer, LoopKind
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
-from ..schedule.steps import fuse_loops
+from ..schedule import costs
+from ..schedule.steps import Nest, fuse_loops
+from ..schedule.strategy import Choices
 from .families import Cpu
 from .tuning import Tuning
 
@@ -23,7 +25,10 @@ class Plan:
 
     cpu: Cpu
     tuning: Tuning
-    routines: dict[str, Kernel]
+    choices: Choices
+    schedule: Callable[[Plan, Body], Body]
+    """Schedules a body that a strategy leaves to the others."""
+    routines: dict[str, Kernel] = field(default_factory=dict)
     threaded: bool = True
     padded: frozenset[Buffer] = frozenset()
     """Buffers whose rows may be written up to the end of their last vector."""
@@ -32,6 +37,10 @@ class Plan:
     @property
     def serial(self) -> Plan:
         return replace(self, threaded=False)
+
+    def nr(self, dtype: DType = DType.f32) -> int:
+        """The default width of a micro-tile whose sums have `dtype`."""
+        return self.cpu.lanes(dtype) * self.tuning.nr_vectors
 
     def axis(self, name: str) -> DimExpr:
         return scalar.axis(f"{name}{next(self._numbers)}")
@@ -57,3 +66,8 @@ class Plan:
         count = dx.product(extent for _, extent in axes)
         grain = self.tuning.grain * count // (work + 1) + 1
         return fuse_loops(axes_left, body, LoopKind.PARALLEL, grain)
+
+    def point_by_point(self, nest: Nest) -> Body:
+        """A task for each point of `nest`, whose body is scheduled on its own."""
+        body = self.schedule(self.serial if nest.axes else self, nest.body)
+        return self.tasks(nest.axes, body, costs.nest_work(nest))

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
 from ...dialects import scalar
 from ...dialects.kernel import THREADS
 from ...dialects.scalar import (
@@ -36,6 +40,7 @@ from ..schedule.steps import (
     unroll_cases,
     unrolled,
 )
+from ..schedule.strategy import Strategy
 from . import reductions
 from .partials import schedule_partials
 from .plan import Plan
@@ -294,3 +299,24 @@ class _Loops:
             body, tasks = self._streamed(self._loop(axis, part, body)), part.axes + tasks
             size *= dx.minimum(extent, step) if axis is self.vector else 1
         return self.plan.tasks(tasks, body, self.work)
+
+
+@dataclass(frozen=True)
+class Pointwise(Strategy[Nest]):
+    """For any nest of stores: vectors along the stores, in tasks of about `elements`."""
+
+    name = "pointwise"
+
+    elements: int
+
+    @classmethod
+    def match(cls, plan: Plan, nest: Nest) -> Nest | None:
+        return nest if nest.is_plain else None
+
+    @classmethod
+    def candidates(cls, plan: Plan, problem: Nest) -> Iterator[Self]:
+        return (cls(plan.tuning.task_elements * n // 4) for n in (4, 1, 16))
+
+    def build(self, plan: Plan, problem: Nest) -> Body:
+        tuning = replace(plan.tuning, task_elements=self.elements)
+        return schedule_pointwise(replace(plan, tuning=tuning), problem)

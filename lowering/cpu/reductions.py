@@ -195,7 +195,7 @@ def pin_statistics(body: Body, outer: frozenset[str]) -> tuple[Body, Body]:
     return tuple(map(Let, pinned)), tuple(s for s in body if not isinstance(s, Let))
 
 
-def in_own_lanes(cpu: Cpu, root: Scalar) -> Scalar:
+def vectorize_reductions(cpu: Cpu, root: Scalar) -> Scalar:
     """`root`, whose reductions are each vectorised along themselves."""
     return scalar.rewrite(
         root, lambda x: schedule_reduction(cpu, x, None) if isinstance(x, Reduce) else x

@@ -3,31 +3,76 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
-
-from ...dialects import kernel, scalar
-from ...dialects.base import blaming
-from ...dialects.kernel import Kernel, Schedule, kernel_label
+from ...dialects import scalar
+from ...dialects.kernel import Kernel, Schedule
 from ...dialects.scalar import Bind, Body, Loop, LoopKind, Scratch, Statement, Store, When
+from ...shape_infer.dim_expr import DimExpr
+from ..kernel_pass import KernelPass
 from ..schedule import costs
+from ..schedule.attention import attention_in, in_stages
 from ..schedule.contraction import dense_axis
 from ..schedule.limits import limits_from_data
 from ..schedule.steps import Nest
-from .attention.schedule import schedule_attention
-from .families import Cpu, cpu_named
-from .gemm.encoded import schedule_encoded
-from .gemm.schedule import find_product, schedule_product, schedule_transposed_product
-from .gemm.swapped import schedule_swapped
+from ..schedule.strategy import Choices, Strategy
+from .attention.schedule import FlashAttention
+from .families import cpu_named
+from .gemm.encoded import BlockGemm, DecodingGemm
+from .gemm.strategies import Gemm, SwappedGemm, TransposedGemm
 from .plan import Plan
-from .pointwise import schedule_pointwise
-from .reductions import in_own_lanes, vector_width
-from .rows import schedule_rows
-from .stencils import schedule_stencil
+from .pointwise import Pointwise, schedule_pointwise
+from .reductions import vector_width, vectorize_reductions
+from .rows import FusedGemms
+from .stencils import Stencil
 from .tuning import Tuning
+
+_Limited = tuple[Nest, dict[DimExpr, scalar.Scalar], Body]
+
+
+@dataclass(frozen=True)
+class LimitedReductions(Strategy[_Limited]):
+    """Lets reductions stop at a limit from data, where a select would discard the further terms."""
+
+    name = "limited-reductions"
+
+    @classmethod
+    def match(cls, plan: Plan, nest: Nest) -> _Limited | None:
+        if not nest.is_plain:
+            return None
+        limits, inner = limits_from_data(nest, dense_axis(nest), lambda: plan.axis("limit"))
+        return (nest, limits, inner) if limits else None
+
+    def build(self, plan: Plan, problem: _Limited) -> Body:
+        nest, limits, inner = problem
+        names = frozenset().union(*(x.axes for x in limits.values()))
+        outer = tuple(pair for pair in nest.axes if pair[0].symbols <= names)
+        rest = tuple(pair for pair in nest.axes if pair not in outer)
+        body = schedule_pointwise(plan.serial if outer else plan, Nest(rest, inner))
+        for axis, limit in limits.items():
+            body = (Bind(axis, limit, body),)
+        return plan.tasks(outer, body, costs.nest_work(nest))
+
+
+@dataclass(frozen=True)
+class StagedAttention(Strategy[Nest]):
+    """Any attention, with a whole row of scores at a time. It skips no key."""
+
+    name = "staged-attention"
+
+    @classmethod
+    def match(cls, plan: Plan, nest: Nest) -> Nest | None:
+        return None if (mean := attention_in(nest)) is None else in_stages(nest, mean)
+
+    def build(self, plan: Plan, problem: Nest) -> Body:
+        return _nest(plan, problem)
+
+
+STRATEGIES: tuple[type[Strategy[Any]], ...] = (
+    *(FlashAttention, StagedAttention, FusedGemms, BlockGemm, DecodingGemm, Stencil),
+    *(LimitedReductions, TransposedGemm, SwappedGemm, Gemm, Pointwise),
+)
+"""The first that applies to a nest is its default."""
 
 
 def schedule_body(plan: Plan, body: Body) -> Body:
@@ -60,12 +105,10 @@ def _statement(plan: Plan, s: Statement) -> Body:
                 When(s.condition, schedule_body(plan, s.body), schedule_body(plan, s.otherwise)),
             )
         case Scratch():
-            attention = schedule_attention(plan, Nest((), (s,)))
-            return attention or (replace(s, body=schedule_body(plan, s.body)),)
+            return (replace(s, body=schedule_body(plan, s.body)),)
         case Bind():
-            return (
-                Bind(s.axis, in_own_lanes(plan.cpu, s.value), schedule_body(plan.serial, s.body)),
-            )
+            value = vectorize_reductions(plan.cpu, s.value)
+            return (Bind(s.axis, value, schedule_body(plan.serial, s.body)),)
         case Store():
             return _nest(plan, Nest((), (s,)))
         case _:
@@ -84,75 +127,47 @@ def _in_order(body: Body) -> Body:
     return tuple(map(visit, body))
 
 
-def _with_bound_limits(plan: Plan, nest: Nest) -> Body:
-    """Lets reductions stop at a limit from data, where a select would discard the further terms."""
-    limits, inner = limits_from_data(nest, dense_axis(nest), lambda: plan.axis("limit"))
-    if not limits:
-        return ()
-    names = frozenset().union(*(x.axes for x in limits.values()))
-    outer = tuple(pair for pair in nest.axes if pair[0].symbols <= names)
-    rest = tuple(pair for pair in nest.axes if pair not in outer)
-    body = schedule_pointwise(plan.serial if outer else plan, Nest(rest, inner))
-    for axis, limit in limits.items():
-        body = (Bind(axis, limit, body),)
-    return plan.tasks(outer, body, costs.nest_work(nest))
-
-
 def _nest(plan: Plan, nest: Nest) -> Body:
     if 0 in dict(nest.axes).values():
         return ()
     ones = {axis: 0 for axis, extent in nest.axes if extent == 1}
     if ones:
         nest = nest.rebuilt(tuple(pair for pair in nest.axes if pair[0] not in ones), dict(ones))
-    if nest.body and len(nest.stores) == len(nest.body):
-        if encoded := schedule_encoded(plan, nest):
-            return encoded
-        if special := schedule_stencil(plan, nest) or _with_bound_limits(plan, nest):
-            return special
-        if transposed := schedule_transposed_product(plan, nest):
-            return transposed
-        product = find_product(nest)
-        if product is None:
-            return schedule_pointwise(plan, nest)
-        return schedule_swapped(plan, product) or schedule_product(plan, product)
-    if any(
-        isinstance(s, Loop) and s.kind is LoopKind.PARALLEL for s in scalar.statements(nest.body)
-    ):
+    inner = scalar.statements(nest.body)
+    if any(isinstance(s, Loop) and s.kind is LoopKind.PARALLEL for s in inner):
         return scalar.nest(nest.axes, *schedule_body(plan, nest.body), kind=LoopKind.SERIAL)
-
-    def one_by_one() -> Body:
-        body = schedule_body(plan.serial if nest.axes else plan, nest.body)
-        return plan.tasks(nest.axes, body, costs.nest_work(nest))
-
-    return schedule_attention(plan, nest) or schedule_rows(plan, nest, one_by_one) or one_by_one()
-
-
-def scheduled(found: Kernel, cpu: Cpu, tuning: Tuning, routines: dict[str, Kernel]) -> Kernel:
-    """`found` with a schedule, unless it has one. `routines` gains those that it calls."""
-    if found.schedule:
-        return found
-    body = schedule_body(Plan(cpu, tuning, routines), found.body)
-    return replace(found, body=body, schedule=Schedule.CPU)
+    found = plan.choices.schedule(plan, nest)
+    return plan.point_by_point(nest) if found is None else found
 
 
 @dataclass(frozen=True)
-class ScheduleCpuPass(ModulePass):
-    """Chooses threads, vectors and tiles for each kernel, and adds the routines that they call."""
+class ScheduleCpuPass(KernelPass):
+    """Chooses a strategy for each loop nest, unless the kernel's `config` has, and builds it."""
 
     name = "cpu-schedule"
 
     cpu: str = "host"
-    tuning: Tuning | None = field(default=None, repr=False)
-    """By default the CPU's own. It is set from Python only."""
+    tuning: Tuning | None = field(default=None, repr=False, kw_only=True)
+    """By default the CPU's own."""
+    strategies: tuple[type[Strategy[Any]], ...] = field(default=(), repr=False, kw_only=True)
+    """These are tried before anyshape's own."""
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        cpu, routines = cpu_named(self.cpu), {}
-        tuning = self.tuning or Tuning.default(cpu)
-        functions = [x for x in op.ops if isinstance(x, kernel.Func)]
-        for function in functions:
-            if "schedule" not in function.attrs:
-                with blaming(kernel_label(function)):
-                    found = scheduled(function.read(), cpu, tuning, routines)
-                Rewriter.replace_op(function, kernel.Func.of(found))
-        for name in sorted(routines.keys() - {x.attrs["name"] for x in functions}):
-            op.body.block.add_op(kernel.Func.of(routines[name]))
+    def _plan(self, kernel: Kernel) -> Plan:
+        cpu = cpu_named(self.cpu)
+        choices = Choices((*self.strategies, *STRATEGIES), Choices.parse(kernel.config))
+        return Plan(cpu, self.tuning or Tuning.default(cpu), choices, schedule_body)
+
+    def candidates(self, kernel: Kernel) -> list[list[Strategy[Any]]]:
+        """For each nest of a kernel that has no schedule, the configs that it can have."""
+        plan = self._plan(kernel)
+        found = plan.choices.candidates = []
+        schedule_body(plan, kernel.body)
+        return found
+
+    def takes(self, kernel: Kernel) -> bool:
+        return not kernel.schedule
+
+    def rewrite(self, kernel: Kernel) -> list[Kernel]:
+        body = schedule_body(plan := self._plan(kernel), kernel.body)
+        scheduled = replace(kernel, body=body, schedule=Schedule.CPU, **plan.choices.record())
+        return [scheduled, *plan.routines.values()]

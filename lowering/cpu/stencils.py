@@ -5,8 +5,10 @@ loads. The last step of an axis overlaps the one before it, and so needs no tail
 """
 
 import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ...dialects import scalar
 from ...dialects.scalar import (
@@ -28,20 +30,22 @@ from ...shape_infer.dim_expr import DimExpr
 from ..schedule import costs
 from ..schedule.contraction import dense_axis
 from ..schedule.steps import Nest, block, define, split_divisions
+from ..schedule.strategy import Strategy, decline_unless
 from .plan import Plan
 
-RESULTS = 4
-"""How many vectors of results one step holds in registers."""
+MAX_RESULTS = 16
 MAX_UNROLLED = 9
 """How many taps are written out."""
 MAX_SEPARATED = 49
 """The same for a pool."""
-STEPS_PER_TASK = 16
 
 
 class _Slide(NamedTuple):
-    """The window of `axis` runs along `tap`."""
+    """In `nest`, the `window` of `axis` runs along `tap`. Results are dense along `vector`."""
 
+    nest: Nest
+    window: Reduce
+    vector: DimExpr
     axis: DimExpr
     tap: DimExpr
 
@@ -57,7 +61,7 @@ def _find_slide(nest: Nest, window: Reduce, vector: DimExpr) -> _Slide | None:
                 step = costs.stride(image, tap)
                 overlaps = range(1, min(dx.fixed(dict(window.loops)[tap]), 3))
                 if step is not None and costs.stride(image, axis) in [n * step for n in overlaps]:
-                    return _Slide(axis, tap)
+                    return _Slide(nest, window, vector, axis, tap)
             case _:
                 pass
     return None
@@ -88,47 +92,77 @@ def _unrolled(window: Reduce, first: DimExpr) -> Scalar:
     return scalar.reduce(window.kind, tuple(loops.items()), total)
 
 
-def schedule_stencil(plan: Plan, nest: Nest) -> Body:
-    """Gives nothing unless `nest` has one window of a fixed size, with no guard inside."""
-    nest = split_divisions(nest)
-    if len(found := nest.reductions) != 1 or (vector := dense_axis(nest)) is None:
-        return ()
-    (window,), extents, lanes = found, dict(nest.axes), plan.cpu.lanes(found[0].dtype)
-    is_plain = (
-        all(isinstance(n, int) for n in window.dims)
-        and dx.fixed(dx.product(window.dims)) <= 1024
-        and not any(isinstance(x, Choose) for x in scalar.walk(window.body))
-        and window in set(costs.surface(scalar.values_in(nest.body), (Choose,)))
-        and not scalar.written_in(nest.body) & scalar.read_in(nest.body)
-        and all(s.dynamic is None and dx.stride_along(s.offset, vector) == 1 for s in nest.stores)
-    )
-    if not is_plain or (slide := _find_slide(nest, window, vector)) is None:
-        return ()
-    length, width = extents[slide.axis], extents[vector]
-    fits = all_of(at_least(length, RESULTS), at_least(width, lanes))
-    if fits.never_holds:
-        return ()
-    is_pool = isinstance(scalar.without_cast(window.body), Load)
-    is_small = dx.fixed(dx.product(window.dims)) <= MAX_SEPARATED
-    unrolled = (_separated if is_pool and is_small else _unrolled)(window, slide.tap)
-    body = nest.with_values(lambda root: scalar.replace_nodes(root, {window: unrolled})).body
-    copies = [scalar.substitute_body(body, {slide.axis: slide.axis + n}) for n in range(RESULTS)]
-    step, part = plan.axis("step"), plan.axis("part")
-    start = dx.minimum(part * lanes, width - lanes) if width % lanes != 0 else part * lanes
-    body = (Loop(vector, lanes, sum(copies, ()), LoopKind.VECTOR, lanes, start),)
-    body = (Loop(part, dx.ceildiv(width, lanes), body, LoopKind.SERIAL),)
-    body = define({slide.axis: dx.minimum(step * RESULTS, length - RESULTS)}, body)
-    steps = block(step, dx.ceildiv(length, RESULTS), STEPS_PER_TASK)
-    body = (Loop(step, steps.length, body, LoopKind.SERIAL, start=steps.start),)
-    others = tuple(pair for pair in nest.axes if pair[0] not in (slide.axis, vector))
-    work = costs.nest_work(nest)
-    fast = plan.tasks(others + steps.axes, body, work)
-    if fits.always_holds:
-        return fast
-    # An axis is shorter than one step. One vector at a time is the least code for that.
-    size = lanes if width % lanes == 0 else dx.minimum(width - part * lanes, lanes)
-    body = (Loop(vector, size, nest.body, LoopKind.VECTOR, lanes, part * lanes),)
-    rest = ((slide.axis, length), (part, dx.ceildiv(width, lanes)))
-    return (
-        When(fits, fast, plan.tasks(others, scalar.nest(rest, *body, kind=LoopKind.SERIAL), work)),
-    )
+@dataclass(frozen=True)
+class Stencil(Strategy[_Slide]):
+    """For one window of a fixed size. A step gives `results` vectors, and a task takes `steps`."""
+
+    name = "stencil"
+
+    results: int
+    steps: int
+
+    @classmethod
+    def match(cls, plan: Plan, nest: Nest) -> _Slide | None:
+        if not nest.is_plain or len(nest.reductions) != 1:
+            return None
+        nest = split_divisions(nest)
+        if len(nest.reductions) != 1 or (vector := dense_axis(nest)) is None:
+            return None
+        (window,), extents = nest.reductions, dict(nest.axes)
+        is_plain = (
+            all(isinstance(n, int) for n in window.dims)
+            and dx.fixed(dx.product(window.dims)) <= 1024
+            and not any(isinstance(x, Choose) for x in scalar.walk(window.body))
+            and window in set(costs.surface(scalar.values_in(nest.body), (Choose,)))
+            and not scalar.written_in(nest.body) & scalar.read_in(nest.body)
+            and all(
+                s.dynamic is None and dx.stride_along(s.offset, vector) == 1 for s in nest.stores
+            )
+        )
+        if not is_plain or (slide := _find_slide(nest, window, vector)) is None:
+            return None
+        is_long = dx.bounds(extents[slide.axis])[1] >= plan.tuning.stencil_results
+        is_wide = dx.bounds(extents[vector])[1] >= plan.cpu.lanes(window.dtype)
+        decline_unless(is_long and is_wide, "its result is smaller than one step")
+        return slide
+
+    @classmethod
+    def candidates(cls, plan: Plan, problem: _Slide) -> Iterator[Self]:
+        yield (first := cls(plan.tuning.stencil_results, plan.tuning.stencil_steps))
+        yield from (replace(first, results=n) for n in (first.results // 2, first.results + 2))
+
+    def check(self, plan: Plan, problem: _Slide) -> None:
+        super().check(plan, problem)
+        decline_unless(self.results <= MAX_RESULTS, f"results must be at most {MAX_RESULTS}")
+
+    def build(self, plan: Plan, problem: _Slide) -> Body:
+        nest, window, vector, axis, tap = problem
+        extents, lanes = dict(nest.axes), plan.cpu.lanes(window.dtype)
+        length, width = extents[axis], extents[vector]
+        fits = all_of(at_least(length, self.results), at_least(width, lanes))
+        is_pool = isinstance(scalar.without_cast(window.body), Load)
+        is_small = dx.fixed(dx.product(window.dims)) <= MAX_SEPARATED
+        unrolled = (_separated if is_pool and is_small else _unrolled)(window, tap)
+        body = nest.with_values(lambda root: scalar.replace_nodes(root, {window: unrolled})).body
+        copies = [scalar.substitute_body(body, {axis: axis + n}) for n in range(self.results)]
+        step, part = plan.axis("step"), plan.axis("part")
+        start = dx.minimum(part * lanes, width - lanes) if width % lanes != 0 else part * lanes
+        body = (Loop(vector, lanes, sum(copies, ()), LoopKind.VECTOR, lanes, start),)
+        body = (Loop(part, dx.ceildiv(width, lanes), body, LoopKind.SERIAL),)
+        body = define({axis: dx.minimum(step * self.results, length - self.results)}, body)
+        steps = block(step, dx.ceildiv(length, self.results), self.steps)
+        body = (Loop(step, steps.length, body, LoopKind.SERIAL, start=steps.start),)
+        others = tuple(pair for pair in nest.axes if pair[0] not in (axis, vector))
+        work = costs.nest_work(nest)
+        fast = plan.tasks(others + steps.axes, body, work)
+        if fits.always_holds:
+            return fast
+        # An axis is shorter than one step. One vector at a time is the least code for that.
+        size = lanes if width % lanes == 0 else dx.minimum(width - part * lanes, lanes)
+        body = (Loop(vector, size, nest.body, LoopKind.VECTOR, lanes, part * lanes),)
+        rest = ((axis, length), (part, dx.ceildiv(width, lanes)))
+        return (
+            When(
+                fits, fast, plan.tasks(others, scalar.nest(rest, *body, kind=LoopKind.SERIAL), work)
+            ),
+        )

@@ -1,8 +1,11 @@
-"""The thresholds that steer the CPU's schedules. None of them changes what a program means."""
+"""The default block sizes and thresholds of each family of CPUs. None changes what a program means.
+
+MR, NR, MC and KC are the block sizes of a GEMM, as BLIS names them.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
@@ -14,47 +17,86 @@ _SLOW_AT_STREAMING = ("skylake-avx512", "cascadelake", "cooperlake")
 
 @dataclass(frozen=True)
 class Tuning:
+    # Threads.
     grain: int = 100_000
     """The least work, in elementwise operations, that pays for another thread."""
     task_elements: int = 4096
-    """How many elements one task has at most, unless its row must stay whole."""
+    """The most elements in one task, unless its row must stay whole."""
+    tasks_per_thread: int = 8
+    """A GEMM's blocks are split until there are this many tasks, for load balance."""
     long_row: int = 1 << 15
     """A longer row may be shared between threads, and is not prefetched as a whole."""
+
+    # Memory-bound kernels.
     streamed_bytes: int | None = 40 << 20
     """A kernel that moves this much flushes the caches anyway, so it gets non-temporal stores."""
     streamed_row: int = 64
     """Shorter rows have too few whole cache lines for those."""
     prefetch_elements: int = 512
-    """How far ahead of a stream from memory the software prefetch runs."""
+    """The distance of the software prefetch in a stream from memory."""
     rows_at_once: int = 16
-    """How many rows a reduction down columns reads side by side."""
+    """How many rows a column reduction reads side by side."""
     columns_at_once: int = 8192
     transposed_block: tuple[int, int] = (64, 32)
     """The columns and the rows of a result that are transposed in the cache at a time."""
     transposed_task: tuple[int, int] = (1, 8)
     """How many such blocks one task takes along each axis."""
-    block_tiles: int = 32
-    """How many tiles of rows meet one panel of a product before the next panel is taken."""
-    block_bytes: int = 3 << 17
-    """If a block's rows are larger, and there are several blocks, each has half as many tiles."""
-    prefetching_tiles: int = 8
-    """How many of a block's first tiles share the prefetch of the next panel."""
-    pass_depth: int = 320
-    """A deeper product is summed in passes, which bounds its rounding error and its panels."""
+    stencil_results: int = 4
+    """How many vectors of results a step of a stencil holds in registers."""
+    stencil_steps: int = 16
+    """How many steps one task takes."""
+
+    # GEMM.
+    mr: int = 6
+    mr_seven_bits: int = 5
+    """MR for `DOT_U8_I7`, which needs two more registers."""
+    mr_blocks: int = 4
+    """MR for block-quantised weights, which are unpacked in registers."""
+    nr_vectors: int = 2
+    """NR, in vectors."""
+    mc: int = 32
+    """MC, in micro-tiles."""
+    mc_blocks: int = 16
+    mc_swapped: int = 8
+    mc_stages: int = 4
+    """MC where rows go through two fused products."""
+    mc_bytes: int = 3 << 17
+    """If a block of A is larger, and there are several, MC is halved."""
+    min_part_tiles: int = 4
+    """The fewest micro-tiles in a task, when a block is split."""
+    kc: int = 320
+    """KC. It also bounds the rounding error of one running sum."""
+    small_k: int = 256
+    """Up to this K, a GEMM is store-bound and prefetches its output."""
+    small_m: int = 3
+    """Up to this M, a product costs less than packing B would."""
+    pack_wide_m: int = 24
+    """Above this M, packing a B with wide rows costs less than its conflict misses."""
+    wide_row_bytes: int = 512
+    """Rows that lie so far apart compete for a few sets of the cache."""
     resident_bytes: int = 1 << 17
-    """A right operand up to this size stays in the cache, so each tile meets all its panels."""
-    few_rows: int = 3
-    """Up to this many rows, a product costs less than packing its right operand would."""
-    stage_tiles: int = 4
-    """How many tiles of rows go through two fused products at a time."""
+    """A B up to this size stays in the cache, so each micro-tile can meet all its panels."""
+    prefetching_tiles: int = 8
+    """How many of a block's first micro-tiles share the prefetch of the next panel."""
+
+    # Attention.
     task_queries: int = 128
-    """How many queries of an attention share one copy of a block of keys."""
+    """How many queries share one copy of a block of keys."""
     block_scores: int = 3072
     """How many scores of a panel of queries are held at once."""
     chunk_keys: int = 128
-    """How many keys one task takes when queries are few."""
+    """How many keys one task takes when decoding."""
 
     @staticmethod
     def default(cpu: Cpu) -> Tuning:
+        found = TABLES[cpu.name.partition("_")[0]]
         is_slow = cpu.runs_here and llvm.get_host_cpu_name() in _SLOW_AT_STREAMING
-        return Tuning(streamed_bytes=None) if is_slow else Tuning()
+        return replace(found, streamed_bytes=None) if is_slow else found
+
+
+TABLES = {
+    "sse2": Tuning(),
+    "avx2": Tuning(),
+    "avx512": Tuning(mr_seven_bits=6, nr_vectors=4),
+    "neon": Tuning(mr_seven_bits=6, nr_vectors=4),
+}

@@ -30,6 +30,7 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ..schedule.steps import Nest
+from ..schedule.strategy import Choices
 
 BLOCK, X, Y = THREAD_AXES
 LANE = scalar.axis("lane")
@@ -49,6 +50,7 @@ class Plan:
     """`nest` schedules a nest that a schedule has made. `tf32` lets f32 products round inputs."""
 
     schedule: Callable[[Plan, Nest], Body]
+    choices: Choices
     tf32: bool = False
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 

@@ -27,6 +27,7 @@ from ...shape_infer.rules import linearize
 from ...transforms.fusion.groups import form_groups
 from ..schedule.contraction import Contraction, plain_load
 from ..schedule.steps import Nest
+from ..schedule.strategy import Strategy
 from .plan import Plan, size_of
 
 _TYPES = {DType.f32: 0, DType.f64: 1, DType.f16: 2, DType.bf16: 14}
@@ -152,14 +153,21 @@ class _Product:
         return body
 
 
-def schedule_product(plan: Plan, nest: Nest) -> Body:
-    """Gives nothing unless `nest` multiplies float matrices. A vector operand is a reduction."""
-    found = Contraction.of(nest)
-    if found is None or not found.rows or found.dot.dtype not in _TYPES:
-        return ()
-    if not all(pair[0].symbols <= found.a.axes for pair in found.rows):
-        return ()
-    return _Product(plan, found).build()
+@dataclass(frozen=True)
+class Cublas(Strategy[Contraction]):
+    """For a product of float matrices. One with a vector is a reduction."""
+
+    name = "cublas"
+
+    @classmethod
+    def match(cls, plan: Plan, nest: Nest) -> Contraction | None:
+        found = Contraction.of(nest)
+        if found is None or not found.rows or found.dot.dtype not in _TYPES:
+            return None
+        return found if all(axis.symbols <= found.a.axes for axis, _ in found.rows) else None
+
+    def build(self, plan: Plan, problem: Contraction) -> Body:
+        return _Product(plan, problem).build()
 
 
 def _is_matrix_product(op: Operation) -> bool:

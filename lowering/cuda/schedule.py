@@ -4,14 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
-
-from ...dialects import kernel, scalar
-from ...dialects.base import blaming
-from ...dialects.kernel import Schedule, kernel_label
+from ...dialects import scalar
+from ...dialects.kernel import Kernel, Schedule
 from ...dialects.scalar import (
     Bind,
     Body,
@@ -35,17 +29,19 @@ from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.prover import Prover
 from ...shape_infer.rules import linearize
+from ..kernel_pass import KernelPass
 from ..schedule import costs
+from ..schedule.attention import attention_in, in_stages
 from ..schedule.contraction import dense_axis
 from ..schedule.steps import Nest, merge_loops, split_divisions
-from .attention import attention_of_halves
+from ..schedule.strategy import Choices, Strategy
 from .columns import schedule_columns
 from .ordered import schedule_scan, schedule_scatter
 from .plan import Plan, size_of
 from .pointwise import each_point, schedule_points
-from .products import schedule_product
+from .products import Cublas
 from .rows import schedule_rows
-from .tensor_cores import schedule_attention
+from .tensor_cores import TensorCores
 
 SHORT_ROW, SHORT_WINDOW = 16, 64
 """The most terms that one thread combines for each result: if they are neighbours, and if not."""
@@ -96,10 +92,11 @@ def _nest(plan: Plan, nest: Nest) -> Body:
         return ()
     if ones := {axis: 0 for axis, extent in nest.axes if extent == 1}:
         nest = nest.rebuilt(tuple(pair for pair in nest.axes if pair[0] not in ones), dict(ones))
-    if len(nest.stores) == len(nest.body):
-        return schedule_product(plan, nest) or _stores(plan, nest)
-    if attention := attention_of_halves(nest):
-        return schedule_attention(plan, attention)
+    if (mean := attention_in(nest)) is not None:
+        found = plan.choices.schedule(plan, nest)
+        return _nest(plan, in_stages(nest, mean)) if found is None else found
+    if nest.is_plain:
+        return plan.choices.schedule(plan, nest) or ()
     first, *others = nest.body
     if others and not any(isinstance(s, Let) for s in nest.body):
         return tuple(x for s in nest.body for x in schedule_body(plan, scalar.nest(nest.axes, s)))
@@ -210,7 +207,21 @@ def _stores(plan: Plan, nest: Nest) -> Body:
 
 
 @dataclass(frozen=True)
-class ScheduleCudaPass(ModulePass):
+class Threads(Strategy[Nest]):
+    """For any nest of stores. Threads share the terms of long reductions."""
+
+    name = "threads"
+
+    @classmethod
+    def match(cls, plan: Plan, nest: Nest) -> Nest | None:
+        return nest if nest.is_plain else None
+
+    def build(self, plan: Plan, problem: Nest) -> Body:
+        return _stores(plan, problem)
+
+
+@dataclass(frozen=True)
+class ScheduleCudaPass(KernelPass):
     """Turns each kernel into launches of blocks of threads, in buckets by size.
 
     With `tf32`, products of f32 matrices may round their operands to 10 bits of fraction.
@@ -220,15 +231,11 @@ class ScheduleCudaPass(ModulePass):
 
     tf32: bool = False
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in [x for x in op.ops if isinstance(x, kernel.Func)]:
-            if "schedule" not in function.attrs:
-                with blaming(kernel_label(function)):
-                    found = function.read()
-                    free = _with_kinds(
-                        found.body,
-                        {LoopKind.PARALLEL: LoopKind.FREE, LoopKind.VECTOR: LoopKind.FREE},
-                    )
-                    body = schedule_body(Plan(_nest, self.tf32), free)
-                scheduled = replace(found, body=body, schedule=Schedule.CUDA)
-                Rewriter.replace_op(function, kernel.Func.of(scheduled))
+    def takes(self, kernel: Kernel) -> bool:
+        return not kernel.schedule
+
+    def rewrite(self, kernel: Kernel) -> list[Kernel]:
+        choices = Choices((TensorCores, Cublas, Threads), Choices.parse(kernel.config))
+        kinds = {x: LoopKind.FREE for x in LoopKind if x in (LoopKind.PARALLEL, LoopKind.VECTOR)}
+        body = schedule_body(Plan(_nest, choices, self.tf32), _with_kinds(kernel.body, kinds))
+        return [replace(kernel, body=body, schedule=Schedule.CUDA, **choices.record())]

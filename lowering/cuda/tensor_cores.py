@@ -1,4 +1,4 @@
-"""Attention as one kernel on tensor cores, with an online softmax, so that no score is stored.
+"""Flash attention on tensor cores: one kernel with an online softmax, which stores no score.
 
 A block takes some rows of one head, and its warps share them in tiles of 16. Keys and values pass
 through shared memory a chunk at a time, and the next chunk is read while this one is used. The
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,12 +29,14 @@ from ...dialects.scalar import (
     Store,
     above,
 )
+from ...dialects.scalar.structured import RowGuard
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
-from ..schedule.attention import Attention
+from ..schedule.attention import MIXED, PRODUCT, Attention
 from ..schedule.steps import Nest, define, unflatten
-from .attention import STEP
+from ..schedule.strategy import Strategy, decline_unless
+from .attention import HALVES, STEP, fits_tensor_cores
 from .plan import BLOCK, LANE, WARP, Plan, X, Y, across, either, launch, size_of
 from .rows import combine
 from .vectors import in_vectors
@@ -59,25 +61,48 @@ def _exp(x: Scalar) -> Scalar:
     return Apply(Opcode.FLUSHED_EXP2, F32, [x * math.log2(math.e)])
 
 
-def schedule_attention(plan: Plan, found: Attention) -> Body:
-    nests = [
-        Nest((found.rows, found.depth), (Let(found.query),)),
-        Nest((found.keys, found.depth), (Let(found.key),)),
-        Nest((found.keys, found.columns), (Let(found.value),)),
-    ]
-    if found.result.buffer.dtype is (dtype := found.value.dtype):
-        blank = replace(found.result, value=scalar.const(0, dtype))
-        nests.append(Nest((found.rows, found.columns), (blank,)))
+def _half(x: Scalar) -> Scalar:
+    is_half = x.opcode is Opcode.CAST and x.args[0].dtype in HALVES
+    decline_unless(is_half, "an operand is not f16 or bf16")
+    return x.args[0]
 
-    def without_keys() -> Body:
-        value = scalar.replace_nodes(found.result.value, {found.mixed: scalar.const(0, F32)})
-        axes = (*found.batch, found.rows, found.columns)
-        return plan.nest(Nest(axes, (replace(found.result, value=value),)))
 
-    def with_keys() -> Body:
-        return in_vectors(nests, lambda wide, lanes: _Kernel(plan, found, wide, lanes).build())
+@dataclass(frozen=True)
+class TensorCores(Strategy[Attention]):
+    name = "tensor-cores"
 
-    return either(above(found.keys[1], 0), with_keys, without_keys)
+    @classmethod
+    def match(cls, plan: Plan, nest: Nest) -> Attention | None:
+        if (found := Attention.of(nest)) is None:
+            return None
+        fits = fits_tensor_cores(found.depth[1]) and fits_tensor_cores(found.columns[1])
+        decline_unless(fits and found.rows in nest.axes, "its heads do not fit")
+        is_plain = found.sink is None and found.guard is not RowGuard.NAN
+        decline_unless(is_plain, "its softmax has a sink, or a guard against NaN")
+        query, key, value = map(_half, (found.query, found.key, found.value))
+        decline_unless(query.dtype is key.dtype is value.dtype, "its operands' types differ")
+        return replace(found, query=query, key=key, value=value)
+
+    def build(self, plan: Plan, problem: Attention) -> Body:
+        found = problem
+        nests = [
+            Nest((found.rows, found.depth), (Let(found.query),)),
+            Nest((found.keys, found.depth), (Let(found.key),)),
+            Nest((found.keys, found.columns), (Let(found.value),)),
+        ]
+        if found.result.buffer.dtype is (dtype := found.value.dtype):
+            blank = replace(found.result, value=scalar.const(0, dtype))
+            nests.append(Nest((found.rows, found.columns), (blank,)))
+
+        def without_keys() -> Body:
+            value = scalar.replace_nodes(found.result.value, {MIXED: scalar.const(0, F32)})
+            axes = (*found.batch, found.rows, found.columns)
+            return plan.nest(Nest(axes, (replace(found.result, value=value),)))
+
+        def with_keys() -> Body:
+            return in_vectors(nests, lambda wide, lanes: _Kernel(plan, found, wide, lanes).build())
+
+        return either(above(found.keys[1], 0), with_keys, without_keys)
 
 
 class _Kernel:
@@ -161,12 +186,11 @@ class _Kernel:
         found, (key, keys) = self.found, self.found.keys
         start = self.step * self.chunk + X % 4 * 2
         left = scalar.index_value(dx.minimum(keys - start, self.chunk)).to(DType.i32)
-        marked = scalar.replace_nodes(found.score, {found.dot: found.mixed})
         scores = []
         for n, dot in enumerate(dots):
             place = n // 2 * 8 + n % 2
             where = {found.rows[0]: self._row(row), key: dx.minimum(start + place, keys - 1)}
-            score = scalar.replace_nodes(scalar.substitute(marked, where), {found.mixed: dot})
+            score = scalar.replace_nodes(scalar.substitute(found.score, where), {PRODUCT: dot})
             scores.append(scalar.select(left > place, score, -math.inf))
         return scores
 
@@ -223,12 +247,13 @@ class _Kernel:
         found, count, body = self.found, self.width // 4, []
         for row, own in enumerate(self.own):
             total = across(ReduceKind.SUM, self._old(row, count + 1), 4)
-            share = scalar.select(total.eq(0), 0, 1 / total) if found.zeroes_empty else 1 / total
+            is_guarded = found.guard is RowGuard.EMPTY
+            share = scalar.select(total.eq(0), 0, 1 / total) if is_guarded else 1 / total
             body.append(Let(total))
             for n in range(count):
                 column = n // 2 * 8 + X % 4 * 2 + n % 2
                 where = {found.rows[0]: self._row(row), found.columns[0]: column}
-                mixed = {found.mixed: self._old(row, n) * share}
+                mixed: dict[Scalar, Scalar] = {MIXED: self._old(row, n) * share}
                 value = scalar.replace_nodes(scalar.substitute(found.result.value, where), mixed)
                 if self.nests[3:]:
                     body.append(Store(self.shared, own * (self.width + PADDING) + column, value))

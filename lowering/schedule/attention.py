@@ -1,4 +1,4 @@
-"""Recognises the parts of an attention in the kernel of a `cinn_op.attention`."""
+"""The operands and the axes of an attention, and its form for schedules that know no attention."""
 
 from __future__ import annotations
 
@@ -7,19 +7,41 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ...dialects import scalar
-from ...dialects.scalar import Axes, Load, Opcode, Reduce, ReduceKind, Scalar, Scratch, Store
+from ...dialects.scalar import Axes, Buffer, Opcode, Reduce, ReduceKind, Scalar, Scratch, Store
+from ...dialects.scalar.structured import RowGuard, Scored
+from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
-from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
+from .contraction import Contraction, plain_load
 from .steps import Nest
+from .strategy import Declined
 
 Axis: TypeAlias = tuple[DimExpr, Dim]
+MIXED: Scalar = scalar.load(Buffer("mixed", DType.f32), 0)
+"""Stands in a result for the weighted mean of the values."""
+PRODUCT: Scalar = scalar.load(Buffer("product", DType.f32), 0)
+"""Stands in a score for the sum of `query * key`."""
+
+
+def attention_in(nest: Nest) -> Reduce | None:
+    found = [x for x in nest.reductions if x.kind is ReduceKind.ATTEND]
+    if not found or len(nest.stores) < len(nest.body):
+        return None
+    if len(found) > 1:
+        raise UnsupportedError("a loop nest can hold only one attention")
+    return found[0]
+
+
+def _product_in(score: Scalar, key: DimExpr) -> Contraction | None:
+    """The product of queries and keys, whose columns are the keys."""
+    return Contraction.of(Nest(((key, 1),), (scalar.Let(score),)), key)
 
 
 @dataclass(frozen=True)
 class Attention:
-    """For each of `batch` and `rows`, `result` is stored along `columns`. Its `mixed` is the sum
-    of `value` over `keys`, weighted by the softmax of `score`, whose `dot` sums `query * key`.
+    """For each of `batch` and `rows`, `result` is stored along `columns`.
+
+    It is made of the mean of `value` over `keys`, weighted by the softmax of `score` and `sink`.
     """
 
     batch: Axes
@@ -31,156 +53,83 @@ class Attention:
     key: Scalar
     value: Scalar
     score: Scalar
-    dot: Scalar
+    sink: Scalar | None
+    guard: RowGuard
     result: Store
-    mixed: Scalar
-    zeroes_nan: bool
-    """Whether a row whose softmax is NaN gives zeros."""
-    zeroes_empty: bool
-    """Whether a row whose scores are all `-inf` does."""
 
-
-def _bare(x: Scalar) -> Scalar:
-    return _bare(x.args[0]) if x.opcode is Opcode.CAST and x.args[0].dtype.is_float else x
-
-
-def _without_nan(x: Scalar) -> Scalar | None:
-    """`y`, if `x` is 0 where `y` is NaN and else `y`, as exporters guard a softmax."""
-    if x.opcode is not Opcode.SELECT:
-        return None
-    condition, zero, y = x.args
-    return y if condition is y.ne(y) and zero is scalar.const(0, y.dtype) else None
-
-
-def _without_row_guard(x: Scalar, key: DimExpr) -> tuple[Scalar | None, Scalar]:
-    """The condition under which all weights of a row are 0, if `x` has one, and the weights."""
-    if x.opcode is Opcode.SELECT:
-        condition, zero, y = x.args
-        if zero is scalar.const(0, y.dtype) and not key.symbols <= condition.axes:
-            return condition, _bare(y)
-    return None, x
-
-
-def _reductions(x: Scalar) -> list[Reduce]:
-    return [node for node in scalar.walk(x) if isinstance(node, Reduce)]
-
-
-def _only_product(x: Scalar, axis: DimExpr) -> tuple[Reduce, Scalar, Scalar] | None:
-    """The one reduction in `x`, and its factors: that which `axis` leaves alone is first."""
-    match _reductions(x):
-        case [dot] if dot.kind is ReduceKind.DOT and len(dot.dims) == 1:
-            if dot.args[0].opcode is Opcode.MULTIPLY:
-                a, b = sorted(dot.args[0].args, key=lambda y: axis.symbols <= y.axes)
-                return None if axis.symbols <= a.axes else (dot, a, b)
-        case _:
-            pass
-    return None
-
-
-def _is_total(total: Scalar, kind: ReduceKind, term: Scalar, over: Axis) -> bool:
-    if not isinstance(total, Reduce) or (total.kind, total.dims) != (kind, over[1:]):
-        return False
-    return total.body is scalar.substitute(term, {over[0]: total.loops[0][0]})
-
-
-def _tests_for_empty(x: Scalar, score: Scalar, over: Axis) -> bool:
-    if x.opcode is not Opcode.EQUAL or x.args[1] is not scalar.const(-math.inf, score.dtype):
-        return False
-    return _is_total(x.args[0], ReduceKind.MAX, score, over)
-
-
-def _softmax_input(x: Scalar, over: Axis) -> Scalar | None:
-    if x.opcode not in (Opcode.MULTIPLY, Opcode.DIVIDE):
-        return None
-    power, total = x.args
-    if x.opcode is Opcode.MULTIPLY:
-        if total.opcode is not Opcode.DIVIDE or total.args[0] is not scalar.const(1, x.dtype):
+    @staticmethod
+    def of(nest: Nest) -> Attention | None:
+        if (mean := attention_in(nest)) is None:
             return None
-        total = total.args[1]
-    if power.opcode is not Opcode.EXP or power.args[0].opcode is not Opcode.SUBTRACT:
-        return None
-    score, top = power.args[0].args
-    fits = _is_total(top, ReduceKind.MAX, score, over) and _is_total(
-        total, ReduceKind.SUM, power, over
-    )
-    return score if fits else None
+        (keys,), (score, value, sink, guard) = mean.loops, Scored.of(mean.body)
+        product, (result, *others) = _product_in(score, keys[0]), nest.stores
+        if product is None or len(product.depth) != 1:
+            raise Declined("its scores are not one product of queries and keys")
+        if not nest.axes or nest.axes[-1][0].symbols <= score.axes:
+            raise Declined("its values have one column")
+        if others or result.dynamic is not None or result.buffer in result.value.buffers:
+            raise Declined("it has several results, or reads its own")
+        (*batch, columns), rows = nest.axes, (scalar.axis("query"), 1)
+        if batch and not batch[-1][0].symbols <= product.b.axes | value.axes:
+            rows = batch.pop()
+        return Attention(
+            batch=tuple(batch),
+            rows=rows,
+            keys=keys,
+            depth=product.depth[0],
+            columns=columns,
+            query=product.a,
+            key=product.b,
+            value=value,
+            score=scalar.replace_nodes(score, {product.dot: PRODUCT}),
+            sink=sink,
+            guard=guard,
+            result=replace(result, value=scalar.replace_nodes(result.value, {mean: MIXED})),
+        )
 
 
-def _inlined(x: Scalar, stage: Nest) -> Scalar:
-    """`x`, which computes what it read from the row that `stage` fills."""
-    (store,), ((axis, _),) = stage.stores, stage.axes
+def _weight(score: Scalar, keys: Axis, term: Scored) -> Scalar:
+    """The softmax of `score` at the key `keys[0]`."""
+    other = scalar.axis("rkey")
 
-    def change(node: Scalar) -> Scalar:
-        if not isinstance(node, Load) or node.buffer != store.buffer or node.args:
-            return node
-        return scalar.substitute(store.value, {axis: node.offset})
+    def total(kind: ReduceKind, x: Scalar) -> Scalar:
+        return scalar.reduce(kind, ((other, keys[1]),), scalar.substitute(x, {keys[0]: other}))
 
-    return scalar.rewrite(x, change)
+    top = total(ReduceKind.MAX, score)
+    top = top if term.sink is None else scalar.apply(Opcode.MAXIMUM, top, term.sink)
+    power = scalar.apply(Opcode.EXP, score - top)
+    whole = total(ReduceKind.SUM, power)
+    whole = whole if term.sink is None else whole + scalar.apply(Opcode.EXP, term.sink - top)
+    weight = power * (1 / whole)
+    if term.guard is RowGuard.NONE:
+        return weight
+    is_zero = top.eq(-math.inf) if term.guard is RowGuard.EMPTY else weight.ne(weight)
+    return scalar.select(is_zero, 0, weight)
 
 
-def find_attention(nest: Nest) -> Attention | None:
-    body, rows = nest.body, set()
-    while len(body) == 1 and isinstance(scratch := body[0], Scratch):
-        body, rows = scratch.body, rows | {scratch.buffer}
-    stages = [Nest.of((s,)) for s in body]
-    if len(stages) not in (3, 4):
-        return None
-    if any(len(x.axes) != 1 or len(x.body) != 1 or not x.stores for x in stages):
-        return None
-    if any(
-        x.stores[0].offset != x.axes[0][0] or x.stores[0].buffer not in rows for x in stages[:-1]
-    ):
-        return None
-    *first, scores, weights, results = stages
-    (keys,), (columns,), (result,) = weights.axes, results.axes, results.stores
-    is_hidden, softmax = _without_row_guard(_bare(weights.stores[0].value), keys[0])
-    guarded = _without_nan(softmax)
-    score = _softmax_input(softmax if guarded is None else _bare(guarded), keys)
-    second = _only_product(result.value, columns[0])
-    if score is None or second is None or score.dtype is not DType.f32:
-        return None
-    mixed, weight, value = second
-    ((summed, extent),) = mixed.loops
-    if _bare(weight) is not scalar.load(weights.stores[0].buffer, summed) or extent != keys[1]:
-        return None
-    zeroes_empty = is_hidden is not None and _tests_for_empty(is_hidden, score, keys)
-    if is_hidden is not None and not zeroes_empty:
-        if is_hidden.buffers & rows:
-            return None
-        zeroed: dict[Scalar, Scalar] = {mixed: scalar.select(is_hidden, 0, mixed)}
-        result = replace(result, value=scalar.replace_nodes(result.value, zeroed))
-    for stage in (scores, *first):
-        score = _inlined(score, stage)
-    if (product := _only_product(score, keys[0])) is None:
-        return None
-    dot, query, key = product
-    column = scalar.axis("column")
-    value = scalar.substitute(value, {columns[0]: column, summed: keys[0]})
-    batch, row = nest.axes, (scalar.axis("query"), 1)
-    if batch and not batch[-1][0].symbols <= key.axes | value.axes:
-        batch, row = batch[:-1], batch[-1]
-    rest = scalar.replace_nodes(result.value, {mixed: scalar.const(0, mixed.dtype)})
-    if (
-        (score.buffers | rest.buffers | value.buffers) & (rows | {result.buffer})
-        or scalar.axes_in([keys[1]])
-        or result.dynamic is not None
-    ):
-        return None
-    offset = dx.substitute(result.offset, {columns[0]: column})
-    mark = scalar.load(weights.stores[0].buffer, 0).to(DType.f32)
-    stored = scalar.substitute(
-        scalar.replace_nodes(result.value, {mixed: mark}), {columns[0]: column}
-    )
-    axes = batch, row, keys, dot.loops[0], (column, columns[1])
-    return Attention(
-        *axes,
-        query,
-        key,
-        value,
-        score,
-        dot,
-        Store(result.buffer, offset, stored),
-        mark,
-        guarded is not None,
-        zeroes_empty,
-    )
+def in_stages(nest: Nest, mean: Reduce) -> Nest:
+    """`nest` with a row each for the query, its scores and their softmax, which stages fill."""
+    (keys,), term = mean.loops, Scored.of(mean.body)
+    rows: dict[Buffer, Dim] = {}
+    body: list[scalar.Statement] = []
+
+    def kept(name: str, x: Scalar, along: Axis) -> Scalar:
+        buffer, own = Buffer(name, x.dtype), scalar.axis(name)
+        rows[buffer] = along[1]
+        store = Store(buffer, own, scalar.substitute(x, {along[0]: own}))
+        body.extend(scalar.nest(((own, along[1]),), store))
+        return scalar.load(buffer, along[0])
+
+    score, product = term.score, _product_in(term.score, keys[0])
+    if product and len(product.depth) == 1 and plain_load(product.a) is None:
+        score = scalar.replace_nodes(score, {product.a: kept("asked", product.a, *product.depth)})
+    weight = kept("weights", _weight(kept("scored", score, keys), keys, term), keys)
+    mixed: dict[Scalar, Scalar] = {
+        mean: scalar.reduce(ReduceKind.DOT, (keys,), weight * term.value)
+    }
+    stores = nest.with_values(lambda x: scalar.replace_nodes(x, mixed)).body
+    count = len(nest.axes) - bool(nest.axes and not nest.axes[-1][0].symbols <= term.score.axes)
+    stages = (*body, *scalar.nest(nest.axes[count:], *stores))
+    for buffer, size in reversed(rows.items()):
+        stages = (Scratch(buffer, size, stages),)
+    return Nest(nest.axes[:count], stages)

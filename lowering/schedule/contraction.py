@@ -1,4 +1,4 @@
-"""Recognises a matrix product in a nest of loops, whatever views and epilogue surround it."""
+"""The operands and the axes of a contraction, whatever views and epilogue surround it."""
 
 from __future__ import annotations
 
@@ -17,9 +17,10 @@ from .steps import Nest
 
 
 def plain_load(x: Scalar) -> Load | None:
-    """The load that `x` is, apart from a cast and what is known of its range."""
+    """The load that `x` is, apart from a cast and what is stated of its range and its layout."""
     x = scalar.without_cast(x)
-    x = x.args[0] if x.opcode is Opcode.SEVEN_BITS else x
+    while x.opcode in (Opcode.SEVEN_BITS, Opcode.PANEL):
+        x = x.args[0] if x.args[0].opcode is not Opcode.CAST else x.args[0].args[0]
     return x if isinstance(x, Load) and x.dynamic is None else None
 
 

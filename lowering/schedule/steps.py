@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from ...dialects import scalar
@@ -17,6 +18,7 @@ from ...dialects.scalar import (
     Loop,
     LoopKind,
     Reduce,
+    ReduceKind,
     Scalar,
     Scratch,
     Statement,
@@ -125,7 +127,13 @@ class Nest:
     def is_flat(self) -> bool:
         return all(isinstance(s, Store | Let) for s in self.body)
 
-    @property
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether it only stores, and has no attention."""
+        attends = any(x.kind is ReduceKind.ATTEND for x in self.reductions)
+        return 0 < len(self.stores) == len(self.body) and not attends
+
+    @cached_property
     def nodes(self) -> list[Scalar]:
         """What a schedule should serve, which is not the arms that are rarely taken."""
         return scalar.walk(*scalar.values_in(self.body), lazy_arms=False)

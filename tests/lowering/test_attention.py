@@ -7,7 +7,7 @@ from anyshape.lowering.cpu.tuning import Tuning
 from emulated_cpu import emulating
 from harness import CPUS, assert_close, fenced, normal
 
-CHUNK, FEW = Tuning.chunk_keys, Tuning.few_rows
+CHUNK, FEW = Tuning.chunk_keys, Tuning.small_m
 SIZES = [
     (1, 1),
     (1, CHUNK + 1),

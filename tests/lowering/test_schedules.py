@@ -9,23 +9,21 @@ import itertools
 import anyshape
 import numpy as np
 import pytest
-from anyshape.lowering.cpu.gemm.microkernels import TILE_ROWS
-from anyshape.lowering.cpu.gemm.swapped import BLOCK_COLUMNS
 from anyshape.lowering.cpu.tuning import Tuning
 from anyshape.runtime.dtypes import DType
 from fuzzing import LONG
 from harness import CPUS, fenced, in_child
 
 TAILS = [0, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 47, 63, 64, 65, 79, 129]
-DEPTHS = [0, 1, *(passes * Tuning.pass_depth + more for passes in (1, 2, 5) for more in (-1, 0, 1))]
-BLOCK_ROWS = Tuning.block_tiles * TILE_ROWS
+DEPTHS = [0, 1, *(passes * Tuning.kc + more for passes in (1, 2, 5) for more in (-1, 0, 1))]
+BLOCK_ROWS = Tuning.mc * Tuning.mr
 ROWS = [
     1,
-    Tuning.few_rows,
-    Tuning.few_rows + 1,
+    Tuning.small_m,
+    Tuning.small_m + 1,
     BLOCK_ROWS,
     BLOCK_ROWS + 1,
-    2 * BLOCK_ROWS + TILE_ROWS + 1,
+    2 * BLOCK_ROWS + Tuning.mr + 1,
 ]
 NUMBERS = [x for x in DType if x is not DType.bool]
 VARIANTS = list(zip(CPUS, [DType.f32] * 2, [5, 2]))
@@ -64,9 +62,9 @@ def sweep(build, compute, shapes, names, sizes, cpu, dtype, threads):
 
 
 def test_products_of_inputs(cpu, dtype, threads):
-    sizes = [(m, 5, n) for m in range(2 * TILE_ROWS + 2) for n in TAILS]
-    sizes += [(TILE_ROWS + 1, k, n) for k in DEPTHS for n in (1, 70)]
-    sizes += [(m, k, 130) for m in ROWS for k in (0, 67, 2 * Tuning.pass_depth + 1)]
+    sizes = [(m, 5, n) for m in range(2 * Tuning.mr + 2) for n in TAILS]
+    sizes += [(Tuning.mr + 1, k, n) for k in DEPTHS for n in (1, 70)]
+    sizes += [(m, k, 130) for m in ROWS for k in (0, 67, 2 * Tuning.kc + 1)]
     sweep(
         lambda b, x, y, z: [x @ y, b.matmul(x, z, transpose_y=True)],
         lambda x, y, z: [product(x, y), product(x, z.T)],
@@ -84,7 +82,7 @@ def test_batched_products_with_a_transposed_left_operand(cpu, dtype, threads):
 
 
 def test_products_with_packed_weights(cpu, dtype, threads):
-    shapes = [(14 * Tuning.pass_depth + 20, 70), (3 * Tuning.pass_depth // 2 + 1, 17), (17, 128)]
+    shapes = [(14 * Tuning.kc + 20, 70), (3 * Tuning.kc // 2 + 1, 17), (17, 128)]
     weights = [numbers(shape, dtype) for shape in shapes]
     sweep(
         lambda b, *xs: [b.relu(x @ w) for x, w in zip(xs, weights)],
@@ -94,16 +92,16 @@ def test_products_with_packed_weights(cpu, dtype, threads):
             else product(x, w).astype(w.dtype).clip(0)
             for x, w in zip(xs, weights)
         ],
-        [("m", len(w)) for w in weights], "m", [(m,) for m in (0, TILE_ROWS, *ROWS)],
+        [("m", len(w)) for w in weights], "m", [(m,) for m in (0, Tuning.mr, *ROWS)],
         cpu, dtype, threads,
     )  # fmt: skip
 
 
 def test_products_with_weights_where_they_lie(cpu, dtype, threads):
     shapes = [
-        (BLOCK_COLUMNS, 1),
-        (BLOCK_COLUMNS + 1, 19),
-        (3 * BLOCK_COLUMNS - 5, 2 * Tuning.pass_depth + 1),
+        (Tuning.mc_swapped * Tuning.mr, 1),
+        (Tuning.mc_swapped * Tuning.mr + 1, 19),
+        (3 * Tuning.mc_swapped * Tuning.mr - 5, 2 * Tuning.kc + 1),
     ]
     sweep(
         lambda b, *xs: [

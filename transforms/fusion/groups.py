@@ -17,7 +17,7 @@ from ...dialects.literals import to_attribute
 from ...dialects.sym import type_of
 from ..canonicalize import hoist_requirements
 from ..constants import hoist_literals
-from ..rewriting import blocks_of, checked_functions, erase, remove_dead, replace
+from ..rewriting import blocks_of, erase, remove_unused, replace
 from .planner import Planner, fits_one_kernel
 
 MERGE_WINDOW = 32
@@ -151,8 +151,7 @@ def form_groups(
     hoist_requirements(module)
     for block in blocks_of(module):
         _repeat_views(block)
-    for function in checked_functions(module):
-        remove_dead(function.body.block)
+    remove_unused(module)
     for block in blocks_of(module):
         run: list[Operation] = []
         for op in list(block.ops):
@@ -160,8 +159,7 @@ def form_groups(
             if _ends_run(op) or op is block.last_op:
                 _fuse(run, fuse, is_stored)
                 run = []
-    for function in checked_functions(module):
-        remove_dead(function.body.block)
+    remove_unused(module)
 
 
 @dataclass(frozen=True)

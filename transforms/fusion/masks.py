@@ -18,19 +18,17 @@ from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import cinn
-from ...dialects.cinn import Role
 from ...dialects.graph import Graph, Tensor
 from ...dialects.scalar import Opcode
 from ...dialects.sym import type_of
 from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim, Shape
 from ..precision.views import Compact
-from ..rewriting import blocks_of, checked_functions, remove_dead
+from ..rewriting import blocks_of, remove_unused
+from .attention import product_behind
 
 HIDDEN = -1e30
 """A bias up to this hides a key. A model's `-10000` might be outweighed by a large score."""
-MAX_REPEATED = 32
-"""How many ops of a mask are computed again by each of its readers, in place of being stored."""
 
 
 class _Mask(NamedTuple):
@@ -48,15 +46,7 @@ def _is_hidden(value: SSAValue) -> bool:
 
 
 def _comes_from_product(value: SSAValue) -> bool:
-    """Whether elementwise ops alone lead from a product to `value`."""
-    stack, seen = [value.owner], set()
-    while stack and len(seen) < MAX_REPEATED:
-        if isinstance(op := stack.pop(), cinn.Contract):
-            return True
-        if isinstance(op, cinn.Elementwise) and op not in seen:
-            seen.add(op)
-            stack += [x.owner for x in reversed(op.operands)]
-    return False
+    return product_behind(value) is not None
 
 
 def _masks(scores: SSAValue) -> Iterator[_Mask]:
@@ -78,28 +68,12 @@ def _masks(scores: SSAValue) -> Iterator[_Mask]:
             return
 
 
-def _copy(graph: Graph, value: SSAValue, copies: dict[SSAValue, Tensor]) -> Tensor:
-    """`value` with its own copy of the cheap ops behind it, which then fuse into its reader."""
-    op = value.owner
-    is_cheap = isinstance(op, cinn.Elementwise) or (
-        isinstance(op, cinn.Primitive) and op.role in (Role.VIEW, Role.SOURCE)
-    )
-    if value not in copies:
-        if isinstance(op, cinn.Primitive) and is_cheap and len(copies) < MAX_REPEATED:
-            copies[value] = graph.wrap(value)
-            operands = [_copy(graph, x, copies) for x in op.operands]
-            copies[value] = graph.emit(type(op), *operands, proved=True, **op.attrs)
-        else:
-            copies[value] = graph.wrap(value)
-    return copies[value]
-
-
 def _visible(graph: Graph, masks: Iterable[_Mask]) -> Tensor:
     """Where all of `masks` keep a score. It has a size of 1 along the axes that none varies on."""
     found = []
     for mask in masks:
         values, blocks = Compact.of(graph, mask.value)
-        x = _copy(graph, graph.value(values) if set(blocks) <= {1} else mask.value, {})
+        x = graph.recomputed(values if set(blocks) <= {1} else graph.wrap(mask.value))
         found.append(~(x <= HIDDEN) if mask.keeps is None else x if mask.keeps else ~x)
     return functools.reduce(operator.and_, found)
 
@@ -128,24 +102,16 @@ def _for_rows(bound: Tensor, rows: Shape) -> Tensor:
 
 def _mark(block: Block) -> None:
     ranges: dict[tuple[tuple[_Mask, ...], Shape], list[SSAValue]] = {}
-    for op in [x for x in block.ops if isinstance(x, cinn.REDUCTIONS["max"])]:
-        (scores,), found = op.operands, type_of(op.operands[0])
-        is_softmax = op.attrs["axes"] == (found.rank - 1,) and found.dtype.working is DType.f32
-        uses = list(scores.uses)
-        if not is_softmax or len(uses) != 2 or not _comes_from_product(scores):
+    for op in [x for x in block.ops if isinstance(x, cinn.SoftmaxContract)]:
+        scores, graph = op.operands[0], Graph.before_op(op)
+        if not (masks := tuple(_masks(scores))):
             continue
-        if found.dtype is DType.f16 or not (masks := tuple(_masks(scores))):
-            continue
-        assert isinstance(scores.owner, cinn.Primitive) and scores.owner.next_op is not None
-        graph = Graph.before_op(scores.owner.next_op)
-        if (key := (masks, found.shape)) not in ranges:
-            bounds = _key_range(graph, masks, found.shape[-1])
-            ranges[key] = [graph.value(_for_rows(x, found.shape[:-1])) for x in bounds]
-        if ranges[key]:
-            first, stop = map(graph.wrap, ranges[key])
-            marked = graph.value(graph.emit(cinn.KeyRange, graph.wrap(scores), first, stop))
-            for use in uses:
-                use.operation.operands[use.index] = marked
+        shape = type_of(scores).shape
+        if (masks, shape) not in ranges:
+            bounds = _key_range(graph, masks, shape[-1])
+            ranges[masks, shape] = [graph.value(_for_rows(x, shape[:-1])) for x in bounds]
+        if bounds := list(map(graph.wrap, ranges[masks, shape])):
+            op.operands[0] = graph.value(graph.emit(cinn.KeyRange, graph.wrap(scores), *bounds))
 
 
 @dataclass(frozen=True)
@@ -157,5 +123,4 @@ class KeyRangesPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for block in blocks_of(op):
             _mark(block)
-        for function in checked_functions(op):
-            remove_dead(function.body.block)
+        remove_unused(op)

@@ -1,8 +1,9 @@
-"""Fuses product, row-wise work and product, as in attention, so that the scores stay in cache."""
+"""Fuses a product, row-wise work and a second product, so that what is between stays in cache."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -11,28 +12,20 @@ from xdsl.passes import ModulePass
 
 from ...dialects import cinn, scalar
 from ...dialects.cinn import Role
-from ...dialects.cinn.reduction import parse_spec
 from ...dialects.cinn.structure import GroupKind, outer_operands, yielded
 from ...dialects.interfaces import PrimitiveInterface, role_of
-from ...dialects.scalar import Opcode
 from ...dialects.sym import type_of
-from ..rewriting import blocks_of, checked_functions, remove_dead
+from ..rewriting import ops_of, remove_unused
+from .attention import is_weight, multiplies_rows
 from .groups import add_stages, body_of, is_final, join_groups, swap_in
 from .planner import accesses_to
 
 MAX_REPEATED = 2
 """How many elementwise ops a right operand may repeat each time that it is packed."""
-MAX_PACKED = 1 << 16
-"""An input matrix of fixed size with more elements than this counts as a weight."""
-MAX_MASK_OPS = 32
+MAX_MASK_GROUPS = 32
 
 _LIGHT = {Role.VIEW, Role.SOURCE, Role.ELEMENTWISE}
-_CHEAP = {
-    None, Opcode.ADD, Opcode.SUBTRACT, Opcode.MULTIPLY, Opcode.ABS, Opcode.NEGATE, Opcode.AND,
-    Opcode.OR, Opcode.NOT, Opcode.MINIMUM, Opcode.MAXIMUM, *scalar.COMPARISONS,
-}  # fmt: skip
-"""Casts and selects have no opcode."""
-_SOFTMAX = cinn.REDUCTIONS["max"], cinn.ELEMENTWISE["exp"], cinn.REDUCTIONS["sum"]
+_HEAVY = {Role.REDUCTION, Role.CONTRACTION, Role.OPAQUE}
 
 
 def _roles(group: Operation) -> list[Role]:
@@ -42,11 +35,8 @@ def _roles(group: Operation) -> list[Role]:
 def _product(group: Operation) -> cinn.Contract | None:
     """The contraction of `group`, if it keeps the leading axes of its left operand."""
     found = [op for op in body_of(group) if isinstance(op, cinn.Contract)]
-    if len(found) != 1 or Role.REDUCTION in _roles(group):
-        return None
-    left, right, out = parse_spec(found[0].attrs["spec"])
-    by_rows = len(left) > 1 and left[:-1] == out[:-1] and left[-1] in right and left[-1] != out[-1]
-    return found[0] if by_rows and left[-2] not in right else None
+    is_alone = len(found) == 1 and Role.REDUCTION not in _roles(group)
+    return found[0] if is_alone and multiplies_rows(found[0]) else None
 
 
 def _source(x: SSAValue, group: Operation) -> SSAValue:
@@ -67,19 +57,11 @@ def _feeder(x: SSAValue, user: Operation) -> cinn.Group | None:
     return group
 
 
-def _is_weight(x: SSAValue, group: Operation) -> bool:
-    """A parameter, or an input that is a large matrix of fixed size. No task should pack those."""
-    source = _source(x, group)
-    found, is_input = type_of(source), not isinstance(source.owner, Operation)
-    is_large = found.rank == 2 and isinstance(found.size, int) and found.size > MAX_PACKED
-    return isinstance(source.owner, cinn.Parameter) or (is_input and is_large)
-
-
 def _only_elementwise_after(op: Operation) -> bool:
     users = [use.operation for use in op.results[0].uses]
     return all(
         isinstance(x, cinn.Yield)
-        or (isinstance(x, cinn.Elementwise) and _only_elementwise_after(x))
+        or (isinstance(x, cinn.Elementwise | cinn.KeyRange) and _only_elementwise_after(x))
         for x in users
     )
 
@@ -117,103 +99,124 @@ def _reduces(x: SSAValue) -> bool:
     return any(op.role is Role.REDUCTION for op in seen)
 
 
-def _fuse(last: cinn.Group) -> None:
-    if is_final(last) or not (second := _product(last)):
-        return
+def _scores_from(x: SSAValue, user: Operation) -> tuple[cinn.Group, cinn.Contract] | None:
+    """The group that computes `x` for `user` alone, if that is a product and its epilogue."""
+    start = _feeder(x, user)
+    first = start and _product(start)
+    return (start, first) if start and first and _only_elementwise_after(first) else None
+
+
+def _masks_of(
+    groups: list[Operation], products: list[Operation], scores: SSAValue
+) -> list[Operation]:
+    """The groups and views that compute a mask or a bias with an element for each score.
+
+    Storing one would take more memory than all else, so each user computes it again.
+    """
+    size, found = set(type_of(scores).shape[-2:]), {}
+    factors = {_source(y, x.parent_op() or x) for x in products for y in x.operands}
+
+    def add(x: SSAValue) -> None:
+        op = x.owner
+        is_light = isinstance(op, cinn.Group) and not is_final(op) and not _HEAVY & set(_roles(op))
+        is_new = op not in found and op not in groups and len(found) < MAX_MASK_GROUPS
+        is_large = 1 not in size and set(type_of(x).shape[-2:]) == size
+        if is_new and is_large and (is_light or isinstance(op, cinn.Reshape)):
+            assert isinstance(op, Operation)
+            for y in _inlined_operands(op):
+                add(y)
+            found[op] = None
+
+    for x in (x for group in groups for x in _inlined_operands(group) if x not in factors):
+        add(x)
+    return list(found)
+
+
+def _inlined_operands(group: Operation) -> list[SSAValue]:
+    """Those that need not lie in memory, as the table of a gather must."""
+    ops = [x for x in group.walk() if isinstance(x, PrimitiveInterface)]
+    tables = {x.operands[n] for x in ops for n in x.in_memory}
+    return [x for x in outer_operands(group) if x not in tables]
+
+
+def _operand_feeders(first: Operation, second: Operation) -> tuple[list[Operation], bool]:
+    """The groups of cheap work on the products' operands, and whether the queries' is one."""
+    found = []
+    for product, position in ((first, 1), (second, 1), (first, 0)):
+        group = product.parent_op()
+        assert group is not None
+        x = _source(product.operands[position], group)
+        if not x.has_one_use() or (feeder := _feeder(x, group)) is None:
+            continue
+        roles = _roles(feeder)
+        if position == 0 and set(roles) <= _LIGHT | {Role.GUARDED}:
+            return [*found, feeder], True
+        is_direct = _inlined_operands(feeder) == outer_operands(feeder)
+        if is_direct and set(roles) <= _LIGHT and roles.count(Role.ELEMENTWISE) <= MAX_REPEATED:
+            found.append(feeder)
+    return found, False
+
+
+def _fuse_attention(last: cinn.Group, second: cinn.SoftmaxContract) -> None:
+    scores = _source(second.operands[0], last)
+    groups: list[Operation] = [last]
+    # The epilogue of the first product may have been cut, at a value that two ops read.
+    while (found := _scores_from(scores, groups[0])) is None:
+        middle = _feeder(scores, groups[0])
+        if middle is None or _HEAVY & set(_roles(middle)):
+            return
+        groups.insert(0, middle)
+        reached = (x for x in outer_operands(middle) if _scores_from(x, middle))
+        if (scores := next(reached, None)) is None:
+            return
+    start, first = found
+    groups = [*_operand_feeders(first, second)[0], start, *groups]
+    masks = _masks_of(groups[groups.index(start) : -1], [first], scores)
+    attrs = last.attrs | {"kind": GroupKind.PINNED}
+    swap_in(*join_groups(groups, masks, cinn.Attention, **attrs), groups, last)
+
+
+def _fuse_stages(last: cinn.Group, second: cinn.Contract) -> None:
     middle = _feeder(second.operands[0], last) if second.operands[0].has_one_use() else None
     if middle is None or {Role.CONTRACTION, Role.OPAQUE} & set(_roles(middle)):
         return
-    for x in dict.fromkeys(x for op in body_of(middle) for x in op.operands):
-        start = _feeder(x, middle)
-        if start and (first := _product(start)) and _only_elementwise_after(first):
-            shared = _is_weight(first.operands[1], start) or _is_weight(second.operands[1], last)
-            if not shared and _stays_in_row(middle, x):
-                _join(start, first, middle, last, second)
-                return
-
-
-def _has_softmax(group: Operation) -> bool:
-    ops = body_of(group)
-    return all(any(isinstance(x, kind) for x in ops) for kind in _SOFTMAX)
-
-
-def _add_mask(x: SSAValue, masks: dict[Operation, None]) -> None:
-    """Adds what makes `x`, if that is cheap work on positions or on smaller tensors.
-
-    A stored mask has an element for each query and key, which is more than all else in attention.
-    """
-    op, size = x.owner, type_of(x).shape[-2:]
-    is_group = isinstance(op, cinn.Group) and not is_final(op) and len(op.results) == 1
-    if not isinstance(op, Operation) or op in masks or 1 in size:
-        return
-    if is_group:
-        ops = body_of(op)
-        is_light = all(role_of(y) is not Role.ELEMENTWISE or _is_cheap(y) for y in ops)
-        if len(ops) > MAX_MASK_OPS or not is_light or not set(_roles(op)) <= _LIGHT:
-            return
-    elif not isinstance(op, cinn.Reshape) or type_of(op.operands[0]).shape[-2:] != size:
-        return
-    for y in outer_operands(op):
-        if type_of(y).shape[-2:] == size and len(masks) < MAX_MASK_OPS:
-            _add_mask(y, masks)
-    masks[op] = None
-
-
-def _is_cheap(op: Operation) -> bool:
-    return isinstance(op, cinn.Elementwise) and op.opcode in _CHEAP
-
-
-def _join(
-    start: Operation, first: Operation, middle: Operation, last: cinn.Group, second: Operation
-) -> None:
-    feeders: dict[Operation, None] = {}
-    for product, group in ((first, start), (second, last)):
-        x = _source(product.operands[1], group)
-        if x.has_one_use() and (feeder := _feeder(x, group)):
-            roles = _roles(feeder)
-            direct = not any(getattr(op, "in_memory", ()) for op in body_of(feeder))
-            if direct and set(roles) <= _LIGHT and roles.count(Role.ELEMENTWISE) <= MAX_REPEATED:
-                feeders[feeder] = None
-    x = _source(first.operands[0], start)
-    left = _feeder(x, start) if x.has_one_use() and first.operands[0].has_one_use() else None
-    if left and set(_roles(left)) <= _LIGHT | {Role.GUARDED}:
-        feeders[left] = None
-    groups = [*feeders, start, middle, last]
-    ops = [op for group in groups for op in body_of(group)]
-    lead = type_of(middle.results[0]).rank - 1
-    masks: dict[Operation, None] = {}
-    for x in (x for group in (start, middle) for x in outer_operands(group)):
-        if x.owner not in groups and type_of(x).shape[-2:] == type_of(middle.results[0]).shape[-2:]:
-            _add_mask(x, masks)
-    op_class = cinn.Attention if _has_softmax(middle) else cinn.Group
-    attrs = last.attrs | {"kind": GroupKind.ROWS, "row_axes": lead}
-    joined, kept = join_groups(groups, list(masks), op_class, **attrs)
-    copies = dict(zip(ops, body_of(joined)[-len(ops) :]))
-    scores, weights = (copies[yielded(x.regions[0])[0].owner].results[0] for x in (start, middle))  # pyright: ignore[reportArgumentType]
-    rows = [copies[first].operands[0]] if left in feeders else []
-    rows += [_last_alone(scores, weights), weights]
-    add_stages(joined, rows)
-    swap_in(joined, kept, groups, last)
+    for x in outer_operands(middle):
+        if (found := _scores_from(x, middle)) is None or not _stays_in_row(middle, x):
+            continue
+        start, first = found
+        if is_weight(_source(first.operands[1], start)) or is_weight(
+            _source(second.operands[1], last)
+        ):
+            continue
+        feeders, has_queries = _operand_feeders(first, second)
+        groups = [*feeders, start, middle, last]
+        ops = [op for group in groups for op in body_of(group)]
+        attrs = last.attrs | {"kind": GroupKind.ROWS, "row_axes": type_of(x).rank - 1}
+        joined, kept = join_groups(groups, _masks_of([start, middle], [first], x), **attrs)
+        copies = dict(zip(ops, body_of(joined)[-len(ops) :]))
+        scores, weights = (copies[body_of(y)[-1]].results[0] for y in (start, middle))
+        queries = [copies[first].operands[0]] if has_queries else []
+        add_stages(joined, [*queries, _last_alone(scores, weights), weights])
+        return swap_in(joined, kept, groups, last)
 
 
 @dataclass(frozen=True)
 class FuseRowsPass(ModulePass):
     """Joins two products of activations and the work between them, where rows are independent.
 
-    Cheap work on their operands joins too. A `cinn_op.stage` marks each value that passes from
-    one stage to the next a few rows at a time. With a softmax between the products, the result is
-    a `cinn_op.attention`.
+    Masks and cheap work on the operands join too. A raised attention becomes a `cinn_op.attention`.
+    In any other group, a `cinn_op.stage` marks each value that passes from stage to stage.
     """
 
     name = "cinn-fuse-rows"
-
-    def wants(self, last: cinn.Group) -> bool:
-        return True
+    fuses_stages: ClassVar[bool] = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for block in blocks_of(op):
-            for group in list(block.ops):
-                if isinstance(group, cinn.Group) and group.parent is not None and self.wants(group):
-                    _fuse(group)
-        for function in checked_functions(op):
-            remove_dead(function.body.block)
+        for group in ops_of(op, cinn.Group):
+            if group.parent is None or is_final(group):
+                continue
+            if raised := [x for x in body_of(group) if isinstance(x, cinn.SoftmaxContract)]:
+                _fuse_attention(group, raised[0])
+            elif self.fuses_stages and (second := _product(group)):
+                _fuse_stages(group, second)
+        remove_unused(op)

@@ -12,9 +12,9 @@ from ...dialects import cinn
 from ...dialects.base import structure_key
 from ...dialects.graph import Graph
 from ...dialects.sym import type_of
-from ..precision.products import Product, products_of, remove_unused
+from ..precision.products import Product, products_of
 from ..precision.views import Views, arranged
-from ..rewriting import replace
+from ..rewriting import remove_unused, replace
 
 
 def _is_linear_layer(product: Product) -> bool:

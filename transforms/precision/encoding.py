@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -13,15 +13,15 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import cinn
-from ...dialects.cinn.encoded import code_shift
 from ...dialects.graph import Graph, Tensor
+from ...dialects.scalar.structured import code_shift
 from ...dialects.sym import type_of
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ..constants import Constants
-from ..rewriting import blocks_of, replace
+from ..rewriting import blocks_of, remove_unused, replace
 from .affine import Affine, Quantized, integer_range
-from .products import Product, products_of, remove_unused
+from .products import Product, products_of
 from .views import Compact, Views, arranged, pad_axis
 
 MIN_ROUNDED_BLOCK, MAX_ROUNDED_BLOCK = 16, 256
@@ -35,6 +35,7 @@ class Encoded(NamedTuple):
     scales: Tensor
     zeros: Tensor
     bits: int
+    levels: tuple[float, ...] = ()
 
     @staticmethod
     def of(
@@ -53,7 +54,8 @@ class Encoded(NamedTuple):
         return Encoded(words, scales, zeros, bits)
 
     def decoded(self) -> Tensor:
-        return self.words.graph.emit(cinn.Decode, *self[:3], bits=self.bits)
+        attrs: dict[str, Any] = {"levels": self.levels} if self.levels else {}
+        return self.words.graph.emit(cinn.Decode, *self[:3], bits=self.bits, **attrs)
 
 
 def stored(x: Tensor, constants: Constants) -> Tensor:

@@ -21,9 +21,9 @@ from ...dialects.sym import type_of
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ..constants import Constants
-from ..rewriting import replace
+from ..rewriting import remove_unused, replace
 from .affine import Affine, Quantized, integer_range, operands_of
-from .products import Product, products_of, remove_unused
+from .products import Product, products_of
 from .requantization import fold_requantization
 from .views import Compact, Views, arranged
 

@@ -11,7 +11,7 @@ from ...dialects import cinn
 from ...dialects.cinn.reduction import parse_spec
 from ...dialects.sym import type_of
 from ...shape_infer.dim_expr import Dim
-from ..rewriting import blocks_of, checked_functions, remove_dead
+from ..rewriting import blocks_of
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,3 @@ class Product:
 def products_of(module: ModuleOp) -> list[Product]:
     ops = (op for block in blocks_of(module) for op in block.ops)
     return [Product.of(op) for op in ops if isinstance(op, cinn.Contract) and op.type.size != 0]
-
-
-def remove_unused(module: ModuleOp) -> None:
-    for function in checked_functions(module):
-        remove_dead(function.body.block)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -18,41 +17,25 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ..constants import Constants
 from ..fusion.groups import pin
-from ..rewriting import blocks_of, replace
+from ..rewriting import blocks_of, remove_unused, replace
 from .affine import Affine
 from .encoding import Encoded, multiply_encoded, stored
-from .products import Product, products_of, remove_unused
+from .formats import FORMATS, INT8, WeightFormat
+from .products import Product, products_of
 from .views import Views, arranged
 
-BLOCK = 32
 MIN_TABLE = 1 << 16
 """A table that rows are gathered from is made narrow if it has this many elements."""
-_LARGEST = float(np.finfo(np.float32).max) / 2
-_BITS = {"int8": 8, "int4": 4}
 
 
-def _quantized(x: Tensor, bits: int) -> tuple[Tensor, Tensor]:
-    """u8 codes around `2**(bits - 1)` for blocks along the last axis, and a bf16 scale for each.
-
-    The element of the largest magnitude gets the code 0, whose side has one more step.
-    """
-    x, half = x.widened().clip(-_LARGEST, _LARGEST), 1 << (bits - 1)
-    high, low = (x.reduce(kind, -1, keepdim=True) for kind in ("max", "min"))
-    scale = (x.graph.where(high > -low, high, low) / -half).cast(DType.bf16)
-    divisor = x.graph.where(scale.widened().eq(0), 1, scale.widened())
-    codes = ((x / divisor).apply("round") + half).minimum(2 * half - 1)
-    return codes.cast(DType.u8), scale.squeeze(-1)
-
-
-def _in_blocks(x: Tensor) -> Tensor:
-    return x.pad_axis(-1, 0, -x.shape[-1] % BLOCK).reshape([*x.shape[:-1], -1, BLOCK])
-
-
-def _encoded(weight: Tensor, bits: int, constants: Constants) -> Encoded:
+def _encoded(weight: Tensor, form: WeightFormat, constants: Constants) -> Encoded:
     """`weight` is `[..., depth, columns]`."""
-    codes, scales = _quantized(_in_blocks(weight.move_axis(-2, -1)), bits)
-    zero = weight.graph.fill([], 1 << (bits - 1), DType.u8)
-    return Encoded.of(codes.move_axis(-3, -1), scales.move_axis(-2, -1), zero, bits, constants)
+    codes, scales = form.encode(weight.move_axis(-2, -1))
+    zero = weight.graph.fill([], form.zero, DType.u8)
+    found = Encoded.of(
+        codes.move_axis(-3, -1), scales.move_axis(-2, -1), zero, form.bits, constants
+    )
+    return found._replace(levels=form.levels)
 
 
 def _table_name(value: SSAValue) -> str | None:
@@ -72,7 +55,7 @@ def _is_lookup(op: Operation) -> bool:
         return False
     if op.type.rank - 1 in rows.attrs["axes"]:
         return False
-    is_large = dx.fixed(table.size) >= MIN_TABLE and dx.fixed(table.shape[1]) >= BLOCK
+    is_large = dx.fixed(table.size) >= MIN_TABLE and dx.fixed(table.shape[1]) >= INT8.block
     return is_large and table.dtype.working is DType.f32 and op.type.shape[-1] == table.shape[1]
 
 
@@ -94,10 +77,10 @@ def _taken(x: Tensor, rows: Tensor, axis: int) -> Tensor:
 
 
 class _Narrower:
-    """`tied` has the tables that a product reads too, so that each is stored once."""
+    """No `form` means bf16. `tied` has the tables that a product reads too, each stored once."""
 
-    def __init__(self, module: ModuleOp, weights: str) -> None:
-        self.constants, self.weights = Constants(module), weights
+    def __init__(self, module: ModuleOp, form: WeightFormat | None) -> None:
+        self.constants, self.form = Constants(module), form
         self.lookups = [x for block in blocks_of(module) for x in block.ops if _is_lookup(x)]
         self.tables = {_table_name(x.operands[0]) for x in self.lookups}
         self.tied: dict[str | None, list[Tensor]] = {}
@@ -106,24 +89,24 @@ class _Narrower:
     def product(self, product: Product) -> None:
         op, (a, b) = product.op, product.op.operands
         graph, name = Graph.before_op(op), _table_name(b)
-        if self.weights == "bf16":
+        if self.form is None:
             if op.type.dtype is DType.f32:
                 weight = self._bf16(graph, b)
                 y = graph.contract(op.attrs["spec"], graph.wrap(a), weight, accumulator=DType.f32)
                 replace(op, [graph.value(y)])
             return
         weight = arranged(graph.wrap(b), product.right, product.weight_order)
-        if dx.fixed(weight.shape[-2]) < BLOCK:
+        if dx.fixed(weight.shape[-2]) < self.form.block:
             return
         # A table's errors go straight into a model's input and its logits, so it keeps 8 bits.
         is_tied = (
             name in self.tables and weight.shape[::-1] == type_of(Views.behind(b).source).shape
         )
         is_tied = is_tied and _is_transposed(b, product)
-        encoded = _encoded(weight, 8 if is_tied else _BITS[self.weights], self.constants)
+        encoded = _encoded(weight, INT8 if is_tied else self.form, self.constants)
         if is_tied:
             self.tied[name] = list(encoded[:3])
-        multiply_encoded(graph, product, encoded, may_round=True)
+        multiply_encoded(graph, product, encoded, may_round=not encoded.levels)
 
     def _bf16(self, graph: Graph, value: SSAValue) -> Tensor:
         views = Views.behind(value)
@@ -135,20 +118,20 @@ class _Narrower:
     def lookup(self, op: Operation) -> None:
         graph, table = Graph.before_op(op), op.operands[0]
         rows, result = _rows_of(op, graph), type_of(op.results[0])
-        if self.weights == "bf16":
+        if self.form is None:
             if result.dtype is not DType.f32:
                 return
             y = _taken(self._bf16(graph, table), rows, 0)
         elif parts := self.tied.get(_table_name(table)):
             words, scales, zeros = (_taken(_again(graph, x), rows, x.rank - 1) for x in parts)
-            y = Encoded(words, scales, zeros, 8).decoded().move_axis(-1, 0)
+            y = Encoded(words, scales, zeros, INT8.bits).decoded().move_axis(-1, 0)
             moved = graph.value(y).owner
             assert isinstance(moved, Operation)
             y = graph.wrap(pin(moved, "what follows reads whole rows"))
         else:
-            parts = _quantized(_in_blocks(graph.wrap(table)), 8)
+            parts = INT8.encode(graph.wrap(table))
             codes, scales = (_taken(stored(x, self.constants), rows, 0) for x in parts)
-            y = (codes.cast(DType.f32) - 128) * scales.widened().unsqueeze(-1)
+            y = (codes.cast(DType.f32) - INT8.zero) * scales.widened().unsqueeze(-1)
         y = graph.emit(cinn.Reshape, y, shape=[rows.size, dx.product(y.shape[1:])], proved=True)
         y = y.narrow(1, 0, result.shape[-1], proved=True).cast(result.dtype)
         replace(op, [graph.value(graph.emit(cinn.Reshape, y, shape=result.shape, proved=True))])
@@ -178,9 +161,11 @@ class NarrowWeightsPass(ModulePass):
     name = "cinn-narrow-weights"
 
     weights: Literal["bf16", "int8", "int4"] = "int8"
+    form: WeightFormat | None = field(default=None, kw_only=True)
+    """A user's own, in place of `weights`."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        narrower = _Narrower(op, self.weights)
+        narrower = _Narrower(op, self.form or FORMATS.get(self.weights))
         for product in products_of(op):
             if _has_float_weight(product, narrower.constants):
                 narrower.product(product)

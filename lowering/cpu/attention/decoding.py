@@ -1,4 +1,4 @@
-"""Attention for a few queries, which memory bounds. The keys are split between the threads.
+"""Attention for decoding, which is memory-bound. The KV cache is split between the threads.
 
 for each head of keys, query, and chunk of the keys:       (in parallel)
     read each key and value once, for all queries of the group
@@ -28,6 +28,7 @@ from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim, DimExpr
 from ....shape_infer.rules import linearize
+from ...schedule.attention import PRODUCT
 from ...schedule.steps import Nest
 from ..plan import Plan
 from ..pointwise import schedule_pointwise
@@ -39,9 +40,9 @@ READ_WORK = 4
 
 
 class KeyChunks:
-    def __init__(self, plan: Plan, heads: Heads) -> None:
+    def __init__(self, plan: Plan, heads: Heads, size: int) -> None:
         self.plan, self.heads, self.found = plan, heads, heads.attention
-        self.size = plan.tuning.chunk_keys
+        self.size = size
         self.chunk, self.chunks = plan.axis("chunk"), dx.ceildiv(self.found.keys[1], self.size)
         self.rows = (*heads.batch, self.found.rows)
         self.queries, self.scores, self.means, self.highest, self.totals = (
@@ -112,9 +113,7 @@ class KeyChunks:
         keys, place = ((j, count),), heads.member * self.size + j
         stored = scalar.load(self.scores, place)
         score = scalar.substitute(heads.score, {self.found.keys[0]: start + j})
-        score = StoreThrough(
-            scalar.replace_nodes(score, {heads.product: stored}), self.scores, place
-        )
+        score = StoreThrough(scalar.replace_nodes(score, {PRODUCT: stored}), self.scores, place)
         highest = scalar.apply(
             Opcode.MAXIMUM, scalar.reduce(ReduceKind.MAX, keys, score, lanes), LOWEST
         )
@@ -144,11 +143,13 @@ class KeyChunks:
             ((self.chunk, self.chunks),),
         )
         own, weight = scalar.load(self.highest, self.slot), scalar.load(self.totals, self.slot)
-        highest = scalar.reduce(ReduceKind.MAX, chunks, own)
+        highest, sink = scalar.reduce(ReduceKind.MAX, chunks, own), self.found.sink
+        highest = highest if sink is None else scalar.apply(Opcode.MAXIMUM, highest, sink)
         scaled = StoreThrough(
             weight * scalar.apply(Opcode.EXP, own - highest), self.totals, self.slot
         )
         total = scalar.reduce(ReduceKind.SUM, chunks, scaled)
+        total = total if sink is None else total + scalar.apply(Opcode.EXP, sink - highest)
         share = reciprocal(total)
         mean = scalar.load(self.means, self.slot * width + column)
         store = heads.stored(

@@ -9,12 +9,14 @@ import numpy as np
 
 from ....dialects import scalar
 from ....dialects.scalar import Axes, Bind, Body, Const, Opcode, ReduceKind, Scalar, Store
+from ....dialects.scalar.structured import RowGuard
 from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim, DimExpr
 from ....shape_infer.prover import Prover
-from ...schedule.attention import Attention
+from ...schedule.attention import MIXED, Attention
 from ...schedule.steps import divisors, simplify_value
+from ...schedule.strategy import Declined
 from ..plan import Plan
 
 MAX_GROUP = 8
@@ -32,7 +34,8 @@ def _rewritten(found: Attention, values: dict[DimExpr, Dim], batch: Axes) -> Att
     store = found.result
     result = Store(store.buffer, dx.substitute(store.offset, values), change(store.value))
     parts = {name: change(getattr(found, name)) for name in ("query", "key", "value", "score")}
-    return replace(found, batch=batch, result=result, **parts)
+    sink = None if found.sink is None else change(found.sink)
+    return replace(found, batch=batch, result=result, sink=sink, **parts)
 
 
 def _with_groups(plan: Plan, found: Attention) -> Attention:
@@ -49,10 +52,7 @@ def _with_groups(plan: Plan, found: Attention) -> Attention:
 
 @dataclass(frozen=True)
 class Heads:
-    """The queries of each `member` of a group share their keys and values, for each of `batch`.
-
-    `score` has `product` in place of its sum of products.
-    """
+    """The queries of each `member` of a group share their keys and values, for each of `batch`."""
 
     attention: Attention
     batch: Axes
@@ -61,22 +61,17 @@ class Heads:
     query: Scalar
     key: Scalar
     score: Scalar
-    product: Scalar
     key_range: tuple[Scalar, Scalar] | None
     depth: int
     width: int
 
     @staticmethod
-    def of(plan: Plan, found: Attention) -> Heads | None:
+    def of(plan: Plan, found: Attention) -> Heads:
         depth, width = found.depth[1], found.columns[1]
-        if (
-            not isinstance(depth, int)
-            or not isinstance(width, int)
-            or max(depth, width) > MAX_WIDTH
-        ):
-            return None
-        product = scalar.load(plan.buffer("product", DType.f32), 0)
-        found = replace(found, score=scalar.replace_nodes(found.score, {found.dot: product}))
+        if not isinstance(depth, int) or not isinstance(width, int):
+            raise Declined("the width of a head is dynamic")
+        if max(depth, width) > MAX_WIDTH:
+            raise Declined(f"a head is wider than {MAX_WIDTH}")
         found = _with_groups(plan, found)
         shared = (
             (axis, extent)
@@ -99,9 +94,7 @@ class Heads:
             and abs(factor.value) <= 1
         ):
             query, key = query * factor, key.args[0]
-        return Heads(
-            found, batch, member, group, query, key, score, product, key_range, depth, width
-        )
+        return Heads(found, batch, member, group, query, key, score, key_range, depth, width)
 
     @property
     def work(self) -> Dim:
@@ -132,11 +125,12 @@ class Heads:
         """The result, from the mean of the values and the sum of their weights."""
         found = self.attention
         fails = ~(total > 0) & (scalar.index_value(found.keys[1]) > 0)
-        mixed = scalar.select(fails, 0 if found.zeroes_nan else math.nan, mixed)
-        mixed = scalar.select(total.eq(0), 0, mixed) if found.zeroes_empty else mixed
+        mixed = scalar.select(fails, 0 if found.guard is RowGuard.NAN else math.nan, mixed)
+        if found.guard is RowGuard.EMPTY:
+            mixed = scalar.select(total.eq(0), 0, mixed)
         (store,) = scalar.substitute_body((found.result,), values)
         assert isinstance(store, Store)
-        return replace(store, value=scalar.replace_nodes(store.value, {found.mixed: mixed}))
+        return replace(store, value=scalar.replace_nodes(store.value, {MIXED: mixed}))
 
 
 def _extreme(kind: ReduceKind, over: Axes, x: Scalar) -> Scalar:

@@ -1,4 +1,4 @@
-"""Attention for many queries, with an online softmax. Scores are held as `[key][query]`.
+"""Flash attention: an online softmax, for many queries. Scores are held as `[key][query]`.
 
     for each head of keys, and each block of queries:          (in parallel)
         pack the queries of its group into panels
@@ -38,20 +38,20 @@ from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim, DimExpr
 from ...schedule import costs
+from ...schedule.attention import PRODUCT
 from ...schedule.steps import Nest, define
-from ..gemm.microkernels import ONE_STEP, TILE_ROWS, DepthLoop, Prefetched, TileArguments, call_tile
+from ..gemm.microkernels import ONE_STEP, DepthLoop, Prefetched, TileArguments, call_tile
 from ..plan import Plan
 from ..pointwise import schedule_pointwise
 from .heads import LOWEST, Heads, reciprocal
 
 
 class QueryTiles:
-    def __init__(self, plan: Plan, heads: Heads) -> None:
+    def __init__(self, plan: Plan, heads: Heads, mr: int, queries: int, keys: int) -> None:
         self.plan, self.heads, self.found = plan, heads, heads.attention
-        self.width = plan.cpu.lanes() * plan.cpu.tile_vectors
-        self.panels = max(plan.tuning.task_queries // (heads.group * self.width), 1)
+        self.mr, self.width, self.block_keys = mr, plan.nr(), keys
+        self.panels = max(queries // (heads.group * self.width), 1)
         """How many a task has for each member of the group."""
-        self.block_keys = plan.tuning.block_scores // self.width // TILE_ROWS * TILE_ROWS
         self.block, self.panel, self.lane = map(plan.axis, ("block", "panel", "lane"))
         self.task_rows, self.height = plan.axis("rows"), plan.axis("height")
         self.slot = heads.member * self.panels + self.panel
@@ -118,6 +118,11 @@ class QueryTiles:
         query = scalar.substitute(heads.query, self.at_lane | {self.found.depth[0]: k})
         row, place = lane * heads.depth + k, (self.slot * heads.depth + k) * width + lane
         across, panel = ((lane, width),), ((k, heads.depth), (lane, self.height))
+        queries, highest, total = across, LOWEST, 0
+        if self.found.sink is not None:  # The softmax starts with its score.
+            sink = scalar.substitute(self.found.sink, self.at_lane)
+            queries, highest = panel[1:], scalar.apply(Opcode.MAXIMUM, sink, LOWEST)
+            total = scalar.apply(Opcode.EXP, sink - highest)
         return (
             *self._fill(panel[::-1], self.keys, row, query),
             When(
@@ -127,8 +132,8 @@ class QueryTiles:
             *self._fill(
                 ((k, heads.width * width),), self.mixed, self.slot * heads.width * width + k, 0
             ),
-            *self._fill(across, self.highest, self.slot * width + lane, LOWEST),
-            *self._fill(across, self.total, self.slot * width + lane, 0),
+            *self._fill(queries, self.highest, self.slot * width + lane, highest),
+            *self._fill(queries, self.total, self.slot * width + lane, total),
         )
 
     def _finish(self) -> Body:
@@ -182,13 +187,13 @@ class QueryTiles:
     ) -> Loop:
         """`rows` of `c`, each a panel wide. Those of `mixed` are added to."""
         tile, lanes = self.plan.axis("tile"), self.plan.cpu.lanes()
-        top = tile * TILE_ROWS
+        top = tile * self.mr
         arguments = TileArguments(
             c=Pointer(c.buffer, c.offset + top * self.width),
             c_stride=self.width,
             accumulate=int(c.buffer == self.mixed),
-            rows=dx.minimum(rows - top, TILE_ROWS),
-            a_rows=[Pointer(a.buffer, a.offset + (top + n) * row_stride) for n in range(TILE_ROWS)],
+            rows=dx.minimum(rows - top, self.mr),
+            a_rows=[Pointer(a.buffer, a.offset + (top + n) * row_stride) for n in range(self.mr)],
             b=b,
             outer=ONE_STEP,
             inner=depth,
@@ -197,7 +202,7 @@ class QueryTiles:
         body = call_tile(
             self.plan, arguments, self.height, range(lanes, self.width + 1, lanes), None
         )
-        return Loop(tile, dx.ceildiv(rows, TILE_ROWS), body, LoopKind.SERIAL)
+        return Loop(tile, dx.ceildiv(rows, self.mr), body, LoopKind.SERIAL)
 
     def _softmax(self, start: Dim, count: Dim) -> Body:
         """Makes the scores into weights, and scales `mixed` down to make room for them."""
@@ -207,7 +212,7 @@ class QueryTiles:
         biases = self._transposed_biases(score, j)
         changes = {x: scalar.load(buffer, place) for x, buffer in biases.items()}
         score = scalar.replace_nodes(
-            score, changes | {heads.product: (stored := scalar.load(self.scores, place))}
+            score, changes | {PRODUCT: (stored := scalar.load(self.scores, place))}
         )
         before = scalar.load(self.highest, own)
         highest = scalar.reduce(ReduceKind.MAX, keys, StoreThrough(score, self.scores, place))

@@ -43,7 +43,7 @@ def _prefetching(store: Store, column: DimExpr, ahead: int) -> Store:
 def epilogue(
     plan: Plan, product: Contraction, sums: Sums, rows: Span, columns: Span, ahead: int = 0
 ) -> Loop:
-    """The same rows come again with the columns that lie `ahead`, if that is not 0."""
+    """Prefetches the output `ahead` columns on, if that is not 0."""
     assert isinstance(sums.stride, int)
     row, column = plan.axis("row"), product.column
     offset = sums.start.offset + row * sums.stride + column - columns.first

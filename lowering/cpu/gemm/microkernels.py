@@ -33,10 +33,9 @@ from ....dialects.scalar import (
 from ....runtime.dtypes import DType
 from ....shape_infer.dim_expr import Dim, DimExpr, Shape
 from ...loops.memory import line_elements
-from ..families import Cpu
 from ..plan import Plan
 
-TILE_ROWS = 6
+MAX_ROWS = 16
 MEMORY_BOUND_ROWS = 3
 """Tiles of up to this many rows are memory-bound, so they prefetch every line of B."""
 STEPS_AHEAD = 16
@@ -44,7 +43,7 @@ STEPS_AHEAD = 16
 
 
 class MicroKernel(NamedTuple):
-    """The types of A, B and the sums, the tile's columns, its instruction and its rows.
+    """The types of A, B and the sums, NR, the instruction, and MR.
 
     With a `dot`, each step of the depth takes a group of elements from a row of A. In B, the
     elements of one column's group lie side by side, or are one word already.
@@ -54,8 +53,8 @@ class MicroKernel(NamedTuple):
     b: DType
     result: DType
     width: int
-    dot: Opcode | None = None
-    rows: int = TILE_ROWS
+    dot: Opcode | None
+    rows: int
 
     @property
     def column_stride(self) -> int:
@@ -63,14 +62,8 @@ class MicroKernel(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"tile_{self.a}_{self.b}_{self.result}_{self.width}" + (
-            f"_{self.dot}" if self.dot else ""
-        )
-
-
-def tile_rows(cpu: Cpu, dot: Opcode | None) -> int:
-    """`DOT_U8_I7` takes two steps and a constant, for which 16 registers lack room."""
-    return TILE_ROWS - 1 if dot is Opcode.DOT_U8_I7 and cpu.registers == 16 else TILE_ROWS
+        name = f"tile_{self.a}_{self.b}_{self.result}_{self.rows}x{self.width}"
+        return f"{name}_{self.dot}" if self.dot else name
 
 
 class DepthLoop(NamedTuple):

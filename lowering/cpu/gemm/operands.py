@@ -14,14 +14,14 @@ from ....dialects.sym import type_of
 from ....runtime.dtypes import DType
 from ....transforms.constants import Constants
 from ....transforms.fusion.groups import pin
-from ....transforms.precision.products import Product, products_of, remove_unused
+from ....transforms.precision.products import Product, products_of
 from ....transforms.precision.views import Views, pad_axis
-from ....transforms.rewriting import replace
+from ....transforms.rewriting import remove_unused, replace
 from ..families import Cpu, cpu_named
 
 
 def _widen_left(product: Product) -> None:
-    """Its elements are broadcast one by one, so a cast of each would cost as much as the tile."""
+    """The micro-kernel broadcasts the scalars of A, so A is widened first."""
     op = product.op
     graph, views = Graph.before_op(op), Views.behind(op.operands[0])
     a, b = views.of(graph.wrap(views.source).widened()), graph.wrap(op.operands[1])

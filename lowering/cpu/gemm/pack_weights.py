@@ -15,9 +15,9 @@ from ....dialects.sym import type_of
 from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
 from ....transforms.constants import Constants
-from ....transforms.precision.products import Product, remove_unused
+from ....transforms.precision.products import Product
 from ....transforms.precision.views import Views, arranged
-from ....transforms.rewriting import blocks_of, replace
+from ....transforms.rewriting import blocks_of, remove_unused, replace
 from ..families import Cpu, cpu_named
 
 
@@ -47,7 +47,7 @@ class _Packer:
         if not group and not lead:
             self._share(graph.value(plain), packed)
         x = packed.move_axis(-1, -2) if group else packed
-        return x.move_axis(lead, -2).reshape([*outer, panels * width]).narrow(-1, 0, columns)
+        return graph.emit(cinn.Panels, x, lead=lead, columns=columns)
 
     def _share(self, plain: SSAValue, packed: Tensor) -> None:
         """Lets lookups of whole columns read the panels, so that a tied table is stored once."""
@@ -116,10 +116,10 @@ def _split(x: Tensor, axis: int, group: int) -> Tensor:
 
 @dataclass(frozen=True)
 class PackWeightsPass(ModulePass):
-    """Makes a constant right operand a view of panels: [columns / width, depth, width].
+    """Makes a constant right operand a `cinn_op.panels` of a packed weight.
 
-    `bytes` is the width of a row of the GEMM's tile. If `cpu` has a dot product for the operands,
-    the elements that it takes at once lie side by side in each column.
+    `bytes` is the width of a panel, and so of the GEMM's micro-tile. If `cpu` has a dot product
+    for the operands, the elements that it takes at once lie side by side in each column.
     """
 
     name = "cinn-pack-weights"

@@ -35,8 +35,7 @@ from ....transforms.constants import Constants, recipe
 from ....transforms.fusion.groups import make_group
 from ....transforms.rewriting import (
     blocks_of,
-    checked_functions,
-    remove_dead,
+    remove_unused,
     replace,
 )
 from ....transforms.shapes.facts import facts_at
@@ -183,8 +182,7 @@ class WinogradPass(ModulePass):
             filters = dx.product(type_of(x.operands[1]).shape[2:])
             if x.operands[1] in constants or dx.fixed(filters) <= MAX_CHANGING:
                 _rewrite(x, constants, env, block)
-        for function in checked_functions(op):
-            remove_dead(function.body.block)
+        remove_unused(op)
 
 
 @dataclass(frozen=True)
