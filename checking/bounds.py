@@ -135,7 +135,7 @@ def _magnitude(x: Range) -> Array:
 
 
 def _product_slack(op: PrimitiveInterface, a: Range, b: Range, size: int, tf32: bool) -> Array:
-    spec = op.attrs["spec"]
+    spec = op.props.spec
     labels = dict(zip(spec.replace(",", ""), (*a.low.shape, *b.low.shape)))
     error = _summing_error(math.prod(labels.values()) / size, op.type.dtype)
     error += TF32_ERROR * (tf32 and op.type.dtype is DType.f32)
@@ -164,7 +164,7 @@ def _attention_slack(op: PrimitiveInterface, scores: Range, values: Range, *sink
         error += _PRECISION[DType.f16][0]
     largest = np.minimum(np.nan_to_num(most / least.sum(-1, keepdims=True)), 1)[..., :keys]
     smallest = np.nan_to_num(least / most.sum(-1, keepdims=True))[..., :keys]
-    spread, spec = wide(values.high) - wide(values.low), op.attrs["spec"]
+    spread, spec = wide(values.high) - wide(values.low), op.props.spec
     slack = np.einsum(spec, largest * (1 + error) - smallest, _magnitude(values), optimize=True)
     return slack + np.einsum(spec, largest, spread, optimize=True)
 
@@ -195,7 +195,7 @@ def _combining_slack(
     if isinstance(op, cinn.Reduce):
         terms /= middle.size
     elif isinstance(op, cinn.Scan):
-        terms = middle.shape[op.attrs["axis"]]
+        terms = middle.shape[op.props.axis]
     most = combined(_magnitude)
     slack = _summing_error(terms, op.type.dtype) * most
     if kind != "prod":

@@ -130,7 +130,7 @@ class Suite:
                 found = type_of(op.results[0])
                 return [small_numbers(found.data[0], found.dtype, op.attrs.get("seed", 0))]
             case check.Call() | CallOp():
-                name = op.callee.string_value() if isinstance(op, CallOp) else op.attrs["callee"]
+                name = op.callee.string_value() if isinstance(op, CallOp) else op.props.callee
                 return self._call(self._callee(name, outcome), xs, outcome)
             case check.ExpectEq():
                 failure = self._expect.equal(xs[0], xs[1], op.attrs.get("delta"))

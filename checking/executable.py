@@ -61,7 +61,7 @@ class _Names(dict[SSAValue, str]):
         self.weights: dict[str, str] = {}
         for op in function.walk():
             if isinstance(op, cinn.Parameter):
-                if (name := op.attrs["name"]) not in self.weights:
+                if (name := op.props.name) not in self.weights:
                     self.weights[name] = self._fresh(name)
                 self[op.results[0]] = self.weights[name]
         for value, spec in zip(map(home_of, returned(function)), output_specs(function)):
@@ -119,13 +119,13 @@ class CheckedExecutable:
         return compiler.executable_of(program, self._target, self._threads, passes=())
 
     def _pair(self, lowered: ModuleOp) -> dict[Operation, Instruction]:
-        functions = {x.attrs["name"]: x for x in lowered.ops if isinstance(x, kernel.Func)}
+        functions = {x.props.name: x for x in lowered.ops if isinstance(x, kernel.Func)}
         groups = [x for x in self._function.walk() if isinstance(x, cinn.Group)]
         launches = [x for x in lowered.walk() if isinstance(x, host.Launch)]
         kernels: dict[str, Kernel] = {}
         found: dict[Operation, Instruction] = {}
         for number, (group, launch) in enumerate(zip(groups, launches, strict=True)):
-            name = launch.attrs["kernel"]
+            name = launch.props.kernel
             code = kernels.setdefault(name, Kernel(functions[name], launch, self._compile))
             names = [self._names[x] for x in (*outer_operands(group), *group.results)]
             found[group] = Instruction(number, group, launch, code, names)

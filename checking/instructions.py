@@ -59,7 +59,7 @@ class Kernel:
             return [TensorType.of([DimExpr.symbol(f"{name}{n}")], dtype) for n, dtype in dtypes]
 
         inputs, outputs = flat("a", self._launch.operands), flat("b", self._launch.results)
-        sizes = [DimExpr.symbol(f"c{n}") for n in range(len(self._launch.attrs["sizes"]))]
+        sizes = [DimExpr.symbol(f"c{n}") for n in range(len(self._launch.props.sizes))]
         block = Block(arg_types=[*inputs, *map(size_type, [*sizes, *(x.size for x in outputs)])])
         attrs = self._launch.attrs | {"sizes": sizes}
         block.add_op(launch := host.Launch.make(block.args[: len(inputs)], outputs, attrs))
@@ -98,13 +98,13 @@ class Instruction:
         kernel: Kernel,
         names: Sequence[str],
     ) -> None:
-        self.number, self.kernel = number, str(launch.attrs["kernel"])
+        self.number, self.kernel = number, str(launch.props.kernel)
         self.sources = tuple(dict.fromkeys(map(label_of, body_of(group))))
         self.inputs = tuple(names[: -len(group.results)])
         self.outputs = tuple(names[-len(group.results) :])
         self._reads = list(map(_Port, self.inputs, map(type_of, launch.operands)))
         self._writes = list(map(_Port, self.outputs, map(type_of, group.results)))
-        self._kernel, self._sizes = kernel, launch.attrs["sizes"]
+        self._kernel, self._sizes = kernel, launch.props.sizes
 
     def __repr__(self) -> str:
         inputs, outputs = (printable(", ".join(x)) for x in (self.inputs, self.outputs))

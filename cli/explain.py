@@ -7,9 +7,11 @@ examples:
 
 import html
 import json
+import re
 import string
 import warnings
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,9 @@ def configure(parser: ArgumentParser) -> None:
     options.add_json(parser)
 
 
-def _kernel_rows(launches: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _kernel_rows(
+    launches: list[dict[str, Any]], schedules: Mapping[str, Any]
+) -> list[dict[str, Any]]:
     """A row for each distinct kernel, the slowest first."""
     by_name: dict[str, list[dict[str, Any]]] = {}
     for step in launches:
@@ -47,8 +51,19 @@ def _kernel_rows(launches: list[dict[str, Any]]) -> list[dict[str, Any]]:
             "GB/s": round(moved / spent, 1) if spent else None,
             "GFLOP/s": round(flops / spent, 1) if spent and flops else None,
         }
-        rows.append({"name": name, "groups": len(steps)} | measured)
+        chosen = {"strategy": schedules[name].config, "declined": list(schedules[name].declined)}
+        rows.append({"name": name, "groups": len(steps)} | measured | chosen)
     return sorted(rows, key=lambda row: -(row["ms"] or 0))
+
+
+def _for_people(kernels: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    """Strategies without their parameters, and a table of those that did not apply."""
+    rows, slower = [], []
+    for kernel in kernels:
+        names = dict.fromkeys(re.sub(r"\{.*?\}", "", kernel["strategy"]).split(","))
+        rows.append(row := kernel | {"strategy": ", ".join(names) or None})
+        slower += [{"name": row["name"], "why": reason} for reason in row.pop("declined")]
+    return {"kernels": rows, "declined": slower}
 
 
 def _page(report: dict[str, Any]) -> str:
@@ -79,7 +94,7 @@ def run(args: Namespace) -> None:
             raise
         timing = {"reason": str(error)}
         warnings.warn(f"the report has no times: {error}", stacklevel=1)
-    kernels = _kernel_rows(found.outline.launches)
+    kernels = _kernel_rows(found.outline.launches, found.schedules)
     if args.output:
         labels = [*program.places, *map(label_of, program.module.walk())]
         report = {
@@ -103,4 +118,4 @@ def run(args: Namespace) -> None:
         }
         with replacing(args.output) as file:
             file.write(_page(report).encode(errors="replace"))
-    print_tables({"kernels": kernels}, args.json)
+    print_tables({"kernels": kernels} if args.json else _for_people(kernels), args.json)

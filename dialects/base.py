@@ -30,6 +30,7 @@ from .literals import (
     to_attribute,
     value_of,
 )
+from .properties import Props
 from .xdsl_internals import QuickOperation, parse_operand, parse_string
 
 AnyOp = TypeVar("AnyOp", bound=Operation)
@@ -117,8 +118,13 @@ class Op(QuickOperation, IRDLOperation):
         )
 
     @property
+    def props(self) -> Props:
+        """Each property's Python value, by name."""
+        return Props(self)
+
+    @property
     def attrs(self) -> dict[str, Any]:
-        """The Python value of each property."""
+        """The Python values of all properties, as keywords for the op's rules."""
         return {name: value_of(attribute) for name, attribute in self.properties.items()}
 
     @property

@@ -63,7 +63,7 @@ def _shown(signature: Signature) -> str:
 def _name(op: Operation) -> str | None:
     if isinstance(op, FuncOp):
         return op.sym_name.data
-    return op.attrs["name"] if isinstance(op, kernel.Func | host.Func) else None
+    return op.props.name if isinstance(op, kernel.Func | host.Func) else None
 
 
 def _is_weight(x: SSAValue) -> bool:
@@ -77,9 +77,9 @@ def _known_dtype(x: SSAValue) -> DType | None:
     if isinstance(x.type, TensorType):
         return x.type.dtype
     if isinstance(x.owner, host.Weight):
-        return x.owner.attrs["dtype"]
+        return x.owner.props.dtype
     if isinstance(x, BlockArgument) and isinstance(function := x.owner.parent_op(), host.Func):
-        _, dtype, _ = function.attrs["inputs"][x.index]
+        _, dtype, _ = function.props.inputs[x.index]
         return dtype
     return None
 
@@ -90,11 +90,11 @@ def _scratch_dtypes(op: Operation) -> dict[str, DType]:
     outer = op.parent_op()
     while isinstance(outer, kernel_ops.STATEMENTS):
         if isinstance(outer, kernel_ops.ScratchOp):
-            found.setdefault(*outer.attrs["buffer"])
+            found.setdefault(*outer.props.buffer)
         outer = outer.parent_op()
     expect(isinstance(outer, kernel.Func), "it must stand in a kernel.func")
     assert isinstance(outer, kernel.Func)
-    return dict(outer.attrs["buffers"]) | found
+    return dict(outer.props.buffers) | found
 
 
 class _Calls:
@@ -148,8 +148,8 @@ class _Calls:
 
     def launch(self, op: host.Launch | host.Call) -> None:
         name, sizes, values = (
-            op.attrs["kernel"],
-            len(op.attrs["sizes"]),
+            op.props.kernel,
+            len(op.props.sizes),
             [*op.operands, *op.results],
         )
         if not isinstance(callee := self.callee(name), kernel.Func):
@@ -184,10 +184,10 @@ class _Calls:
                 self.routine(op)
             case native.Call():
                 found = Signature(_letters(op.operand_types), _letters(op.result_types))
-                self.check_signature(op.attrs["callee"], found)
+                self.check_signature(op.props.callee, found)
             case _:
                 assert isinstance(op, device.Launch)
-                callee = self.callee(name := op.attrs["kernel"])
+                callee = self.callee(name := op.props.kernel)
                 expect(device.KERNEL in callee.attributes, f'"{name}" is not a GPU kernel')
                 assert isinstance(callee, FuncOp)
                 wanted = list(callee.function_type.inputs)

@@ -40,7 +40,7 @@ class Shuffle(Op):
 
     def check(self) -> None:
         expect(self.value.type in _SHUFFLED, "expected an integer, an f32 or an f64")
-        expect(self.attrs["mask"] in range(32), "the mask must be from 0 to 31")
+        expect(self.props.mask in range(32), "the mask must be from 0 to 31")
 
 
 @irdl_op_definition
@@ -52,7 +52,7 @@ class Shared(Op):
     result = result_def(MemRefType)
 
     def check(self) -> None:
-        expect(self.attrs["size"] in range(1 << 16), "the size must be from 0 to 65,535")
+        expect(self.props.size in range(1 << 16), "the size must be from 0 to 65,535")
 
 
 @irdl_op_definition
@@ -66,7 +66,7 @@ class Atomic(Op):
     kind = value_def(Literal["add", "fadd", "max", "min", "umax", "umin"])
 
     def check(self) -> None:
-        held, kind = element_of(self.base), self.attrs["kind"]
+        held, kind = element_of(self.base), self.props.kind
         expect(self.value.type == held, f"the memory holds {held}, not {self.value.type}")
         fits = is_float(self.value) == (kind == "fadd") and bits_of(self.value) >= 32
         expect(fits, f"there is no atomic {kind} of {held}")
@@ -110,7 +110,7 @@ class Mma(Op):
     result = result_def(shaped(builtin.f32, 4))
 
     def check(self) -> None:
-        expect(self.attrs["dtype"] in (DType.f16, DType.bf16), "the dtype is f16 or bf16")
+        expect(self.props.dtype in (DType.f16, DType.bf16), "the dtype is f16 or bf16")
         is_typed = list(self.args.types) == [builtin.i32] * 6 + [builtin.f32] * 4
         expect(is_typed, "expected six i32 and four f32")
 

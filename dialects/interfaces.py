@@ -19,6 +19,7 @@ from xdsl.traits import IsolatedFromAbove, OpTrait, Pure
 from ..errors import ShapeError, UnsupportedError
 from ..shape_infer.constraints import Requirement, ShapeEnv
 from .base import expect, label_of, verifying
+from .properties import Props
 from .sym import TensorType, type_of
 from .xdsl_internals import QuickOperation
 
@@ -53,6 +54,10 @@ class FusionRole(OpTrait):
 
 class GraphOp(QuickOperation):
     """An op over tensors, whose rules are called as `rule(*arguments, **attrs)`."""
+
+    @property
+    def props(self) -> Props:
+        return Props(self)
 
     @property
     def attrs(self) -> dict[str, Any]:

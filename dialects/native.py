@@ -94,7 +94,7 @@ class Compare(Op):
     def check(self) -> None:
         expect(is_integer(self.lhs) or is_float(self.lhs), "expected integers or floats")
         known = INTEGER_PREDICATES if is_integer(self.lhs) else FLOAT_PREDICATES
-        expect(self.attrs["predicate"] in known, f"the predicate is one of {', '.join(known)}")
+        expect(self.props.predicate in known, f"the predicate is one of {', '.join(known)}")
         _check_mask(self.result, self.lhs)
 
 
@@ -158,7 +158,7 @@ class Convert(Op):
     traits = traits_def(Pure())
 
     def check(self) -> None:
-        check_conversion(self.attrs["kind"], self.value, self.result)
+        check_conversion(self.props.kind, self.value, self.result)
 
 
 @irdl_op_definition
@@ -282,7 +282,7 @@ class Dot(Op):
     traits = traits_def(Pure())
 
     def check(self) -> None:
-        narrow, wide = wanted = DOT_TYPES[self.attrs["kind"]]
+        narrow, wide = wanted = DOT_TYPES[self.props.kind]
         is_typed = (element_of(self.lhs), element_of(self.total)) == wanted
         expect(is_typed, f"expected operands of {narrow} and sums of {wide}")
         expect(_total_bits(self.lhs) == _total_bits(self.total), "expected vectors of one size")
@@ -340,7 +340,7 @@ class FailUnless(Op):
             is_typed = list(self.args.types) == [BOOL, INDEX, INDEX]
             expect(is_typed, "expected an i1 and two indices after the frame")
             expect(len(self.properties) == 2, "expected the attributes error and message")
-            check_template(self.attrs["message"])
+            check_template(self.props.message)
 
 
 def dialect() -> Dialect:

@@ -73,7 +73,7 @@ def _pullback(exported: Any, weights: Mapping[str, Any]) -> Program | None:
     program = import_exported(backward)
     for op in list(graph_ops(entry_function(program.module).body.block)):
         if isinstance(op, cinn.Parameter):
-            array = program.weights[op.attrs["name"]]
+            array = program.weights[op.props.name]
             if name := next((k for k, x in weights.items() if _is_same(x, array)), None):
                 op.properties["name"] = to_attribute(name)
             else:

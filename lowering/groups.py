@@ -120,7 +120,7 @@ class LowerGroupsPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         group_everything(op)
         blocks = list(rewriting.blocks_of(op))
-        taken = {x.attrs["name"] for x in op.ops if isinstance(x, kernel.Func)}
+        taken = {x.props.name for x in op.ops if isinstance(x, kernel.Func)}
         launches: dict[Any, tuple[str, Shape]] = {}
         kernels: dict[Kernel, str] = {}
         for group in [x for block in blocks for x in block.ops if isinstance(x, cinn.Group)]:

@@ -46,7 +46,7 @@ def each_kernel(passes: Sequence[KernelPass], module: ModuleOp) -> Iterator[list
     So code generation can start on the first kernel, and no ops are built between the passes.
     """
     functions = [x for x in module.ops if isinstance(x, Func)]
-    names = {x.attrs["name"] for x in functions}
+    names = {x.props.name for x in functions}
     for function in functions:
         if any(x.takes(function.signature()) for x in passes):
             with blaming(kernel_label(function)):

@@ -135,7 +135,7 @@ def lower_group(group: cinn.Group, inputs: Sequence[SSAValue]) -> tuple[tuple[Bu
 
 def _bordered(stages: _Stages, pad: cinn.Pad, out: Stored) -> Body:
     """Loops over both borders of each padded axis, and then over the inside."""
-    (x,), low, value = pad.operands, pad.attrs["low"], scalar.number(pad.attrs["value"], out.dtype)
+    (x,), low, value = pad.operands, pad.props.low, scalar.number(pad.props.value, out.dtype)
     body: Body = ()
     for axis, (size, whole) in enumerate(zip(type_of(x).shape, out.shape)):
         if size != whole:
@@ -152,7 +152,7 @@ def _bordered(stages: _Stages, pad: cinn.Pad, out: Stored) -> Body:
 
 def _row_stages(stages: _Stages, group: cinn.Group, outputs: dict[SSAValue, Stored]) -> Body:
     """Stages that share their leading loops, and hand each other one row at a time."""
-    lead = group.attrs["row_axes"]
+    lead = group.props.row_axes
     values = [op.value for op in group.body.block.ops if isinstance(op, cinn.Stage)]
     rows = {
         x: _Row(Buffer(f"row{n}", type_of(x).dtype), type_of(x).shape, lead)

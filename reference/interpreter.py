@@ -13,6 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import cinn
 from ..dialects.base import label_of, with_sizes
+from ..dialects.cinn.numerics import Array
 from ..dialects.cinn.structure import yielded
 from ..dialects.function import input_specs
 from ..dialects.graph.input_sizes import input_axes, size_checks, solve_symbols
@@ -22,14 +23,11 @@ from ..dialects.sym import type_of
 from ..errors import ExecutionError, ModelError, ShapeError, UnsupportedError
 from ..runtime.signature import shapes_help
 from ..shape_infer import dim_expr as dx
-from .primitives import RULES, Array
-
-_RULES = {f"cinn_op.{name}": rule for name, rule in RULES.items()}
 
 
 def weight_of(op: cinn.Parameter, weights: Mapping[str, Array]) -> Array:
     """The array that `op` names, checked against its type."""
-    name = op.attrs["name"]
+    name = op.props.name
     if name not in weights:
         raise ModelError(f'{label_of(op)}: the weight "{name}" is missing')
     array = weights[name]
@@ -89,16 +87,16 @@ class Interpreter:
             case cinn.Stage():
                 pass
             case cinn.Derive():
-                self.weights[op.attrs["name"]] = self.block(blocks[0])[0]
+                self.weights[op.props.name] = self.block(blocks[0])[0]
             case cinn.Bind():
-                self.sizes[str(op.attrs["symbol"])] = int(xs[0])
+                self.sizes[str(op.props.symbol)] = int(xs[0])
             case cinn.Require():
                 sides = self._evaluate((op.requirement.lhs, op.requirement.rhs))
                 if not op.requirement.holds(*sides):
                     raise ShapeError(op.template.format(*sides))
             case cinn.Assert():
                 if not xs[0]:
-                    raise ExecutionError(op.attrs["message"])
+                    raise ExecutionError(op.props.message)
             case _:
                 raise UnsupportedError(f"{label_of(op)}: {op.name} cannot be interpreted")
         return []
@@ -113,9 +111,8 @@ class Interpreter:
         attrs = {name: self._evaluate(value) for name, value in op.attrs.items()}
         if not isinstance(op, cinn.Primitive):
             op = with_sizes(op, self._evaluate)  # Its rules read its own properties.
-        rule = _RULES.get(op.name, op.reference)
         with np.errstate(all="ignore"):
-            found = np.asarray(rule(*xs, **attrs))
+            found = np.asarray(op.reference(*xs, **attrs))
             return found.astype(result.dtype.numpy, copy=False)
 
 

@@ -51,7 +51,7 @@ class Instance:
 
     def __init__(self, op: Op, operands: Sequence[Any]) -> None:
         self.inputs, self.stages = decode(op)
-        sizes = op.attrs["sizes"]
+        sizes = op.props.sizes
         self.result = self.stages[-1].tensor
         self.sizes: dict[DimExpr, Dim] = {DimExpr.symbol(name): dim for name, dim in sizes}
         if missing := set(sizes_in(self.inputs, self.stages)) - set(map(str, self.sizes)):

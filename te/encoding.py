@@ -110,10 +110,10 @@ class _StageReader:
         self.axes: dict[DimExpr, Axis] = {}
         *self.ops, last = stage.body.block.ops
         self.root = last.operands[0]
-        self.spatial = [self.axis(*pair, reduces=False) for pair in stage.attrs["axes"]]
+        self.spatial = [self.axis(*pair, reduces=False) for pair in stage.props.axes]
         expect(len(self.axes) == len(self.spatial), "an axis is named twice")
         for op in (self.root.owner, *self.ops):
-            for pair in op.attrs["axes"] if isinstance(op, kernel_ops.ReduceOp) else ():
+            for pair in op.props.axes if isinstance(op, kernel_ops.ReduceOp) else ():
                 self.axis(*pair, reduces=True)
 
     def axis(self, symbol: DimExpr, extent: Dim, reduces: bool) -> Axis:
@@ -129,25 +129,25 @@ class _StageReader:
     def node(self, op: Operation, args: list[Expr]) -> Expr:
         match op:
             case kernel_ops.ConstOp():
-                return expr.const(op.dtype.convert(op.attrs["value"]), op.dtype)
+                return expr.const(op.dtype.convert(op.props.value), op.dtype)
             case kernel_ops.IndexOp():
-                value = op.attrs["value"]
+                value = op.props.value
                 for name in sorted(scalar.axes_in([value]) - scalar.axes_in(self.axes)):
                     raise ModelError(f"the axis {name} is not bound here")
                 symbols = {symbol: axis.symbol for symbol, axis in self.axes.items()}
                 return expr.Index(dx.substitute(value, symbols), self.axes.values())
             case ReadOp():
-                return _tensor(self.tensors, op.attrs["tensor"])[args]
+                return _tensor(self.tensors, op.props.tensor)[args]
             case kernel_ops.ReduceOp():
-                kind, loops = op.attrs["kind"], [self.axes[x] for x, _ in op.attrs["axes"]]
+                kind, loops = op.props.kind, [self.axes[x] for x, _ in op.props.axes]
                 expect(kind in cinn.REDUCTIONS, f"the kind is one of {', '.join(cinn.REDUCTIONS)}")
                 return expr.reduce(kind, args[0], loops)
-            case kernel_ops.ApplyOp() if op.attrs["kind"] == Opcode.CAST:
+            case kernel_ops.ApplyOp() if op.props.kind == Opcode.CAST:
                 return args[0].astype(op.dtype)
-            case kernel_ops.ApplyOp() if op.attrs["kind"] == Opcode.SELECT:
+            case kernel_ops.ApplyOp() if op.props.kind == Opcode.SELECT:
                 return expr.select(*args)
             case kernel_ops.ApplyOp():
-                return maths.extern(op.attrs["kind"], *args)
+                return maths.extern(op.props.kind, *args)
             case _:
                 raise ModelError("this op cannot stand in a te.stage")
 
@@ -182,15 +182,15 @@ def _replay(schedule: Schedule, tensors: Mapping[str, Tensor], written: tuple[An
 
 
 def _decode(op: Op) -> Decoded:
-    tensors = {name: placeholder(shape, dtype, name) for name, dtype, shape in op.attrs["inputs"]}
+    tensors = {name: placeholder(shape, dtype, name) for name, dtype, shape in op.props.inputs}
     given, schedule, result = list(tensors.values()), Schedule(), None
-    expect(len(given) == len(op.attrs["inputs"]), "two inputs have one name")
+    expect(len(given) == len(op.props.inputs), "two inputs have one name")
     for stage in op.regions[0].block.ops:
         expect(isinstance(stage, StageOp), "the region must hold only te.stage ops")
         assert isinstance(stage, StageOp)
         with blaming(label_of(stage)) if label_of(stage) != stage.name else nullcontext():
-            expect(stage.attrs["name"] not in tensors, "another tensor has this name")
-            tensors[stage.attrs["name"]] = result = _StageReader(stage, tensors).tensor()
+            expect(stage.props.name not in tensors, "another tensor has this name")
+            tensors[stage.props.name] = result = _StageReader(stage, tensors).tensor()
     if result is None:
         raise ModelError("expected at least one te.stage")
     for step in op.attrs.get("schedule", ()):

@@ -17,13 +17,11 @@ def _appends(op: Operation, body: Block) -> bool:
     """Whether `op` joins rows to a carried tensor, whose elements then stay where they are."""
     if not isinstance(op, cinn.Concat) or not isinstance(x := op.operands[0], BlockArgument):
         return False
-    return (
-        x.block is body and set(op.type.shape[: op.attrs["axis"]]) <= {1} and not op.type.is_static
-    )
+    return x.block is body and set(op.type.shape[: op.props.axis]) <= {1} and not op.type.is_static
 
 
 def _rewrite(op: cinn.Concat, body: Block) -> None:
-    (carried, *rows), axis = op.operands, op.attrs["axis"]
+    (carried, *rows), axis = op.operands, op.props.axis
     first: Operation = op
     while first.prev_op and not isinstance(
         first.prev_op, cinn.Bind | cinn.If | cinn.While | cinn.Require

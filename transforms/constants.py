@@ -36,7 +36,7 @@ class Constants:
         self._module = module
         self._budgets: dict[SSAValue, int | None] = {}
         self._names = {
-            x.attrs["name"] for x in module.walk() if isinstance(x, cinn.Parameter | cinn.Derive)
+            x.props.name for x in module.walk() if isinstance(x, cinn.Parameter | cinn.Derive)
         }
         self._derived: dict[SSAValue, str] = {}
         for block in blocks_of(module, groups=True):

@@ -91,5 +91,5 @@ class DataParallelPass(ModulePass):
                 rewriting.replace(x, [graph.value(found)])
             elif isinstance(x, cinn.ArgSort | cinn.TruePositions):
                 graph = rewriting.graph_before(x)
-                found = _EXPANSIONS[type(x)](graph, graph.wrap(x.operands[0]), x.attrs["count"])
+                found = _EXPANSIONS[type(x)](graph, graph.wrap(x.operands[0]), x.props.count)
                 rewriting.replace(x, [graph.value(found)])

@@ -36,7 +36,7 @@ Pullbacks: TypeAlias = dict[str, Callable[[], Program | None]]
 
 def _weight(block: Block, name: str) -> SSAValue | None:
     """One value for all uses of the weight `name`."""
-    ops = [x for x in graph_ops(block) if isinstance(x, cinn.Parameter) and x.attrs["name"] == name]
+    ops = [x for x in graph_ops(block) if isinstance(x, cinn.Parameter) and x.props.name == name]
     if not ops:
         return None
     assert block.first_op is not None
@@ -91,7 +91,7 @@ def _pull_back(
     pullbacks: Pullbacks, op: cinn.WithPullback, grad: Tensor, xs: list[Tensor]
 ) -> list[Tensor] | None:
     """Inlines the framework's own gradient, which is 0 for all outputs but that of `op`."""
-    load = pullbacks.get(op.attrs["pullback"])
+    load = pullbacks.get(op.props.pullback)
     if load is None or (program := load()) is None:
         return None
     pullbacks.update(program.pullbacks)
@@ -103,7 +103,7 @@ def _pull_back(
         sizes[s.symbol] = (size - dx.substitute(s.offset, sizes)) // s.scale
     seeds = [
         grad
-        if n == op.attrs["output"]
+        if n == op.props.output
         else graph.fill(map_sizes(x.shape, partial(dx.substitute, values=sizes)), 0, x.dtype)
         for n, x in enumerate(map(type_of, function.args[len(xs) :]))
     ]

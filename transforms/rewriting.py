@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -53,10 +53,19 @@ def graph_before(op: Operation) -> Graph:
     return graph
 
 
+def build(
+    kind: type[cinn.Primitive],
+    xs: Sequence[SSAValue],
+    attrs: dict[str, Any],
+    location: LocationAttr,
+) -> cinn.Primitive:
+    attrs = {name: plain(value) for name, value in attrs.items()}
+    return kind.make(xs, [kind.infer(*map(type_of, xs), **attrs)], attrs, location)
+
+
 def insert(before: Operation, kind: type[cinn.Primitive], *xs: SSAValue, **attrs: Any) -> Any:
     """Adds one primitive, whose requirements must hold already."""
-    attrs = {name: plain(value) for name, value in attrs.items()}
-    op = kind.make(xs, [kind.infer(*map(type_of, xs), **attrs)], attrs, before.location)
+    op = build(kind, xs, attrs, before.location)
     assert before.parent is not None
     before.parent.insert_op_before(op, before)
     return op

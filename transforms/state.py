@@ -83,7 +83,7 @@ class _Append(NamedTuple):
     @staticmethod
     def of(argument: SSAValue, output: SSAValue, axis: int) -> _Append | None:
         joined, skipped = _sliced(output, axis)
-        if not isinstance(op := joined.owner, cinn.Concat) or op.attrs["axis"] != axis:
+        if not isinstance(op := joined.owner, cinn.Concat) or op.props.axis != axis:
             return None
         source, start = _sliced(op.operands[0], axis)
         end = start + type_of(op.operands[0]).shape[axis]
@@ -95,13 +95,13 @@ class _Append(NamedTuple):
 def _sliced(value: SSAValue, axis: int) -> tuple[SSAValue, Dim]:
     """The tensor of which `value` is some rows in order, and the first of them."""
     op = (value := _plain(value)).owner
-    if not isinstance(op, cinn.Slice) or set(op.attrs["step"]) != {1}:
+    if not isinstance(op, cinn.Slice) or set(op.props.step) != {1}:
         return value, 0
     shapes = zip(op.type.shape, type_of(op.operands[0]).shape)
     if any(a != b for n, (a, b) in enumerate(shapes) if n != axis):
         return value, 0
     source, start = _sliced(op.operands[0], axis)
-    return source, start + op.attrs["start"][axis]
+    return source, start + op.props.start[axis]
 
 
 def _is_read_only_for(value: SSAValue, user: Operation) -> bool:
@@ -212,10 +212,10 @@ class _Binder:
         x, updates, *indices = map(graph.wrap, op.operands)
         self.require_room(op, state.journal[0], capacity, updates.size)
         picks, flat = iter(indices), graph.fill(updates.shape, 0, DType.i64)
-        for size, axis in zip(x.shape, op.attrs["follow"]):
+        for size, axis in zip(x.shape, op.props.follow):
             at = next(picks).clip(0, size - 1) if axis is None else graph.iota(updates.shape, axis)
             flat = flat * size + at
-        old = graph.emit(cinn.Gather, x, *indices, follow=op.attrs["follow"], proved=True)
+        old = graph.emit(cinn.Gather, x, *indices, follow=op.props.follow, proved=True)
         for name, entries in zip(state.journal, (flat, old)):
             journal = graph.wrap(self.add_input(name, (capacity,), entries.dtype))
             entries = graph.emit(cinn.Reshape, entries, shape=[updates.size], proved=True)
@@ -245,7 +245,7 @@ class _Binder:
     def bind(self, states: list[State]) -> list[State]:
         writers = {x: found for x in states if (found := self.writer(x))}
         ops = {x: y.op if isinstance(y, _Append) else y for x, y in writers.items()}
-        owners = {op: x for x, op in reversed(ops.items())}
+        owners: dict[Operation, State] = {op: x for x, op in reversed(ops.items())}
         order = [owners[op] for op in self.block.ops if op in owners]
         scattered = [x for x in order if not isinstance(writers[x], _Append)]
         bound = {x.input: x for x in states}
@@ -275,7 +275,7 @@ def _state_of(function: FuncOp, given: TensorSpec, taken: TensorSpec) -> State:
     result = _plain(returned(function)[[x.name for x in output_specs(function)].index(taken.name)])
     changed = [n for n, (a, b) in enumerate(zip(given.shape, taken.shape)) if a != b]
     axis = changed[0] if len(changed) == 1 and dx.symbols(given.shape[changed[0]]) else None
-    if isinstance(op := result.owner, cinn.Concat) and op.attrs["axis"] == axis:
+    if isinstance(op := result.owner, cinn.Concat) and op.props.axis == axis:
         result = _plain(op.operands[0])
     return State(given.name, taken.name, axis=axis, is_kept=result is argument)
 

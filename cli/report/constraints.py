@@ -51,9 +51,9 @@ def _counting(x: SSAValue, depth: int = 16) -> _Counting | None:
     if not depth or not isinstance(op, cinn.Primitive) or not op.type.dtype.is_integer:
         return None
     if isinstance(op, cinn.Fill):
-        return _Counting(op.attrs["value"])
+        return _Counting(op.props.value)
     if isinstance(op, cinn.Iota):
-        return _Counting(0, 1, op.type.shape[op.attrs["axis"]])
+        return _Counting(0, 1, op.type.shape[op.props.axis])
     if isinstance(op, cinn.Select):  # Negative indices count from the end, but these are not.
         test, found = op.operands[0].owner, _counting(op.operands[2], depth - 1)
         if not isinstance(test, cinn.Elementwise) or test.opcode is not Opcode.LESS:
@@ -72,11 +72,11 @@ def _counting(x: SSAValue, depth: int = 16) -> _Counting | None:
         return a
     if (
         isinstance(op, cinn.Scan)
-        and op.attrs["kind"] == "sum"
+        and op.props.kind == "sum"
         and not a.step
         and isinstance(a.first, int)
     ):
-        return _Counting(a.first, a.first, op.type.shape[op.attrs["axis"]])
+        return _Counting(a.first, a.first, op.type.shape[op.props.axis])
     if opcode is Opcode.ADD and not (a.step and b.step):
         return (a if a.step else b)._replace(first=a.first + b.first)
     if opcode is Opcode.SUBTRACT and not b.step:
@@ -152,7 +152,7 @@ def constraints(program: Program) -> list[Constraint]:
     bounds: dict[tuple[DimExpr, str], tuple[int, Constraint]] = {}
     for op in function.walk():
         needs = [op.requirement] if isinstance(op, cinn.Require) else []
-        needs += _asserted(op.condition, op.attrs["message"]) if isinstance(op, cinn.Assert) else ()
+        needs += _asserted(op.condition, op.props.message) if isinstance(op, cinn.Assert) else ()
         for need in itertools.filterfalse(_always_holds, needs):
             stated = Constraint(str(need), need.reason, label_of(op))
             if op.parent_op() is not function:
@@ -183,7 +183,7 @@ def inner_symbols(program: Program) -> list[InnerSymbol]:
     places: dict[str, str] = {}
     for op in function.walk():
         made = [*op.results, *(x for region in op.regions for x in region.block.args)]
-        bound = [op.attrs["symbol"]] if isinstance(op, cinn.Bind) else []
+        bound = [op.props.symbol] if isinstance(op, cinn.Bind) else []
         for symbol in sorted(symbols_in((*bound, *(type_of(x).shape for x in made))) - known):
             places.setdefault(str(symbol), label_of(op))
     return [InnerSymbol(*pair) for pair in places.items()]

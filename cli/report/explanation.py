@@ -46,6 +46,8 @@ class Explanation:
         self.output_shapes: dict[str, tuple[int, ...]] = {}
         self._threads, lowering = thread_count(threads), target.lowering()
         self.code: dict[str, dict[str, str]] = {}
+        self.schedules: dict[str, kernel.Kernel] = {}
+        """Each kernel's signature, which has its config and the strategies that declined it."""
         for step in lowering:
             if step is lowering[-1]:
                 self._instrument(module, target)
@@ -58,7 +60,8 @@ class Explanation:
         entries = [*graph_functions(module), lowered_entry(module)]
         for op in module.ops:
             if isinstance(op, kernel.Func):
-                texts = self.code.setdefault(op.attrs["name"], {})
+                texts = self.code.setdefault(op.props.name, {})
+                self.schedules[op.props.name] = op.signature()
             elif isinstance(op, FuncOp) and op not in entries:
                 texts = self.code.setdefault(op.sym_name.data, {})
             else:
@@ -76,7 +79,7 @@ class Explanation:
         (function,) = (x for x in module.ops if isinstance(x, host.Func))
         calls = [x for x in function.walk() if isinstance(x, host.Call)]
         for step, call in zip(self.outline.launches, calls, strict=True):
-            step["kernel"] = call.attrs["kernel"]
+            step["kernel"] = call.props.kernel
         self.host = print_module(function)
         code = target.profiled_host_code(self.outline.work, self._table.ctypes.data)
         Rewriter.replace_op(function, code.build(function), safe_erase=False)

@@ -51,7 +51,7 @@ def _work(kernel: Operation) -> tuple[Dim, Dim]:
     flops: Dim = 0
     for op in kernel.walk():
         if isinstance(op, cinn.Contract | cinn.SoftmaxContract):
-            labels = "".join(parse_spec(op.attrs["spec"])[:2])
+            labels = "".join(parse_spec(op.props.spec)[:2])
             sizes = dict(zip(labels, (n for x in op.operands for n in type_of(x).shape)))
             flops += 2 * dx.product(sizes.values())
     return moved, flops
@@ -162,11 +162,11 @@ class Outline:
             if isinstance(op, cinn.Group | host.Launch):
                 self._launch(op, depth)
             elif isinstance(op, cinn.Bind):
-                step = self._add("control", f"bind {op.attrs['symbol']}", op.operands, [], depth)
-                step |= {"symbol": str(op.attrs["symbol"]), "place": label_of(op)}
+                step = self._add("control", f"bind {op.props.symbol}", op.operands, [], depth)
+                step |= {"symbol": str(op.props.symbol), "place": label_of(op)}
                 self.binds.append(step)
             elif isinstance(op, cinn.Assert):
-                self._add("control", f"check: {op.attrs['message']}", op.operands, [], depth)
+                self._add("control", f"check: {op.props.message}", op.operands, [], depth)
             elif isinstance(op, cinn.If | cinn.While):
                 self._control(op, depth)
             if op.results and not depth:

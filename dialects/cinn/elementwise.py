@@ -20,6 +20,7 @@ from ..interfaces import Role
 from ..scalar import Opcode, Operand, Scalar
 from ..sym import TensorType
 from .derivatives import GRADIENTS, piecewise_constant
+from .numerics import REFERENCES, Array, cast
 from .primitive import Primitive, same_dtype, same_shape
 
 if TYPE_CHECKING:
@@ -140,6 +141,7 @@ def _define(kind: str, arity: int, domain: str, rule: Callable[..., Any] | None)
         commutes_with_wrapping=kind in ("add", "subtract", "multiply", "negate"),
         infer=staticmethod(unary) if arity == 1 else staticmethod(binary),
         compute=staticmethod(compute),
+        reference=staticmethod(REFERENCES[kind]),
         gradient=staticmethod(GRADIENTS.get(kind, piecewise_constant)),
         track=rule and staticmethod(np.frompyfunc(rule, arity, 1)),
     )
@@ -166,6 +168,10 @@ class Select(Elementwise):
     @staticmethod
     def compute(index: Shape, condition: Operand, a: Operand, b: Operand) -> Scalar:
         return scalar.select(condition[index], a[index], b[index])
+
+    @staticmethod
+    def reference(condition: Array, a: Array, b: Array) -> Array:
+        return np.where(condition, a, b)
 
     @staticmethod
     def track(condition: Any, a: Any, b: Any) -> Any:
@@ -222,6 +228,10 @@ class Cast(Elementwise):
         return x[index].to(dtype).to(dtype.working)
 
     @staticmethod
+    def reference(x: Array, *, dtype: DType) -> Array:
+        return cast(x, dtype=dtype)
+
+    @staticmethod
     def track(x: Any, *, dtype: DType) -> Any:
         return x
 
@@ -245,3 +255,7 @@ class Bitcast(Elementwise):
     @staticmethod
     def compute(index: Shape, x: Operand, *, dtype: DType) -> Scalar:
         return x[index].to(x.dtype).bits_as(dtype).to(dtype.working)
+
+    @staticmethod
+    def reference(x: Array, *, dtype: DType) -> Array:
+        return np.array(x).view(dtype.numpy)

@@ -99,6 +99,7 @@ class ScatterInPlace(InPlace):
     name = "cinn_op.scatter_in_place"
     infer = staticmethod(Scatter.infer)
     requirements = staticmethod(Scatter.requirements)
+    reference = staticmethod(Scatter.reference)
 
     @staticmethod
     def compute(

@@ -21,6 +21,7 @@ from .. import scalar
 from ..interfaces import Accumulate, Role
 from ..scalar import Body, LoopKind, Operand, Scalar, Stored
 from ..sym import TensorType
+from .numerics import COMBINE, Array, wide
 from .primitive import Primitive, per_axis, same_dtype, same_shape
 
 if TYPE_CHECKING:
@@ -68,6 +69,13 @@ def _picks(indices: Sequence[Tensor], follow: Follow) -> list[Any]:
     return [next(values) if axis is None else axis for axis in follow]
 
 
+def _places(x: Array, indices: Sequence[Array], follow: Follow) -> tuple[Array, ...]:
+    """As NumPy's advanced indexing takes them."""
+    grid, values = np.indices(indices[0].shape, sparse=True), iter(indices)
+    picks = [next(values).clip(0, n - 1) if a is None else grid[a] for a, n in zip(follow, x.shape)]
+    return np.broadcast_arrays(*picks, indices[0])[:-1]
+
+
 class Gather(Primitive):
     """Reads one element of `x` for each element of the indices."""
 
@@ -88,6 +96,10 @@ class Gather(Primitive):
     @staticmethod
     def compute(index: Shape, x: Stored, *indices: Operand, follow: Follow) -> Scalar:
         return x.read(*_address(index, x, indices, follow))
+
+    @staticmethod
+    def reference(x: Array, *indices: Array, follow: Follow) -> Array:
+        return x[_places(x, indices, follow)]
 
     @staticmethod
     def track(x: Any, *indices: Any, follow: Follow) -> Any:
@@ -156,6 +168,15 @@ class Scatter(Primitive):
                 kind=LoopKind.FREE if name in followed else LoopKind.SERIAL,
             )
         return body
+
+    @staticmethod
+    def reference(x: Array, updates: Array, *indices: Array, follow: Follow, combine: str) -> Array:
+        result, places = np.array(wide(x)), _places(x, indices, follow)
+        if combine == "set":
+            result[tuple(place.ravel() for place in places)] = updates.ravel()
+        else:
+            COMBINE[combine].at(result, places, wide(updates))
+        return result
 
     @staticmethod
     def gradient(

@@ -17,6 +17,7 @@ from .. import scalar
 from ..interfaces import Accumulate, Role
 from ..scalar import Operand, Scalar
 from ..sym import TensorType
+from .numerics import Array
 from .primitive import Primitive, per_axis, same_dtype
 
 if TYPE_CHECKING:
@@ -52,8 +53,10 @@ class Reshape(Primitive):
         return x[reshape_index(index, shape, x.shape)]
 
     @staticmethod
-    def track(x: Any, *, shape: Any) -> Any:
+    def reference(x: Array, *, shape: Any) -> Array:
         return x.reshape(shape)
+
+    track = reference
 
     @staticmethod
     def gradient(grad: Tensor, y: Tensor, x: Tensor, *, shape: Shape) -> list[Any]:
@@ -77,8 +80,10 @@ class Transpose(Primitive):
         return x[[index[perm.index(axis)] for axis in range(len(perm))]]
 
     @staticmethod
-    def track(x: Any, *, perm: Ints) -> Any:
+    def reference(x: Array, *, perm: Ints) -> Array:
         return x.transpose(perm)
+
+    track = reference
 
     @staticmethod
     def gradient(grad: Tensor, y: Tensor, x: Tensor, *, perm: Ints) -> list[Any]:
@@ -115,9 +120,11 @@ class Broadcast(Primitive):
         return x[[index[axis] * step for axis, step in zip(axes, steps, strict=True)]]
 
     @staticmethod
-    def track(x: Any, *, axes: Ints, shape: Any) -> Any:
+    def reference(x: Array, *, axes: Ints, shape: Any) -> Array:
         added = [axis for axis in range(len(shape)) if axis not in axes]
         return np.broadcast_to(np.expand_dims(x, added), shape)
+
+    track = reference
 
     @staticmethod
     def gradient(grad: Tensor, y: Tensor, x: Tensor, *, axes: Ints, shape: Shape) -> list[Any]:
@@ -153,6 +160,15 @@ class Slice(Primitive):
     @staticmethod
     def compute(index: Shape, x: Operand, *, start: Shape, step: Shape, shape: Shape) -> Scalar:
         return x[[first + i * stride for i, first, stride in zip(index, start, step, strict=True)]]
+
+    @staticmethod
+    def reference(x: Array, *, start: Ints, step: Ints, shape: Ints) -> Array:
+        for axis, (first, stride, count) in enumerate(zip(start, step, shape)):
+            if stride > 0:
+                x = x[*[slice(None)] * axis, first : first + stride * count : stride]
+            else:
+                x = np.take(x, first + stride * np.arange(count), axis)
+        return x
 
     @staticmethod
     def track(x: Any, *, start: Any, step: Any, shape: Any) -> Any:
@@ -217,6 +233,14 @@ class Window(Primitive):
         return x[source]
 
     @staticmethod
+    def reference(x: Array, *, axes: Ints, size: Ints, stride: Ints, dilation: Ints) -> Array:
+        for axis, count, step, gap in zip(axes, size, stride, dilation):
+            starts = np.arange((x.shape[axis] - gap * (count - 1) - 1) // step + 1) * step
+            taps = starts[:, None] + gap * np.arange(count)
+            x = np.moveaxis(np.take(x, taps, axis), axis + 1, -1)
+        return x
+
+    @staticmethod
     def gradient(
         grad: Tensor, y: Tensor, x: Tensor, *, axes: Ints, size: Shape, stride: Ints, dilation: Ints
     ) -> list[Any]:
@@ -260,8 +284,10 @@ class Concat(Primitive):
         return among(xs, index[axis])
 
     @staticmethod
-    def track(*xs: Any, axis: int) -> Any:
+    def reference(*xs: Array, axis: int) -> Array:
         return np.concatenate(xs, axis)
+
+    track = reference
 
     @staticmethod
     def gradient(grad: Tensor, y: Tensor, *xs: Tensor, axis: int) -> list[Any]:
@@ -296,6 +322,10 @@ class Pad(Primitive):
             if before != 0:
                 result = scalar.choose(scalar.at_least(i, 0), result, outside)
         return result
+
+    @staticmethod
+    def reference(x: Array, *, low: Ints, high: Ints, value: float) -> Array:
+        return np.pad(x, list(zip(low, high)), constant_values=np.array(value, x.dtype))
 
     @staticmethod
     def gradient(grad: Tensor, y: Tensor, x: Tensor, *, low: Shape, **_: Any) -> list[Any]:

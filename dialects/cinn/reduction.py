@@ -18,6 +18,7 @@ from ..derived import define_op
 from ..interfaces import Role
 from ..scalar import Operand, Scalar
 from ..sym import TensorType
+from .numerics import COMBINE, Array, is_float, wide
 from .primitive import Primitive, same_dtype
 
 if TYPE_CHECKING:
@@ -54,6 +55,13 @@ class Reduce(Primitive):
         for axis, (name, extent) in zip(axes, loops, strict=True):
             source.insert(axis, 0 if extent == 1 else name)
         return scalar.reduce(cls.kind, tuple(pair for pair in loops if pair[1] != 1), x[source])
+
+    @classmethod
+    def reference(cls, x: Array, *, axes: tuple[int, ...]) -> Array:
+        dtype = DType.of(x.dtype)
+        first = {"sum": 0, "prod": 1, "max": dtype.lowest, "min": dtype.highest}[cls.kind]
+        x = x if x.dtype == np.float32 and cls.kind in ("max", "min") else wide(x)
+        return COMBINE[cls.kind].reduce(x, axes, x.dtype, initial=first)
 
     @classmethod
     def track(cls, x: Any, *, axes: tuple[int, ...]) -> Any:
@@ -162,6 +170,16 @@ class Contract(Primitive):
         if b_bits and y.dtype is DType.i8:
             y = scalar.apply(scalar.Opcode.SEVEN_BITS, y)
         return scalar.reduce(scalar.ReduceKind.DOT, loops, x.to(dtype) * y.to(dtype))
+
+    @staticmethod
+    def reference(
+        a: Array, b: Array, *, spec: str, accumulator: DType | None = None, **_: Any
+    ) -> Array:
+        is_narrow = not is_float(a) and max(a.itemsize, b.itemsize) <= 2 and accumulator is not None
+        if is_narrow:  # These sums are exact in f64, which NumPy multiplies far more quickly.
+            sums = np.einsum(spec, a.astype(np.float64), b.astype(np.float64), optimize=True)
+            return np.asarray(sums).astype(np.int64)
+        return np.einsum(spec, wide(a), wide(b), optimize=True)
 
     @staticmethod
     def gradient(

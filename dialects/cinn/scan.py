@@ -16,6 +16,7 @@ from ..interfaces import Accumulate, Role
 from ..scalar import Body, Operand, Statement, Stored
 from ..scalar.sequential import array, in_lanes, in_turn, with_scratch
 from ..sym import TensorType
+from .numerics import COMBINE, Array, wide
 from .primitive import Primitive
 from .reduction import check_kind, products_before
 
@@ -127,6 +128,10 @@ class Scan(Primitive):
         if accumulator is None:
             return _from_previous(out, x, kind, axis)
         return _with_totals(out, x, kind, axis, accumulator)
+
+    @staticmethod
+    def reference(x: Array, *, kind: str, axis: int, **_: Any) -> Array:
+        return COMBINE[kind].accumulate(wide(x), axis, wide(x).dtype)
 
     @staticmethod
     def gradient(

@@ -12,6 +12,7 @@ from .. import scalar
 from ..interfaces import Role
 from ..scalar import Scalar
 from ..sym import TensorType
+from .numerics import Array
 from .primitive import Primitive
 
 
@@ -47,6 +48,10 @@ class Fill(_Source):
         return scalar.number(value, dtype)
 
     @staticmethod
+    def reference(*, value: float, shape: Any, dtype: DType) -> Array:
+        return np.broadcast_to(np.array(dtype.convert(value), dtype.numpy), shape)
+
+    @staticmethod
     def track(*, value: Dim | float, shape: Any, dtype: DType) -> Any:
         return np.full(shape, value, object)
 
@@ -65,6 +70,10 @@ class Iota(_Source):
     @staticmethod
     def compute(index: Shape, *, axis: int, shape: Shape, dtype: DType) -> Scalar:
         return scalar.number(index[axis], dtype)
+
+    @staticmethod
+    def reference(*, axis: int, shape: Any, dtype: DType) -> Array:
+        return np.broadcast_to(np.indices(shape, sparse=True)[axis].astype(dtype.numpy), shape)
 
     @staticmethod
     def track(*, axis: int, shape: Any, dtype: DType) -> Any:
@@ -89,6 +98,10 @@ class GenerateShape(_Source):
         for n, value in enumerate(values[1:], 1):
             result = scalar.select(position.eq(n), scalar.number(value, dtype), result)
         return result
+
+    @staticmethod
+    def reference(*, values: Any, shape: Any, dtype: DType) -> Array:
+        return np.array([dtype.convert(x) for x in values], dtype.numpy).reshape(shape)
 
     @staticmethod
     def track(*, values: tuple[Any, ...], shape: Any, dtype: DType) -> Any:

@@ -153,7 +153,7 @@ class Sweep:
             grad = self.gradients[op.results[0]]
             y, *xs = map(self.tensor, (*op.results, *op.operands))
             if isinstance(op, cinn.WithGradient):
-                shares = [None, *self.rules[op.attrs["rule"]](grad, y, *xs[1:])]
+                shares = [None, *self.rules[op.props.rule](grad, y, *xs[1:])]
             elif found := self._pulled_back(op, grad, xs[1:]):
                 shares = [None, *found]
             else:

@@ -62,8 +62,8 @@ def _op(op: Operation, bound: frozenset[str]) -> frozenset[str]:
     after = bound
     match op:
         case cinn.Bind():
-            after = bound | op.attrs["symbol"].symbols
-            expect(after != bound, f"{op.attrs['symbol']} is bound already")
+            after = bound | op.props.symbol.symbols
+            expect(after != bound, f"{op.props.symbol} is bound already")
         case cinn.Require():
             ShapeEnv().refute(
                 replace(op.requirement, reason="the requirement must be able to hold")
@@ -141,7 +141,7 @@ def _check_group(group: cinn.Group) -> None:
         is_pad = len(results) == 1 and isinstance(results[0].owner, cinn.Pad)
         expect(is_pad, "a bordered group must have one result, from a cinn_op.pad")
     if kind is cinn.GroupKind.ROWS:
-        count = group.attrs["row_axes"]
+        count = group.props.row_axes
         leads = {type_of(x).shape[:count] for x in stages}
         is_shared = stages and len(leads) == 1 and len(leads.pop()) == count
         expect(is_shared, "it needs stages that share their first row_axes sizes")

@@ -34,7 +34,7 @@ class Func(Op):
     traits = traits_def(IsolatedFromAbove(), HasParent(ModuleOp))
 
     def check(self) -> None:
-        inputs, outputs = self.attrs["inputs"], self.attrs["outputs"]
+        inputs, outputs = self.props.inputs, self.props.outputs
         expect(len(self.body.block.args) == len(inputs), "expected an argument for each input")
         symbols = {
             str(ops.input_size(position, axis))
@@ -51,11 +51,11 @@ class Func(Op):
 
 def _check_outputs(last: ops.Yield, outputs: ops.Tensors) -> None:
     dims = tuple(dim for _, _, shape in outputs for dim in shape)
-    expect(last.attrs["sizes"] == dims, f"the sizes must be the outputs' dims, {list(dims)}")
+    expect(last.props.sizes == dims, f"the sizes must be the outputs' dims, {list(dims)}")
     for buffer, (name, dtype, shape) in zip(last.buffers, outputs):
         if isinstance(alloc := buffer.owner, ops.Alloc):
             needed, reason = dx.product(shape) * dtype.size, f'the buffer must hold "{name}"'
-            ShapeEnv().refute(Requirement(alloc.attrs["bytes"], ">=", needed, reason))
+            ShapeEnv().refute(Requirement(alloc.props.bytes, ">=", needed, reason))
 
 
 _DEFINED = ("symbol", "symbols", "carried")
@@ -78,7 +78,7 @@ class _Region:
         assert isinstance(last, ops.Yield)
         with blaming(label_of(last)):
             expect(len(last.buffers) == buffers, f"expected {buffers} buffers")
-            expect(len(last.attrs["sizes"]) == sizes, f"expected {sizes} sizes")
+            expect(len(last.props.sizes) == sizes, f"expected {sizes} sizes")
         for x in (*block.args, *(result for op in block.ops for result in op.results)):
             if x in self.owned:
                 with blaming(label_of(x.owner if isinstance(x.owner, Operation) else last)):

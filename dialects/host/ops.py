@@ -80,7 +80,7 @@ class Check(Op):
     message = value_def(str)
 
     def check(self) -> None:
-        check_template(self.attrs["message"])
+        check_template(self.props.message)
 
 
 @irdl_op_definition
@@ -99,7 +99,7 @@ class Alloc(Op):
     result = result_def(BufferType)
 
     def check(self) -> None:
-        expect(dx.bounds(self.attrs["bytes"])[1] >= 0, "the size must not be negative")
+        expect(dx.bounds(self.props.bytes)[1] >= 0, "the size must not be negative")
 
 
 @irdl_op_definition

@@ -56,9 +56,9 @@ class Func(Op):
         names = set()
         for op in self.body.walk():
             if isinstance(op, ops.StoreOp | ops.StoreThroughOp):
-                names.add(op.attrs["buffer"])
+                names.add(op.props.buffer)
             elif isinstance(op, ops.CallOp):
-                (output, _), *_ = op.attrs["pointers"]
+                (output, _), *_ = op.props.pointers
                 names.add(output)
         return names
 
@@ -72,4 +72,4 @@ class Func(Op):
 
 def kernel_label(function: Func) -> str:
     """Where the kernel stands in a text, or else its name."""
-    return function.attrs["name"] if label_of(function) == function.name else label_of(function)
+    return function.props.name if label_of(function) == function.name else label_of(function)

@@ -29,6 +29,7 @@ from ...shape_infer.dim_expr import Dim, DimExpr
 from .. import scalar
 from ..base import Op, expect
 from ..constraints import Symbol, opt_value_def, value_def
+from ..literals import value_of
 from ..scalar import LoopKind, MemorySpace, Opcode, ReduceKind
 from .signatures import check_types
 
@@ -77,7 +78,7 @@ class ConstOp(Expression):
     value = value_def(float)
 
     def check(self) -> None:
-        value = self.attrs["value"]
+        value = self.props.value
         if self.dtype.is_float:
             is_held = isinstance(value, float) or value.bit_length() <= 64
         else:
@@ -101,7 +102,7 @@ class ApplyOp(Expression):
     kind = value_def(Opcode)
 
     def check(self) -> None:
-        check_types(Opcode(self.attrs["kind"]), list(map(element_type_of, self.args)), self.dtype)
+        check_types(Opcode(self.props.kind), list(map(element_type_of, self.args)), self.dtype)
 
 
 @irdl_op_definition
@@ -234,7 +235,7 @@ class BindOp(Op):
     traits = traits_def(NoTerminator())
 
     def check(self) -> None:
-        check_axis(self.attrs["axis"])
+        check_axis(value_of(self.axis))
 
 
 @irdl_op_definition
@@ -274,7 +275,7 @@ class CallOp(Op):
     sizes = value_def(tuple[Dim, ...])
 
     def check(self) -> None:
-        expect(self.attrs["pointers"], "expected a pointer for the routine to write through")
+        expect(self.props.pointers, "expected a pointer for the routine to write through")
 
 
 EXPRESSIONS = (

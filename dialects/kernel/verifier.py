@@ -55,7 +55,7 @@ class _Scope:
 
 
 def _opcode(op: Operation | Block) -> Opcode | None:
-    return Opcode(op.attrs["kind"]) if isinstance(op, ops.ApplyOp) else None
+    return Opcode(op.props.kind) if isinstance(op, ops.ApplyOp) else None
 
 
 class _Verifier:
@@ -190,13 +190,13 @@ class _Verifier:
 
 
 def _is_attention(op: Operation) -> bool:
-    return isinstance(op, ops.ReduceOp) and op.attrs["kind"] == ReduceKind.ATTEND
+    return isinstance(op, ops.ReduceOp) and op.props.kind == ReduceKind.ATTEND
 
 
 def _check_structure(op: ops.Expression, opcode: Opcode | None) -> None:
     if allowed := _LAST_OPERANDS.get(opcode):
         last = op.operands[-1].owner
-        is_allowed = isinstance(last, ops.ConstOp) and last.attrs["value"] in allowed
+        is_allowed = isinstance(last, ops.ConstOp) and last.props.value in allowed
         expect(is_allowed, f"the last operand of {opcode} must be a constant in {allowed}")
     if opcode is Opcode.CODE:
         is_size = isinstance(op.operands[1].owner, ops.ConstOp | ops.IndexOp)
@@ -205,7 +205,7 @@ def _check_structure(op: ops.Expression, opcode: Opcode | None) -> None:
         is_term = all(_is_attention(x.operation) for x in op.result.uses)
         expect(is_term, 'scored can only be the body of a reduction of kind "attend"')
     if _is_attention(op):
-        is_whole = _opcode(op.operands[0].owner) is Opcode.SCORED and len(op.attrs["axes"]) == 1
+        is_whole = _opcode(op.operands[0].owner) is Opcode.SCORED and len(op.props.axes) == 1
         expect(is_whole, "an attention runs over one axis, and its body must be scored")
 
 
@@ -222,7 +222,7 @@ def _check_gpu_operation(op: ops.Expression, opcode: Opcode) -> None:
     if opcode is Opcode.ELEMENT:
         source, position = owners
         expect(_opcode(source) in _FOUR_VALUED, "the first operand must have four values")
-        is_fixed = isinstance(position, ops.ConstOp) and position.attrs["value"] in range(4)
+        is_fixed = isinstance(position, ops.ConstOp) and position.props.value in range(4)
         expect(is_fixed, "the position must be a constant from 0 to 3")
     if opcode in ACROSS:
         is_size = isinstance(owners[1], ops.ConstOp | ops.IndexOp)

@@ -48,7 +48,7 @@ class MatchShapes(Op):
     outputs = var_result_def(TENSOR)
 
     def check(self) -> None:
-        ranks = list(map(len, self.attrs["shapes"]))
+        ranks = list(map(len, self.props.shapes))
         expect([type_of(x).rank for x in self.values] == ranks, "expected a shape for each operand")
 
 

@@ -21,7 +21,7 @@ def snapshot(module: ModuleOp) -> ModuleOp:
 
 def weights_of(graph: ModuleOp) -> list[TensorSpec]:
     return [
-        TensorSpec(x.attrs["name"], x.type.dtype.numpy, x.type.shape)
+        TensorSpec(x.props.name, x.type.dtype.numpy, x.type.shape)
         for x in graph.walk()
         if isinstance(x, cinn.Parameter)
     ]

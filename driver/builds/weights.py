@@ -66,7 +66,7 @@ class Recipe:
     @contextmanager
     def preparing(self, given: Mapping[str, Array]) -> Iterator[Callable[[], list[Array]]]:
         """Starts `prepare` in the background, and gives a function that waits for its result."""
-        recipes = {x.attrs["name"]: x for x in self.derived.ops if isinstance(x, cinn.Derive)}
+        recipes = {x.props.name: x for x in self.derived.ops if isinstance(x, cinn.Derive)}
         weights = _Weights(given, recipes)
         with ExitStack() as stack:
             with _refusing_out_of_memory():

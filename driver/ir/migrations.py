@@ -175,7 +175,7 @@ def _gpu_kernel(function: kernel.Func) -> None:
 
 def _alloca(op: _Alloca) -> None:
     verify_alone(op)
-    size = arith.ConstantOp(IntegerAttr(op.attrs["size"], INDEX))
+    size = arith.ConstantOp(IntegerAttr(op.props.size, INDEX))
     new = memref.AllocaOp.build(
         operands=[[size], []],
         result_types=op.result_types,

@@ -68,7 +68,7 @@ class CancelPass(ModulePass):
 
     def apply(self, ctx, op):
         for x in [x for x in op.walk() if isinstance(x, Difference)]:
-            scan, axis = x.operands[0].owner, x.attrs["axis"]
+            scan, axis = x.operands[0].owner, x.props.axis
             summed = isinstance(scan, cinn.Scan) and scan.attrs == {"kind": "sum", "axis": axis}
             if summed and x.type.dtype.is_integer:  # Floats would round differently.
                 graph = graph_before(x)
@@ -109,7 +109,7 @@ class ReverseOp(IRDLOperation, PrimitiveInterface, HasFolderInterface):
 class RaiseFlip(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: pd.Flip, rewriter):
-        axes, rank = op.attrs["axis"], op.x.type.rank
+        axes, rank = op.props.axis, op.x.type.rank
         if len(axes) == 1 and rank:
             new = ReverseOp(
                 operands=[op.x],

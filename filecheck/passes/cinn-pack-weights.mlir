@@ -3,7 +3,7 @@
 // 40 columns are padded to three panels of 16. The product reads a view of them.
 // CHECK-LABEL: func.func @weight(
 // CHECK:         cinn_op.parameter {name = "[[NAME:.*]]"} : !sym.tensor<[3, 24, 16], f32>
-// CHECK:         %[[VIEW:.*]] = cinn_op.slice {{.*}} : !sym.tensor<[24, 40], f32>
+// CHECK:         %[[VIEW:.*]] = cinn_op.panels {{.*}} {lead = 0, columns = 40} : !sym.tensor<[24, 40], f32>
 // CHECK:         cinn_op.contract %x, %[[VIEW]]
 // CHECK:       cinn_op.derive {name = "[[NAME]]"}
 // CHECK:         cinn_op.parameter {name = "w"}

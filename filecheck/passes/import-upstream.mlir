@@ -42,7 +42,7 @@ func.func @lanes(%x: memref<?xf32>, %at: index) {
 // -----
 
 func.func @refused(%a: tensor<?xi32>) -> tensor<?xi32> {
-  // expected-error @below {{math.ctlz is not supported}}
-  %0 = math.ctlz %a : tensor<?xi32>
+  // expected-error @below {{math.ipowi is not supported}}
+  %0 = math.ipowi %a, %a : tensor<?xi32>
   return %0 : tensor<?xi32>
 }

@@ -21,12 +21,12 @@ from ...dialects.loop_types import HALVES, INDEX, element_of, is_float, lanes_of
 from ...dialects.scalar import Opcode, Scalar
 from ...dialects.sym import TensorType
 from ...dialects.upstream import UpstreamOp
-from ...errors import ModelError, UnsupportedError
+from ...errors import RULE_FAILURES, UnsupportedError, malformed_or_bug
 from ...lowering.llvm.emitter import Emitter
 from ...lowering.loops.code import Code
 from ...lowering.loops.operations import convert, operate
 from ...lowering.maths import expand
-from .reader import MALFORMED, attribute, option
+from .reader import attribute, option
 from .values import UpstreamReader
 
 _OPS = {op.name: op for x in (arith.Arith, math.Math) for op in x.operations}
@@ -78,8 +78,8 @@ class Lanes:
                 found = self.op(op, *(self.values[x] for x in op.operands))
                 results = found if isinstance(found, list) else [found] * len(op.results)
                 self.values.update(zip(op.results, results, strict=True))
-            except MALFORMED as error:
-                raise ModelError(f"this op is malformed: {error!r}") from error
+            except RULE_FAILURES as error:
+                raise malformed_or_bug("this op", error) from error
 
     def op(self, op: Operation, *xs: Any) -> Any:
         if any(

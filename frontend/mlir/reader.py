@@ -25,7 +25,7 @@ from ...dialects.graph.tracer import MAX_TRACKED
 from ...dialects.limits import check_depth, check_op_count
 from ...dialects.literals import dtype_of, value_of
 from ...dialects.sym import TensorType, tensor_type
-from ...errors import ModelError, ShapeError, UnsupportedError
+from ...errors import RULE_FAILURES, ShapeError, UnsupportedError, malformed_or_bug
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.constraints import ShapeEnv
@@ -34,7 +34,6 @@ from ...transforms.rewriting import remove_dead
 from ..weights import Array
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What a handler trips on if an op that nothing has verified lacks an operand or an attribute."""
 _REQUIRED: Any = object()
 
@@ -73,7 +72,7 @@ def filled_with(x: Tensor) -> Any:
     if x.data is not None:
         return x.data.flat[0] if len(set(x.data.flat)) == 1 else None
     owner = x.value and x.value.owner
-    return owner.attrs["value"] if isinstance(owner, cinn.Fill) else None
+    return owner.props.value if isinstance(owner, cinn.Fill) else None
 
 
 def function_named(op: Operation, name: str) -> FuncOp:
@@ -146,8 +145,8 @@ class Reader:
             with self.graph.at(label_of(op)):
                 try:
                     found = self.handle(op)
-                except MALFORMED as error:
-                    raise ModelError(f"this op is malformed: {error!r}") from error
+                except RULE_FAILURES as error:
+                    raise malformed_or_bug("this op", error) from error
                 results = found if isinstance(found, list) else [] if found is None else [found]
                 expect(len(results) == len(op.results), f"expected {len(results)} results")
                 if not self.is_mapping:

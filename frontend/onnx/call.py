@@ -17,6 +17,7 @@ from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim
 from ...shape_infer.rules import normalize_axes
 from ..builder import Value
+from ..call import BaseCall
 
 if TYPE_CHECKING:
     from .importer import Importer
@@ -70,7 +71,7 @@ class Subgraph:
 
 
 @dataclass(frozen=True)
-class Call:
+class Call(BaseCall):
     importer: Importer
     opset: int
     outputs: list[str]
@@ -84,7 +85,6 @@ class Call:
         return self.importer.op(kind, *operands, **attrs)
 
     def cast(self, x: Any, dtype: DType) -> Value:
-        """A tensor, number or size as a tensor of `dtype`."""
         if not isinstance(x, Value):
             return self.op("constant", values=(x,), shape=(), dtype=dtype)
         return x if x.dtype == dtype.numpy else self.op("cast", x, dtype=dtype)
@@ -92,15 +92,8 @@ class Call:
     def wide(self, x: Value) -> Value:
         return self.cast(x, type_of(x).working)
 
-    def apply(self, kind: str, x: Value, /, *others: Any) -> Value:
-        """An op on `x` and on others, which take its type."""
-        return self.op(kind, x, *(self.cast(y, type_of(x)) for y in others))
-
     def times(self, x: Value, factor: float) -> Value:
         return x if factor == 1 else self.apply("multiply", x, factor)
-
-    def integer(self, x: Any) -> Value:
-        return self.cast(x, DType.i64)
 
     def integers(self, values: Sequence[Dim]) -> Value:
         return self.op("constant", values=tuple(values), shape=(len(values),), dtype=DType.i64)
@@ -157,9 +150,6 @@ class Call:
         shape = self.integers(shape) if isinstance(shape, tuple) else shape
         return self.op("full_with_tensor", self.cast(value, dtype), shape)
 
-    def iota(self, size: Dim) -> Value:
-        return self.op("arange", self.integer(0), self.integer(size))
-
     def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
         if x.shape == tuple(shape):
             return x
@@ -179,12 +169,12 @@ class Call:
         order = list(range(x.rank))
         source, target = (normalize_axes([n], x.rank)[0] for n in (source, target))
         order.insert(target, order.pop(source))
-        return x if source == target else self.op("transpose", x, perm=order)
+        return self.transpose(x, order)
 
     def check(self, holds: Value, message: str) -> None:
         if known(holds) == [False]:
             raise UnsupportedError(message)
-        self.op("check", holds, message=message)
+        super().check(holds, message)
 
     def cond(self, condition: Value, *branches: Callable[[], Any]) -> list[Value]:
         def enclosed(branch: Callable[[], Any]) -> Any:

@@ -19,7 +19,14 @@ import onnx
 from ...dialects import pd
 from ...dialects.base import blaming
 from ...dialects.graph.program import Program
-from ...errors import Error, ModelError, ShapeError, UnsupportedError
+from ...errors import (
+    RULE_FAILURES,
+    Error,
+    ModelError,
+    ShapeError,
+    UnsupportedError,
+    malformed_or_bug,
+)
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import DimExpr
 from ..builder import Builder, Value
@@ -53,7 +60,7 @@ _FAMILIES = (
     control_flow, elementwise, indexing, layers, movement, quantized, randomness, reductions,
     sequences, windows, attention, vendor_attention, fused, qlinear,
 )  # fmt: skip
-_MALFORMED = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError
+_MALFORMED = *RULE_FAILURES, RuntimeError
 
 
 def _layer(node: onnx.NodeProto) -> str:
@@ -158,7 +165,7 @@ class Importer:
                 names = [x.name for x in graph.output]
                 outputs = self._walk(graph.node, names, scope)
             except _MALFORMED as error:
-                raise ModelError(f"the model is malformed: {error}") from error
+                raise malformed_or_bug("the model", error) from error
             for name in (name for name, x in zip(names, outputs) if not isinstance(x, Value)):
                 raise UnsupportedError(f'the output "{name}" is not a tensor of whole bytes')
         return self.b.build(outputs, names=names)
@@ -234,7 +241,7 @@ class Importer:
                 try:
                     results = self._node(node, scope, place)
                 except _MALFORMED as error:
-                    raise ModelError(f"the node is malformed: {error}") from error
+                    raise malformed_or_bug("the node", error) from error
                 for name in filter(None, node.output[len(results) :]):
                     raise UnsupportedError(f'the output "{name}" is not supported')
                 scope.values.update(zip(node.output, results))

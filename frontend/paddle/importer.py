@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from ...dialects import pd
 from ...dialects.base import flatten
 from ...dialects.pd.operands import Ints
-from ...errors import ModelError, UnsupportedError
+from ...errors import RULE_FAILURES, ModelError, UnsupportedError, malformed_or_bug
 from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim
 from ..builder import Builder, Value
@@ -98,8 +98,8 @@ class Importer:
         with self.b.at(f'{place} in "{layer}"' if layer else place):
             try:
                 yield
-            except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-                raise ModelError(f"the op is malformed: {error!r}") from error
+            except RULE_FAILURES as error:
+                raise malformed_or_bug("the op", error) from error
 
     def handler_for(self, node: Node) -> Handler:
         """An op with a complex operand has the handler `complex <name>`."""

@@ -13,6 +13,7 @@ from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ..builder import Value
+from ..call import BaseCall
 from .casts import convert
 from .internals import OpOverload
 from .tensors import dtype_of
@@ -53,7 +54,7 @@ def rule_for(target: Any) -> Callable[..., Any] | None:
 
 
 @dataclass
-class Call:
+class Call(BaseCall):
     """One node. A scalar is a number, a `DimExpr`, or failing that a tensor of rank 0."""
 
     importer: Importer
@@ -81,31 +82,20 @@ class Call:
     def op(self, kind: str, /, *operands: Any, **attrs: Any) -> Any:
         return self.importer.b.op(kind, *operands, **attrs)
 
-    def tensor(self, x: Any, dtype: DType | None = None) -> Value:
-        """A tensor or scalar as a tensor of `dtype`, by default the result's."""
-        dtype = dtype or self.dtype
+    def cast(self, x: Any, dtype: DType) -> Value:
         if not isinstance(x, Value):
             return self.op("full", shape=(), value=x, dtype=dtype)
         return convert(self.importer.b, x, dtype)
 
-    def apply(self, kind: str, /, *operands: Any, **attrs: Any) -> Value:
-        """An op on a tensor and on others that take its type."""
-        dtype = DType.of(next(x.dtype for x in operands if isinstance(x, Value)))
-        return self.op(kind, *(self.tensor(x, dtype) for x in operands), **attrs)
-
-    def check(self, holds: Value, message: str) -> None:
-        """Stops the run where eager raises an error, which is unless all of `holds` is true."""
-        self.op("check", holds, message=message)
+    def tensor(self, x: Any, dtype: DType | None = None) -> Value:
+        """Like `cast`, by default to the result's type."""
+        return self.cast(x, dtype or self.dtype)
 
     def wide(self, x: Any) -> Value:
         """`x` in the type that the result is computed in."""
         return self.tensor(x, self.dtype.working)
 
-    def integer(self, x: Any) -> Value:
-        return self.tensor(x, DType.i64)
-
     def integers(self, xs: Sequence[Any]) -> Any:
-        """An operand that lists axes or sizes."""
         if any(isinstance(x, Value) for x in xs):
             return list(map(self.integer, xs))
         return self.op("full_int_array", value=xs)
@@ -139,14 +129,8 @@ class Call:
         self.importer.reshaped[result] = (result, *forms)
         return result
 
-    def transpose(self, x: Value, order: Sequence[int]) -> Value:
-        return x if list(order) == list(range(x.rank)) else self.op("transpose", x, perm=order)
-
     def expand(self, x: Value, shape: Sequence[Any]) -> Value:
         return x if x.shape == tuple(shape) else self.op("expand", x, self.integers(shape))
-
-    def iota(self, size: Any) -> Value:
-        return self.op("arange", self.integer(0), self.integer(size))
 
     def for_gradients(self) -> Value:
         """Stands for a result that is there for PyTorch's own backward kernel."""

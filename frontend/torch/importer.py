@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
-from ...errors import Error, UnsupportedError
+from ...errors import RULE_FAILURES, Error, UnsupportedError
 from ...runtime.dtypes import DType
 from ..builder import Builder, Value
 from . import control_flow, elementwise, indexing, layers, movement, randomness, reductions, scalars
@@ -149,8 +149,10 @@ class Importer:
                 if is_last and isinstance(found, Value):
                     found = self.b.op("stop_gradient", found)
                 self.values[node] = found
-            except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-                raise UnsupportedError(f"these arguments are not supported ({error!r})") from error
+            except RULE_FAILURES as error:
+                raise UnsupportedError(
+                    f"anyshape's rule for this op fails on these arguments: {error!r}"
+                ) from error
 
     def attempt(self, nodes: Sequence[Node]) -> dict[Node, str]:
         """Translates what it can, and gives the reason for each node that it cannot."""

@@ -70,7 +70,7 @@ class CpuEmitter(Emitter):
 
     @handles("native.dot")
     def dot(self, op: native.Dot, a: SSAValue, b: SSAValue, total: SSAValue) -> str:
-        kind, size = op.attrs["kind"], lanes_of(a) * bits_of(a) // 8
+        kind, size = op.props.kind, lanes_of(a) * bits_of(a) // 8
         if not self.cpu.has_dot(kind, size):
             raise UnsupportedError(f"{label_of(op)}: {self.cpu.name} has no such dot product")
         count = size // self.cpu.vector_bytes

@@ -53,7 +53,7 @@ class HostToLoopsPass(ModulePass):
 
 def _lacks(cpu: Cpu, op: Operation) -> bool:
     if isinstance(op, native.Dot):
-        return not cpu.has_dot(op.attrs["kind"], lanes_of(op.lhs) * bits_of(op.lhs) // 8)
+        return not cpu.has_dot(op.props.kind, lanes_of(op.lhs) * bits_of(op.lhs) // 8)
     if isinstance(op, native.Scale):
         return "scale" not in cpu.features or lanes_of(op.value).bit_count() > 1
     return (half := half_in(op)) is not None and half.name not in cpu.features

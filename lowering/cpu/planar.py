@@ -28,7 +28,7 @@ MAX_GROUP = 8
 
 def _planar(graph: Graph, window: cinn.Window) -> Tensor | None:
     """The windows as `[batch, *channels, *places, *taps]`, if their image is a transposed one."""
-    x, count = window.operands[0], len(window.attrs["axes"])
+    x, count = window.operands[0], len(window.props.axes)
     pad, rank = x.owner if isinstance(x.owner, cinn.Pad) else None, type_of(x).rank
     turn, to_last = (
         (pad.operands[0] if pad else x).owner,
@@ -36,24 +36,20 @@ def _planar(graph: Graph, window: cinn.Window) -> Tensor | None:
     )
     if not isinstance(turn, cinn.Transpose):
         return None
-    source_shape, perm = type_of(turn.operands[0]).shape, turn.attrs["perm"]
+    source_shape, perm = type_of(turn.operands[0]).shape, turn.props.perm
     planes = [turn.type.shape[to_last.index(n)] for n in range(rank)]
     order = [to_last[perm.index(n)] for n, size in enumerate(source_shape) if size != 1]
     if order != sorted(order):
         return None
-    is_image = window.attrs["axes"] == tuple(range(1, count + 1)) and turn.type.dtype is DType.f32
-    if (
-        not is_image
-        or dx.hint(turn.type.shape[count]) < MIN_WIDTH
-        or window.attrs["stride"][-1] > 4
-    ):
+    is_image = window.props.axes == tuple(range(1, count + 1)) and turn.type.dtype is DType.f32
+    if not is_image or dx.hint(turn.type.shape[count]) < MIN_WIDTH or window.props.stride[-1] > 4:
         return None
     y = graph.emit(cinn.Reshape, graph.wrap(turn.operands[0]), shape=planes, proved=True)
     if pad:
         low, high = (
             [pad.attrs[side][to_last.index(n)] for n in range(rank)] for side in ("low", "high")
         )
-        y = graph.emit(cinn.Pad, y, low=low, high=high, value=pad.attrs["value"], proved=True)
+        y = graph.emit(cinn.Pad, y, low=low, high=high, value=pad.props.value, proved=True)
     attrs: dict[str, Any] = window.attrs | {"axes": range(rank - count, rank)}
     windows, source = graph.emit(cinn.Window, y, proved=True, **attrs), graph.value(y).owner
     while isinstance(source, cinn.Reshape):
@@ -64,11 +60,11 @@ def _planar(graph: Graph, window: cinn.Window) -> Tensor | None:
 
 
 def _rewrite(op: cinn.Contract | cinn.Reduce, window: cinn.Window) -> None:
-    count, rank = len(window.attrs["axes"]), op.type.rank
+    count, rank = len(window.props.axes), op.type.rank
     if isinstance(op, cinn.Reduce):
-        fits = op.attrs["axes"] == tuple(range(rank, rank + count))
+        fits = op.props.axes == tuple(range(rank, rank + count))
     else:
-        left, right, out = parse_spec(op.attrs["spec"])
+        left, right, out = parse_spec(op.props.spec)
         filters = op.type.shape[-1]
         is_grouped = rank == count + 3 and left[: count + 2] == out[:-1] and out[-2] in right
         fits = (
@@ -80,7 +76,7 @@ def _rewrite(op: cinn.Contract | cinn.Reduce, window: cinn.Window) -> None:
     if isinstance(op, cinn.Reduce):
         y = graph.emit(type(op), x, **op.attrs)
     else:
-        left, right, out = parse_spec(op.attrs["spec"])
+        left, right, out = parse_spec(op.props.spec)
         left = left[0] + left[count + 1 : -count] + left[1 : count + 1] + left[-count:]
         spec = f"{left},{right}->{out[0]}{out[count + 1 :]}{out[1 : count + 1]}"
         y = graph.emit(cinn.Contract, x, graph.wrap(op.operands[1]), spec=spec)

@@ -129,7 +129,7 @@ class CudaToLoopsPass(ModulePass):
             if isinstance(function, host.Func):
                 Rewriter.replace_op(function, DeviceHostCode().build(function), safe_erase=False)
             elif isinstance(function, kernel.Func):
-                prefix = re.sub(r"\W", "_", function.attrs["name"], flags=re.ASCII)
+                prefix = re.sub(r"\W", "_", function.props.name, flags=re.ASCII)
                 if prefix in prefixes:
                     prefix = f"{prefix}_{len(prefixes)}"
                 prefixes.add(prefix)

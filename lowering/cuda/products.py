@@ -175,7 +175,7 @@ def _is_matrix_product(op: Operation) -> bool:
         return False
     if all(isinstance(use.operation, cinn.Cast | cinn.Transpose) for use in op.results[0].uses):
         return False
-    left, right, out = parse_spec(op.attrs["spec"])
+    left, right, out = parse_spec(op.props.spec)
     kept = {label for label, extent in zip(out, op.type.shape) if extent != 1}
     return bool(kept - set(left)) and bool(kept - set(right))
 

@@ -50,7 +50,7 @@ class HostEmitter(Emitter):
         if not self._numbers:
             module = op.get_toplevel_object()
             self._numbers = {x.sym_name.data: n for n, x in enumerate(kernels(module))}
-        number = self._numbers[op.attrs["kernel"]]
+        number = self._numbers[op.props.kernel]
         values, pointers, count = self.fresh(), self.fresh(), len(xs[3:])
         self.early += [f"{name} = alloca [{count} x i64]" for name in (values, pointers)]
         for n, x in enumerate(xs[3:]):
@@ -109,7 +109,7 @@ class DeviceEmitter(Emitter):
     def shared(self, op: Any) -> str:
         name, kind = (
             self.fresh("shared"),
-            f"[{int(op.attrs['size'])} x {self.element(op.results[0])}]",
+            f"[{int(op.props.size)} x {self.element(op.results[0])}]",
         )
         self.declarations[name] = f"@{name} = internal addrspace(3) global {kind} undef, align 16"
         return self.put(f"addrspacecast ptr addrspace(3) @{name} to ptr")
@@ -117,11 +117,11 @@ class DeviceEmitter(Emitter):
     @handles("device.atomic")
     def atomic(self, op: Any, x: SSAValue, base: SSAValue, at: SSAValue) -> None:
         place = f"ptr {self.address(base, at)}"
-        self.put(f"atomicrmw {word(op.attrs['kind'])} {place}, {self.typed(x)} monotonic")
+        self.put(f"atomicrmw {word(op.props.kind)} {place}, {self.typed(x)} monotonic")
 
     @handles("device.approximate")
     def approximate(self, op: Any, x: SSAValue) -> str:
-        kind, name, result = self.kind(x), _APPROXIMATIONS[op.attrs["kind"]], "poison"
+        kind, name, result = self.kind(x), _APPROXIMATIONS[op.props.kind], "poison"
         if not (lanes := split_type(kind)[0]):
             return self.call(kind, name, self.typed(x))
         for n in range(lanes):
@@ -142,7 +142,7 @@ class DeviceEmitter(Emitter):
 
     @handles("device.fragments")
     def fragments(self, op: Any, base: SSAValue, at: SSAValue) -> str:
-        transposed = ".trans" if op.attrs["flipped"] else ""
+        transposed = ".trans" if op.props.flipped else ""
         name = f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{transposed}.b16.p3"
         self.declarations[name] = f"declare {{ i32, i32, i32, i32 }} @{name}(ptr addrspace(3))"
         row = self.put(f"addrspacecast ptr {self.address(base, at)} to ptr addrspace(3)")
@@ -151,7 +151,7 @@ class DeviceEmitter(Emitter):
     @handles("device.mma")
     def mma(self, op: Any, *xs: SSAValue) -> str:
         args, types = list(map(self.typed, xs)), "bf16"
-        if op.attrs["dtype"] is DType.f16:
+        if op.props.dtype is DType.f16:
             args[:6] = [f"<2 x half> {self.put(f'bitcast {x} to <2 x half>')}" for x in args[:6]]
             types = "f32.f32"
         return self._four("float", f"llvm.nvvm.mma.m16n8k16.row.col.{types}", *args)
@@ -162,7 +162,7 @@ class DeviceEmitter(Emitter):
         kind = self.kind(x)
 
         def swap(bits: str) -> str:
-            args = "i32 -1", f"i32 {bits}", f"i32 {int(op.attrs['mask'])}", "i32 31"
+            args = "i32 -1", f"i32 {bits}", f"i32 {int(op.props.mask)}", "i32 31"
             return self.call("i32", "llvm.nvvm.shfl.sync.bfly.i32", *args)
 
         if kind in ("i64", "double"):

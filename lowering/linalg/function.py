@@ -87,8 +87,8 @@ class _Function:
             case cinn.Parameter():
                 return [w.dense(self._weight(op))]
             case cinn.Constant():
-                array = np.array(op.attrs["values"], op.type.dtype.numpy)
-                return [w.dense(array.reshape(op.attrs["shape"]))]
+                array = np.array(op.props.values, op.type.dtype.numpy)
+                return [w.dense(array.reshape([dx.evaluate(n, {}) for n in op.type.shape]))]
             case PrimitiveInterface() if not isinstance(op, cinn.InPlace | cinn.Grow):
                 return [write_primitive(w, op, xs)]
             case cinn.Group():
@@ -101,11 +101,11 @@ class _Function:
                 return self._loop(op, *xs)
             case cinn.Bind():
                 size = w.op(f"arith.index_cast {self._element(xs[0])} : i64 to index")
-                w.known[op.attrs["symbol"]] = w.on_sizes("maxsi", size, w.size(0))
+                w.known[op.props.symbol] = w.on_sizes("maxsi", size, w.size(0))
             case cinn.Require():
                 self._require(op.requirement)
             case cinn.Assert():
-                w.check(self._element(xs[0]), op.attrs["message"])
+                w.check(self._element(xs[0]), op.props.message)
             case cinn.Stage():
                 pass
             case _:
@@ -113,7 +113,7 @@ class _Function:
         return []
 
     def _weight(self, op: cinn.Parameter) -> np.ndarray[Any, Any]:
-        if (name := op.attrs["name"]) not in self.weights:
+        if (name := op.props.name) not in self.weights:
             raise ModelError(f'the weight "{name}" is missing')
         array = np.asarray(self.weights[name])
         if (array.shape, array.dtype) != (op.type.shape, op.type.dtype.numpy):

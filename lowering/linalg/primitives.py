@@ -136,17 +136,17 @@ def _is_uniform(x: SSAValue) -> bool:
 def _writes_slice(op: cinn.Scatter) -> bool:
     """Whether its updates are one box, as those of a recurrent layer's step are."""
     followed, shape = (
-        [n for n in op.attrs["follow"] if n is not None],
+        [n for n in op.props.follow if n is not None],
         type_of(op.operands[1]).shape,
     )
     is_box = followed == sorted(set(followed)) and all(
         size == 1 for n, size in enumerate(shape) if n not in followed
     )
-    return is_box and op.attrs["combine"] == "set" and all(map(_is_uniform, op.operands[2:]))
+    return is_box and op.props.combine == "set" and all(map(_is_uniform, op.operands[2:]))
 
 
 def _inserted(w: Writer, op: cinn.Scatter, x: Value, updates: Value, *indices: Value) -> str:
-    follow, values, starts = op.attrs["follow"], iter(indices), []
+    follow, values, starts = op.props.follow, iter(indices), []
     part = w.reshape(updates, tuple(1 if n is None else updates.shape[n] for n in follow))
 
     def insert() -> list[str]:

@@ -28,5 +28,5 @@ def expand_scans(module: ModuleOp) -> None:
     for op in [x for block in rewriting.blocks_of(module) for x in block.ops]:
         if isinstance(op, cinn.Scan):
             graph = rewriting.graph_before(op)
-            found = _by_doubling(graph.wrap(op.operands[0]), op.attrs["kind"], op.attrs["axis"])
+            found = _by_doubling(graph.wrap(op.operands[0]), op.props.kind, op.props.axis)
             rewriting.replace(op, [graph.value(found)])

@@ -284,7 +284,7 @@ class Emitter:
 
     @handles("native.convert", *_CONVERSIONS)
     def convert(self, op: Any, x: SSAValue) -> str:
-        how = _CONVERSIONS.get(op.name) or word(op.attrs["kind"])
+        how = _CONVERSIONS.get(op.name) or word(op.props.kind)
         return self._convert(how, x, op.results[0])
 
     def _convert(self, how: str, x: SSAValue, result: SSAValue) -> str:
@@ -487,7 +487,7 @@ class Emitter:
     @handles("native.call")
     def invoke(self, op: Any, *xs: SSAValue) -> str | None:
         result = self.kind(op.results[0]) if op.results else "void"
-        return self.call(result, word(op.attrs["callee"]), *map(self.typed, xs)) or None
+        return self.call(result, word(op.props.callee), *map(self.typed, xs)) or None
 
     @handles("func.call")
     def invoke_routine(self, op: Any, *xs: SSAValue) -> None:
@@ -528,7 +528,7 @@ class Emitter:
 
     @handles("native.checked")
     def checked(self, op: Any, where: SSAValue, a: SSAValue, b: SSAValue) -> str:
-        name = f"llvm.s{word(op.attrs['kind'])}.with.overflow.i64"
+        name = f"llvm.s{word(op.props.kind)}.with.overflow.i64"
         pair = self.call("{ i64, i1 }", name, self.typed(a), self.typed(b))
         value, overflow = (self.put(f"extractvalue {{ i64, i1 }} {pair}, {n}") for n in (0, 1))
         self._fail_unless(self.put(f"xor i1 {overflow}, true"), where, frame.OVERFLOW, a, b)
@@ -538,7 +538,7 @@ class Emitter:
     def fail_unless(self, op: Any, where: SSAValue, *xs: SSAValue) -> None:
         if xs:
             number = self.messages.setdefault(
-                (op.attrs["error"], op.attrs["message"]), len(self.messages)
+                (op.props.error, op.props.message), len(self.messages)
             )
             self._fail_unless(self.names[xs[0]], where, frame.MESSAGES + number, *xs[1:])
             return

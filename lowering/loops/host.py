@@ -181,7 +181,7 @@ class HostCode:
         return self._block(block)
 
     def _while(self, op: host.While, xs: list[SSAValue]) -> list[SSAValue]:
-        first, count = xs + list(map(self.size, op.attrs["first"])), len(xs)
+        first, count = xs + list(map(self.size, op.props.first)), len(xs)
         before = Block(arg_types=[x.type for x in first])
         with self.scopes.inside(before, closed=True):
             carried = [*before.args[:count], *before.args[count + 1 :]]
@@ -190,7 +190,7 @@ class HostCode:
         with self.scopes.inside(body, closed=True):
             self.poll()
             self.stop_if_failed()
-            self._name(op.regions[0].block.args, op.attrs["carried"], body.args)
+            self._name(op.regions[0].block.args, op.props.carried, body.args)
             self.code.close(body, self._block(op.regions[0].block))
         return self.code.structure(scf.WhileOp, first, types, before, body)
 

@@ -47,7 +47,7 @@ def _dot(code: Code, kind: str, a: SSAValue, b: SSAValue, total: SSAValue) -> SS
 
 def half_in(op: Operation) -> Attribute | None:
     """The 16-bit type that `op` converts to or from another float, if it does."""
-    is_native = isinstance(op, native.Convert) and op.attrs["kind"] in ("fpext", "fptrunc")
+    is_native = isinstance(op, native.Convert) and op.props.kind in ("fpext", "fptrunc")
     if not is_native and not isinstance(op, arith.ExtFOp | arith.TruncFOp):
         return None
     elements = map(element_of, (*op.operands, *op.results))
@@ -57,7 +57,7 @@ def half_in(op: Operation) -> Attribute | None:
 def portable_form(code: Code, op: Operation) -> SSAValue:
     """The result of a `native.dot`, a `native.scale` or a conversion of halves."""
     if isinstance(op, native.Dot):
-        return _dot(code, op.attrs["kind"], *op.operands)
+        return _dot(code, op.props.kind, *op.operands)
     if isinstance(op, native.Scale):
         return _computed(code, scale, *op.operands)
     return _computed(code, lambda x: x.to(dtype_of(element_of(op.results[0]))), *op.operands)

@@ -130,9 +130,9 @@ class _Upstream(Code):
             case native.Select():
                 return self.select(*xs)
             case native.Compare():
-                return self.compare(op.attrs["predicate"], *xs)
+                return self.compare(op.props.predicate, *xs)
             case native.Convert():
-                return self.conversion(op.attrs["kind"], xs[0], result)
+                return self.conversion(op.props.kind, xs[0], result)
             case native.Step():
                 steps = self.named("vector.step", [], shaped(INDEX, lanes_of(op.result)))
                 return self.cast("index_cast", steps, element_of(op.result))
@@ -151,7 +151,7 @@ class _Upstream(Code):
             case native.Scale() | native.Dot():
                 return portable_form(self, op)
             case native.Call():
-                return self.invoke(op.attrs["callee"], xs, result)
+                return self.invoke(op.props.callee, xs, result)
             case native.Parallel():
                 body = op.body.detach_block(0)
                 for arg, x in zip(list(body.args), (zero, op.count, zero)):
@@ -161,13 +161,13 @@ class _Upstream(Code):
                 self.block.add_op(scf.IfOp(self.compare("sgt", op.count, zero), [], Region(body)))
             case native.Checked():
                 a, b = (self.cast("index_cast", x, IntegerType(128)) for x in xs[1:])
-                exact = self.op(f"{op.attrs['kind']}i", a, b)
+                exact = self.op(f"{op.props.kind}i", a, b)
                 size = self.cast("index_cast", exact, INDEX)
                 fits = self.compare("eq", self.cast("index_cast", size, exact.type), exact)
                 self.check(fits, "a size needs more than 64 bits")
                 return size
             case native.FailUnless() if op.args:
-                self.check(xs[1], op.attrs["message"])
+                self.check(xs[1], op.props.message)
             case _:
                 status = self.load(xs[0], zero)
                 self.check(self.compare("eq", status, self.like(0, status)), "a call has failed")

@@ -46,7 +46,7 @@ def is_weight(x: SSAValue) -> bool:
 
 
 def multiplies_rows(op: cinn.Contract) -> bool:
-    return is_by_rows(*parse_spec(op.attrs["spec"]))
+    return is_by_rows(*parse_spec(op.props.spec))
 
 
 def _operands(x: SSAValue | None, name: str) -> list[Any]:
@@ -57,7 +57,7 @@ def _operands(x: SSAValue | None, name: str) -> list[Any]:
 
 
 def _is_number(x: SSAValue | None, number: float) -> bool:
-    return x is not None and isinstance(x.owner, cinn.Fill) and x.owner.attrs["value"] == number
+    return x is not None and isinstance(x.owner, cinn.Fill) and x.owner.props.value == number
 
 
 def _uncast(x: SSAValue) -> SSAValue:
@@ -71,7 +71,7 @@ def _per_row(x: SSAValue | None) -> SSAValue | None:
     while x is not None and isinstance(op := x.owner, cinn.Reshape | cinn.Broadcast):
         shape, source = op.type.shape, type_of(op.operands[0])
         if isinstance(op, cinn.Broadcast):
-            spread = {axis: n for axis, n in zip(op.attrs["axes"], source.shape) if n != 1}
+            spread = {axis: n for axis, n in zip(op.props.axes, source.shape) if n != 1}
             if list(spread.items()) != [x for x in enumerate(shape[:-1]) if x[1] != 1]:
                 break
         x = op.operands[0]
@@ -81,7 +81,7 @@ def _per_row(x: SSAValue | None) -> SSAValue | None:
 def _is_total(total: SSAValue | None, kind: str, x: SSAValue) -> bool:
     op = (total := _per_row(total)) and total.owner
     is_kind = isinstance(op, cinn.Reduce) and op.kind == kind and op.operands[0] is x
-    return isinstance(op, cinn.Reduce) and is_kind and op.attrs["axes"] == (type_of(x).rank - 1,)
+    return isinstance(op, cinn.Reduce) and is_kind and op.props.axes == (type_of(x).rank - 1,)
 
 
 class _Softmax(NamedTuple):
@@ -134,7 +134,7 @@ def _raise(op: cinn.Contract) -> None:
             return
     sinks = [graph.wrap(found.sink).viewed_as(rows)] if found.sink else []
     operands = graph.wrap(found.scores), graph.wrap(values), *sinks
-    y = graph.emit(cinn.SoftmaxContract, *operands, spec=op.attrs["spec"], guard=guard)
+    y = graph.emit(cinn.SoftmaxContract, *operands, spec=op.props.spec, guard=guard)
     if is_hidden is not None:
         y = graph.where(is_hidden, 0, y)
     replace(op, [graph.value(y.cast(op.type.dtype))])
@@ -161,7 +161,5 @@ def expand_attention(module: ModuleOp) -> None:
     for op in ops_of(module, cinn.SoftmaxContract):
         graph = Graph.before_op(op)
         scores, values, *sink = map(graph.wrap, op.operands)
-        weights = softmax_weights(
-            scores, sink[0].unsqueeze(-1) if sink else None, op.attrs["guard"]
-        )
-        replace(op, [graph.value(graph.contract(op.attrs["spec"], weights, values.widened()))])
+        weights = softmax_weights(scores, sink[0].unsqueeze(-1) if sink else None, op.props.guard)
+        replace(op, [graph.value(graph.contract(op.props.spec, weights, values.widened()))])

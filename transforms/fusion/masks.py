@@ -41,7 +41,7 @@ class _Mask(NamedTuple):
 
 
 def _is_hidden(value: SSAValue) -> bool:
-    number = value.owner.attrs["value"] if isinstance(value.owner, cinn.Fill) else None
+    number = value.owner.props.value if isinstance(value.owner, cinn.Fill) else None
     return isinstance(number, float) and number <= HIDDEN
 
 

@@ -65,7 +65,7 @@ def _fuse_planes(user: cinn.Group) -> None:
 
 
 def _is_planar_window(op: Operation) -> bool:
-    return isinstance(op, cinn.Window) and min(op.attrs["axes"]) >= 2
+    return isinstance(op, cinn.Window) and min(op.props.axes) >= 2
 
 
 @dataclass(frozen=True)

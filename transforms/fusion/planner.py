@@ -183,7 +183,7 @@ def _dequantizes(op: Operation | Block, steps: int = 2) -> bool:
 def _needs_last_axis(op: Operation) -> bool:
     """Whether `op` reads whole rows of channels from a window, or from places that data picks."""
     if isinstance(op, cinn.Gather):
-        reads_rows = op.attrs["follow"][-1] == op.type.rank - 1
+        reads_rows = op.props.follow[-1] == op.type.rank - 1
     else:
         reads_rows = isinstance(op, cinn.Reduce) and isinstance(op.operands[0].owner, cinn.Window)
     shape = type_of(op.results[0]).shape if reads_rows else ()
@@ -251,7 +251,7 @@ class Planner:
         for cluster in dict.fromkeys(access.cluster for access in accesses):
             cluster.ops.append(op)
             cluster.roles.add(op.role)
-        turns = isinstance(op, cinn.Transpose) and op.attrs["perm"][-1] != op.type.rank - 1
+        turns = isinstance(op, cinn.Transpose) and op.props.perm[-1] != op.type.rank - 1
         if turns and op.operands[0].owner in self._along_last:
             self._stored[op.operands[0]] = "its users read it in another order"
         for n in op.in_memory:

@@ -67,9 +67,9 @@ class UpdateInPlacePass(ModulePass):
         launches: dict[str, list[host.Launch]] = defaultdict(list)
         for x in (x for block in rewriting.blocks_of(op) for x in block.ops):
             if isinstance(x, host.Launch):
-                launches[x.attrs["kernel"]].append(x)
+                launches[x.props.kernel].append(x)
         for function in [x for x in op.ops if isinstance(x, kernel.Func)]:
-            users, ops = launches[function.attrs["name"]], function.regions[0].block.ops
+            users, ops = launches[function.props.name], function.regions[0].block.ops
             if not users or len(ops) < 2 or "schedule" in function.attrs:
                 continue
             if (

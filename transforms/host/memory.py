@@ -205,7 +205,7 @@ class _Region:
                 self.add(host.Assert, [self.buffer(op.operands[0])], **op.attrs)
             case cinn.Bind():
                 self.add(host.Bind, [self.buffer(op.operands[0])], **op.attrs)
-                self.bound.add(str(op.attrs["symbol"]))
+                self.bound.add(str(op.props.symbol))
             case cinn.If() | cinn.While():
                 self._control(op)
             case _:

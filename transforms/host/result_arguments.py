@@ -13,12 +13,12 @@ from ..rewriting import replace
 
 
 def _convert(function: host.Func) -> None:
-    block, inputs = function.regions[0].block, list(function.attrs["inputs"])
+    block, inputs = function.regions[0].block, list(function.props.inputs)
     known = frozenset().union(*(dx.symbols(dim) for _, _, shape in inputs for dim in shape))
     terminator = block.last_op
     assert isinstance(terminator, host.Yield)
     outputs, buffers, sizes = [], [], []
-    for buffer, (name, dtype, shape) in zip(terminator.operands, function.attrs["outputs"]):
+    for buffer, (name, dtype, shape) in zip(terminator.operands, function.props.outputs):
         alloc = buffer.owner
         if not isinstance(alloc, host.Alloc) or any(dx.symbols(dim) - known for dim in shape):
             outputs.append((name, dtype, shape))

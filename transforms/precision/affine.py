@@ -24,7 +24,7 @@ def operands_of(value: SSAValue, opcode: Opcode) -> tuple[SSAValue, ...] | None:
 
 
 def _whole_number(value: SSAValue) -> int | None:
-    number = value.owner.attrs["value"] if isinstance(value.owner, cinn.Fill) else None
+    number = value.owner.props.value if isinstance(value.owner, cinn.Fill) else None
     is_whole = isinstance(number, int) or (isinstance(number, float) and number.is_integer())
     return int(number) if is_whole and number is not None else None
 
@@ -36,8 +36,8 @@ def integer_range(value: SSAValue) -> range | None:
     found = None
     if (number := _whole_number(value)) is not None:
         found = range(number, number + 1)
-    elif isinstance(op, cinn.Constant) and all(float(x).is_integer() for x in op.attrs["values"]):
-        found = range(int(min(op.attrs["values"])), int(max(op.attrs["values"])) + 1)
+    elif isinstance(op, cinn.Constant) and all(float(x).is_integer() for x in op.props.values):
+        found = range(int(min(op.props.values)), int(max(op.props.values)) + 1)
     elif isinstance(op, cinn.Primitive) and (role_of(op) is Role.VIEW or isinstance(op, cinn.Cast)):
         found = integer_range(op.operands[0])
     elif (xs := operands_of(value, Opcode.AND)) and (mask := _whole_number(xs[1])) and mask > 0:

@@ -146,7 +146,7 @@ def _fits_byte(source: Affine, codes: range) -> bool:
 def _gather_codes(op: cinn.Gather, source: Affine) -> None:
     """Gathers from the codes of a table, and dequantises only what is taken."""
     graph, indices = Graph.before_op(op), iter(op.operands[1:])
-    picks = [graph.wrap(next(indices)) if n is None else n for n in op.attrs["follow"]]
+    picks = [graph.wrap(next(indices)) if n is None else n for n in op.props.follow]
 
     def taken(value: SSAValue) -> Tensor:
         values, blocks = Compact.of(graph, value)

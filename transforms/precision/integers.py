@@ -123,7 +123,7 @@ class IntegerProductsPass(ModulePass):
         is_short = dtype.is_float and dx.bounds(depth)[1] <= MAX_FLOAT_DEPTH
         summed_in = DType.f32 if is_short and not product.column else DType.i32
         weights = b.cast(summed_in) if summed_in.is_float else b
-        total = graph.contract(op.attrs["spec"], a, weights, accumulator=summed_in, **attrs)
+        total = graph.contract(op.props.spec, a, weights, accumulator=summed_in, **attrs)
         if a_zero is not None:
             sums = _summed(b, right, product)
             sums = sums if b_zero is None else sums - b_zero * depth

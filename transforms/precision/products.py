@@ -25,7 +25,7 @@ class Product:
 
     @staticmethod
     def of(op: cinn.Contract) -> Product:
-        return Product(op, *parse_spec(op.attrs["spec"]))
+        return Product(op, *parse_spec(op.props.spec))
 
     def extent(self, label: str) -> Dim:
         a, b = (type_of(x).shape for x in self.op.operands)

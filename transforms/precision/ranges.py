@@ -38,7 +38,7 @@ class WeightRangesPass(ModulePass):
             weight = codes.owner
             if not isinstance(weight, cinn.Parameter) or type_of(codes).dtype is not DType.i8:
                 continue
-            array = self.weights.get(weight.attrs["name"])
+            array = self.weights.get(weight.props.name)
             if (
                 array is not None
                 and array.size

@@ -72,7 +72,7 @@ def fold_requantization(module: ModuleOp, constants: Constants) -> None:
         xs = operands_of(op.operands[0], Opcode.DIVIDE) if op.opcode is Opcode.ROUND else None
         if not xs or op.type.dtype is not DType.f32 or not isinstance(xs[1].owner, cinn.Fill):
             continue
-        divisor = xs[1].owner.attrs["value"]
+        divisor = xs[1].owner.props.value
         if isinstance(divisor, float) and 1e-20 < divisor < 1e20 and not _is_bare(xs[0]):
             graph = Graph.before_op(op)
             if (found := _Scaler(graph, constants, divisor).divided(xs[0])) is not None:

@@ -26,7 +26,7 @@ class Views(NamedTuple):
     def behind(value: SSAValue) -> Views:
         ops: list[cinn.Primitive] = []
         while isinstance(op := value.owner, cinn.Primitive) and (
-            op.role is Role.VIEW or (isinstance(op, cinn.Pad) and op.attrs["value"] == 0)
+            op.role is Role.VIEW or (isinstance(op, cinn.Pad) and op.props.value == 0)
         ):
             ops.insert(0, op)
             value = op.operands[0]
@@ -42,9 +42,9 @@ class Views(NamedTuple):
             if not isinstance(op, cinn.Pad):
                 x = x.graph.emit(type(op), x, proved=True, **op.attrs)
             elif isinstance(padding, Tensor):
-                x = (x - padding).pad(op.attrs["low"], op.attrs["high"], proved=True) + padding
+                x = (x - padding).pad(op.props.low, op.props.high, proved=True) + padding
             else:
-                x = x.pad(op.attrs["low"], op.attrs["high"], padding, proved=True)
+                x = x.pad(op.props.low, op.props.high, padding, proved=True)
         return x
 
 
@@ -53,7 +53,7 @@ def pad_axis(x: Tensor, axis: int, count: Dim) -> Tensor:
     window = x.value and x.value.owner
     if isinstance(window, cinn.Window) and count != 0:
         source = x.graph.wrap(window.operands[0])
-        if axis < source.rank and axis not in window.attrs["axes"]:
+        if axis < source.rank and axis not in window.props.axes:
             return x.graph.emit(cinn.Window, source.pad_axis(axis, 0, count), **window.attrs)
     return x.pad_axis(axis, 0, count)
 
@@ -72,7 +72,7 @@ class Compact(NamedTuple):
         op, found = value.owner, type_of(value)
         ones = (1,) * found.rank
         if isinstance(op, cinn.Fill):
-            return Compact(graph.fill(ones, op.attrs["value"], found.dtype), ones)
+            return Compact(graph.fill(ones, op.props.value, found.dtype), ones)
         if isinstance(op, cinn.Primitive) and op.role is Role.VIEW:
             viewed = Compact.of(graph, op.operands[0]).through(op)
             if viewed is not None:

@@ -43,7 +43,7 @@ def _table_name(value: SSAValue) -> str | None:
     views = Views.behind(value)
     is_whole = all(isinstance(op, cinn.Transpose) for op in views.ops)
     found = views.source.owner
-    return found.attrs["name"] if is_whole and isinstance(found, cinn.Parameter) else None
+    return found.props.name if is_whole and isinstance(found, cinn.Parameter) else None
 
 
 def _is_lookup(op: Operation) -> bool:
@@ -51,9 +51,9 @@ def _is_lookup(op: Operation) -> bool:
     if not isinstance(op, cinn.Gather) or not isinstance(op.operands[0].owner, cinn.Parameter):
         return False
     table, rows = type_of(op.operands[0]), op.operands[1].owner
-    if op.attrs["follow"] != (None, op.type.rank - 1) or not isinstance(rows, cinn.Broadcast):
+    if op.props.follow != (None, op.type.rank - 1) or not isinstance(rows, cinn.Broadcast):
         return False
-    if op.type.rank - 1 in rows.attrs["axes"]:
+    if op.type.rank - 1 in rows.props.axes:
         return False
     is_large = dx.fixed(table.size) >= MIN_TABLE and dx.fixed(table.shape[1]) >= INT8.block
     return is_large and table.dtype.working is DType.f32 and op.type.shape[-1] == table.shape[1]
@@ -64,14 +64,14 @@ def _rows_of(op: Operation, graph: Graph) -> Tensor:
     index = op.operands[1].owner
     assert isinstance(index, cinn.Broadcast)
     shape = index.type.shape[:-1]
-    rows = graph.wrap(index.operands[0]).broadcast(shape, index.attrs["axes"])
+    rows = graph.wrap(index.operands[0]).broadcast(shape, index.props.axes)
     return graph.emit(cinn.Reshape, rows, shape=[rows.size], proved=True)
 
 
 def _taken(x: Tensor, rows: Tensor, axis: int) -> Tensor:
     shape = [rows.shape[0] if n == axis else size for n, size in enumerate(x.shape)]
     if x.value and isinstance(fill := x.value.owner, cinn.Fill):
-        return x.graph.fill(shape, fill.attrs["value"], x.dtype)
+        return x.graph.fill(shape, fill.props.value, x.dtype)
     picks = [rows.broadcast(shape, [axis]) if n == axis else n for n in range(x.rank)]
     return x.graph.gather(x, picks, proved=True)
 
@@ -92,7 +92,7 @@ class _Narrower:
         if self.form is None:
             if op.type.dtype is DType.f32:
                 weight = self._bf16(graph, b)
-                y = graph.contract(op.attrs["spec"], graph.wrap(a), weight, accumulator=DType.f32)
+                y = graph.contract(op.props.spec, graph.wrap(a), weight, accumulator=DType.f32)
                 replace(op, [graph.value(y)])
             return
         weight = arranged(graph.wrap(b), product.right, product.weight_order)
@@ -139,7 +139,7 @@ class _Narrower:
 
 def _is_transposed(value: SSAValue, product: Product) -> bool:
     """Whether the product's columns are the rows of the matrix behind `value`."""
-    flips = sum(op.attrs["perm"] == (1, 0) for op in Views.behind(value).ops)
+    flips = sum(op.props.perm == (1, 0) for op in Views.behind(value).ops)
     return (flips % 2 == 1) == (product.right == product.weight_order)
 
 
@@ -205,7 +205,5 @@ class Bf16ProductsPass(ModulePass):
                     views.of(graph.wrap(views.source).cast(DType.bf16))
                     for views in map(Views.behind, (a, b))
                 )
-                replace(
-                    x, [graph.value(graph.contract(x.attrs["spec"], a, b, accumulator=DType.f32))]
-                )
+                replace(x, [graph.value(graph.contract(x.props.spec, a, b, accumulator=DType.f32))])
         remove_unused(op)

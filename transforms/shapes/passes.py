@@ -56,7 +56,7 @@ class BindIOPass(ModulePass):
         outputs = [spec.name for spec in output_specs(function)]
         fetches = [x for x in block.ops if isinstance(x, pd.Fetch)]
         for data in [x for x in block.ops if isinstance(x, pd.Data)]:
-            inputs.append(data.attrs["name"])
+            inputs.append(data.props.name)
             argument = block.insert_arg(data.results[0].type, len(block.args))
             Rewriter.replace_op(data, [], [argument])
         for fetch in sorted(fetches, key=lambda x: x.attrs.get("col", 0)):

@@ -22,7 +22,7 @@ from ...dialects.interfaces import CompositeInterface, PrimitiveInterface
 from ...dialects.literals import map_sizes, symbols_in
 from ...dialects.pd import Composite
 from ...dialects.sym import TensorType, type_of
-from ...errors import ModelError, ShapeError, UnsupportedError
+from ...errors import RULE_FAILURES, ModelError, ShapeError, UnsupportedError, malformed_or_bug
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.constraints import Requirement, ShapeEnv
@@ -57,9 +57,8 @@ def expand(graph: Graph, kind: type[DerivedOp], arguments: list[Any], attrs: dic
         if "shape" in attrs:
             graph.sizes([dim for dim in attrs["shape"] if dim not in graph.env.holes])
         return graph.emit(kind, *arguments, **attrs)
-    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
-        # An attribute of the right type can still have a length or a value that a rule trips on.
-        raise ModelError(f"invalid operands {arguments} or attributes {attrs}: {error}") from error
+    except RULE_FAILURES as error:
+        raise malformed_or_bug(f"the op on {arguments} with {attrs}", error) from error
 
 
 def expand_op(graph: Graph, op: Operation, arguments: list[Tensor]) -> Any:
@@ -139,7 +138,7 @@ class Replay:
 
                 return graph.loop(xs[0], xs[1:], body)
             case cinn.Bind():
-                self.renames[op.attrs["symbol"]] = graph.bind(xs[0].maximum(0))
+                self.renames[op.props.symbol] = graph.bind(xs[0].maximum(0))
             case cinn.Require():
                 message = attrs.get("message", "a requirement must hold")
                 graph.admit(
@@ -171,8 +170,8 @@ class Replay:
         return map_sizes(value, lambda size: dx.substitute(size, self.renames))
 
     def _match_shapes(self, op: pd.MatchShapes, xs: list[Tensor]) -> list[Tensor]:
-        shapes = op.attrs["shapes"]
-        if new := symbols_in(shapes) & set(op.attrs["symbols"]):
+        shapes = op.props.shapes
+        if new := symbols_in(shapes) & set(op.props.symbols):
             axes = [
                 InputAxis(position, axis, f"argument {position}", dim)
                 for position, shape in enumerate(shapes)

@@ -25,7 +25,7 @@ def _widen_left(product: Product) -> None:
     op = product.op
     graph, views = Graph.before_op(op), Views.behind(op.operands[0])
     a, b = views.of(graph.wrap(views.source).widened()), graph.wrap(op.operands[1])
-    y = graph.contract(op.attrs["spec"], a, b, accumulator=DType.f32)
+    y = graph.contract(op.props.spec, a, b, accumulator=DType.f32)
     replace(op, [graph.value(y.cast(op.type.dtype))])
 
 
@@ -43,7 +43,7 @@ def _store_transposed(value: SSAValue) -> None:
     for op in reversed(views.ops):
         if isinstance(op, cinn.Pad):
             return
-        if isinstance(op, cinn.Transpose) and op.attrs["perm"][-1] != op.type.rank - 1:
+        if isinstance(op, cinn.Transpose) and op.props.perm[-1] != op.type.rank - 1:
             pin(op, "a dot product reads it from memory")
             return
 

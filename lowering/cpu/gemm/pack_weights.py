@@ -30,7 +30,7 @@ class _Packer:
             if isinstance(op, cinn.Gather) and isinstance(
                 table := op.operands[0].owner, cinn.Parameter
             ):
-                self.lookups.setdefault(table.attrs["name"], []).append(op)
+                self.lookups.setdefault(table.props.name, []).append(op)
 
     def _in_panels(self, x: Tensor, at: Operation, lead: int, width: int, group: int = 0) -> Tensor:
         """`x` as a view of `[*lead, panels, *depth, width]`, with the columns last.
@@ -57,10 +57,10 @@ class _Packer:
         if not isinstance(table, cinn.Parameter) or not is_whole:
             return
         for op in views.ops:
-            order = [order[axis] for axis in op.attrs["perm"]]
-        for op in self.lookups.pop(table.attrs["name"], ()):
+            order = [order[axis] for axis in op.props.perm]
+        for op in self.lookups.pop(table.props.name, ()):
             graph, indices = Graph.before_op(op), iter(op.operands[1:])
-            picks = [graph.wrap(next(indices)) if n is None else n for n in op.attrs["follow"]]
+            picks = [graph.wrap(next(indices)) if n is None else n for n in op.props.follow]
             *depth, column = (picks[axis] for axis in order)
             if isinstance(column, Tensor):
                 weight = graph.value(packed).owner

@@ -49,7 +49,7 @@ _WINDOW = {"axes": (1, 2), "size": (3, 3), "stride": (1, 1), "dilation": (1, 1)}
 
 
 def _is_convolution(op: cinn.Contract) -> bool:
-    left, right, out = parse_spec(op.attrs["spec"])
+    left, right, out = parse_spec(op.props.spec)
     window = op.operands[0].owner
     if not isinstance(window, cinn.Window) or window.attrs != _WINDOW or len(left) != 6:
         return False
@@ -71,7 +71,7 @@ def _candidates(module: ModuleOp, channels: int) -> list[cinn.Contract]:
 
 def _pads_image_with_zeros(pad: cinn.Pad) -> bool:
     others = [pad.attrs[side][axis] for side in ("low", "high") for axis in (0, 3)]
-    return pad.attrs["value"] == 0 and others == [0] * 4
+    return pad.props.value == 0 and others == [0] * 4
 
 
 def _has_zero_tap(weight: Tensor) -> Tensor:
@@ -124,7 +124,7 @@ def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv, block: list
 
     source, low, high = window.operands[0], [0] * 4, [0] * 4
     if isinstance(pad := source.owner, cinn.Pad) and _pads_image_with_zeros(pad):
-        source, low, high = pad.operands[0], pad.attrs["low"], pad.attrs["high"]
+        source, low, high = pad.operands[0], pad.props.low, pad.props.high
     rows, columns = dx.ceildiv(height, 2), dx.ceildiv(width, 2)
     high = [high[0], high[1] + 2 * rows - height, high[2] + 2 * columns - width, high[3]]
     bands, step = batch * rows, dx.ceildiv(BLOCK_TILES, dx.maximum(columns, 1))
