@@ -34,7 +34,7 @@ lint: $(VENV)/with-lint $(VENV)/with-importers
 	$(BIN)/basedpyright --pythonpath $(BIN)/python
 
 fuzz: $(VENV)/with-test
-	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/fuzz/test_fuzz.py tests/shape_infer/test_sizes.py tests/lowering/test_schedules.py tests/fuzz/test_bad_input.py tests/fuzz/test_slips.py tests/fuzz/test_states.py tests/fuzz/test_quantized.py tests/fuzz/test_gradients.py
+	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/fuzz/test_fuzz.py tests/fuzz/test_configs.py tests/shape_infer/test_sizes.py tests/lowering/test_schedules.py tests/fuzz/test_bad_input.py tests/fuzz/test_slips.py tests/fuzz/test_states.py tests/fuzz/test_quantized.py tests/fuzz/test_gradients.py
 
 bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/pip install -q --no-deps openvino
@@ -45,6 +45,7 @@ bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/python benchmarks/train_step.py
 	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/decoding.py
+	$(BIN)/python benchmarks/kv_cache.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/torch_weights.py

@@ -87,7 +87,7 @@ def row(workload, folder, earlier, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help=f"any of {', '.join(MODELS)}")
-    parser.add_argument("--against", default="1ba7b93", help="default: the first release")
+    parser.add_argument("--against", default="6dfb009", help="default: the last release")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     print("| Model | Cold start | Earlier | Share | After a compile | Peak | ONNX Runtime's |")

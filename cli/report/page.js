@@ -186,6 +186,11 @@ function neighbours(n) {
   ]);
 }
 
+const schedule = ({ strategy, declined }) => [
+  element("p", {}, strategy && code(strategy)),
+  ...declined.map((reason) => element("p", {}, faint(`Not ${reason}.`))),
+];
+
 function stages(step, wanted) {
   const own = report.code[step.kernel] ?? {}, texts = { group: step.group, ...own };
   const all = Object.values(own).join(), stage = Object.hasOwn(texts, wanted) ? wanted : "group";
@@ -220,6 +225,7 @@ function stepPanel(n, stage) {
     element("p", {}, step.layer),
     element("p", {}, speed(step)),
     element("p", {}, shared > 1 && kernelLink(step.kernel, `${shared} groups share this kernel`)),
+    ...schedule(kernels.find((row) => row.name === step.kernel)),
     ...neighbours(n),
     element("details", { open: ops.length <= 8 },
       element("summary", {}, plural(ops.length, "op")), table(["Op", "Result", "From"], ops)),

@@ -53,6 +53,10 @@ class Strategy(ArgSpecConvertible, Generic[Problem]):
             decline_unless(is_size, f"{x.name} must be from 1 to {MAX_PARAMETER}")
 
 
+def _config_text(configs: Sequence[Strategy[Any]]) -> str:
+    return ",".join(str(x.spec(include_default=True)) for x in configs)
+
+
 @dataclass
 class Choices:
     """Picks a strategy for each nest of one kernel, and keeps a record."""
@@ -72,6 +76,17 @@ class Choices:
             return list(parse_pipeline(config)) if config else []
         except ArgSpecParseError:
             raise ModelError(f"the config {config!r} must read like gemm{{mr=4}}") from None
+
+    @staticmethod
+    def alternatives(candidates: Sequence[Sequence[Strategy[Any]]]) -> list[str]:
+        """The configs of a kernel that differ from its default in one nest's candidate."""
+        defaults = [nest[0] for nest in candidates]
+        return [
+            _config_text([*defaults[:position], other])
+            for position, nest in enumerate(candidates)
+            for other in dict.fromkeys(nest[1:])
+            if other != nest[0]
+        ]
 
     def _matches(self, plan: Any, nest: Nest) -> Iterator[tuple[type[Strategy[Any]], Any]]:
         for kind in self.strategies:
@@ -112,5 +127,7 @@ class Choices:
 
     def record(self) -> dict[str, Any]:
         """The fields `config` and `declined` of the scheduled kernel."""
-        config = ",".join(str(x.spec(include_default=True)) for x in self.chosen)
-        return {"config": config, "declined": tuple(dict.fromkeys(self.declined))}
+        return {
+            "config": _config_text(self.chosen),
+            "declined": tuple(dict.fromkeys(self.declined)),
+        }

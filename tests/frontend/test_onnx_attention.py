@@ -170,3 +170,29 @@ def test_a_length_outside_the_prompt_is_refused():
     for last in -1, 3:
         with pytest.raises(anyshape.ExecutionError, match="seqlens_k"):
             run(*inputs[:3], i32([last]), i32(3))
+
+
+@pytest.mark.parametrize("smooth", [0, 1])
+def test_a_session_of_grouped_query_attention(smooth):
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+    g (float[1, s, 32] q, float[1, s, 16] x, int32[1] last, int32 total, int64[1] at,
+       float[1, 1, p, 16] k, float[1, 1, p, 16] v)
+      => (float[1, s, 32] z, float[1, 1, t, 16] k1, float[1, 1, t, 16] v1) {{
+      y, k1, v1 = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1,
+        smooth_softmax={smooth}>(q, x, x, k, v, last, total)
+      z = Gather(y, at) }}""")
+    oracle = ort.InferenceSession(model.SerializeToString())
+    exe = anyshape.compile(anyshape.load(model), state={"k": "k1", "v": "v1"})
+    for room in (0, 40):  # With room, past and present are one buffer.
+        state = {name: np.zeros((1, 1, room, 16), np.float32) for name in "kv"}
+        session, total = exe.session(state), 0
+        for count in (5, 1, 1, 9, 1):
+            total += count
+            given = {"q": normal(1, count, 32, seed=total), "x": normal(1, count, 16, seed=total)}
+            given |= {"last": i32([total - 1]), "total": np.array(total, i32), "at": np.array([0])}
+            with pytest.raises(anyshape.ExecutionError):
+                session(**given | {"x": given["x"] + 1, "at": np.array([3])})
+            for name, x in session.state.items():
+                assert_close(x, state[name])
+            expected, state["k"], state["v"] = oracle.run(None, given | state)
+            assert_close(session(**given)[0], expected, 1e-4, 1e-5)

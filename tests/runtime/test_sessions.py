@@ -6,6 +6,7 @@ import linecache
 import pickle
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -344,3 +345,25 @@ def test_a_loop_appends_in_place():
         (found,) = run(np.float32([[1, 2, 3, 4], [0, 0, 0, 0]]), np.int64(count))
         assert_close(found[1:], (np.arange(count - 1)[:, None] * [1, 2, 3, 4]).astype("f"))
     assert not checked.findings
+
+
+def test_a_sliding_window_keeps_only_its_rows():
+    b = anyshape.NetBuilder()
+    joined = b.concat([b.input("past", [2, "p", 256]), b.input("x", [2, "n", 256])], 1)
+    picked = b.gather(b.sum(joined, [1]), b.input("at", [1], "i64"), 0)
+    program = b.build(picked, joined[:, -5:], names=["y", "window"])
+    session = anyshape.compile(program, state={"past": "window"}).session()
+    window = np.zeros((2, 0, 256), np.float32)
+    for call in range(600):
+        x = normal(2, (1, 0, 7)[call % 3], 256, seed=call)
+        with pytest.raises(anyshape.ExecutionError):
+            session(x + 1, np.array([2]))
+        window = np.concatenate([window, x], 1)
+        assert_close(session(x, np.array([1]))[0], window.sum(1)[1:], 1e-4, 1e-4)
+        window = window[:, -5:]
+        if call == 30:
+            tracemalloc.start()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 20  # All the rows would take 3 MiB.
+    assert_close(session.state["past"], window)

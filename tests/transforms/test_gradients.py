@@ -190,3 +190,19 @@ def test_the_example_learns():
         float(x.split()[-1]) for x in subprocess.check_output([sys.executable, script]).splitlines()
     ]
     assert losses[-1] < 0.05 < 0.5 < losses[0]
+
+
+def test_the_gradient_of_attention_over_several_blocks_of_queries():
+    b = anyshape.NetBuilder()
+    q, k, v = (b.input(name, [2, length, 4]) for name, length in zip("qkv", "stt"))
+    y = b.op("scaled_dot_product_attention", q, k, v, causal=True)
+    run = anyshape.compile(anyshape.grad(b.build(b.sum(y * y) / 2)))
+    for queries, keys in [(0, 3), (1, 1), (128, 128), (129, 40), (300, 301)]:
+        q, k, v = (RNG.standard_normal((2, n, 4)) for n in (queries, keys, keys))
+        p = np.exp(q @ k.swapaxes(1, 2) / 2) * np.tri(queries, keys)
+        p /= p.sum(-1, keepdims=True)
+        dp = (dy := p @ v) @ v.swapaxes(1, 2)
+        ds = p * (dp - (dp * p).sum(-1, keepdims=True)) / 2
+        expected = ds @ k, ds.swapaxes(1, 2) @ q, p.swapaxes(1, 2) @ dy
+        for found, wanted in zip(run(*(x.astype("f") for x in (q, k, v)))[1:], expected):
+            np.testing.assert_allclose(found, wanted, 1e-3, 1e-4)
