@@ -46,6 +46,7 @@ bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/decoding.py
 	$(BIN)/python benchmarks/kv_cache.py
+	$(BIN)/python benchmarks/tuning.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/torch_weights.py

@@ -14,7 +14,7 @@ from . import te
 from .checking.executable import CheckedExecutable
 from .dialects.function import entry_function, input_specs
 from .dialects.graph.program import Program, with_module
-from .driver import artifacts, compiler, pipeline  # noqa: F401  (`artifacts` registers pickling.)
+from .driver import artifacts, autotuner, compiler, pipeline  # noqa: F401  (`artifacts` registers pickling.)
 from .driver.collector import without_collection
 from .driver.ir.context import own_dialects
 from .driver.ir.files import parse_program
@@ -181,6 +181,8 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     weights: str | WeightFormat | None = None,
     state: Mapping[str, str] | None = None,
     seed: int | None = None,
+    tune: Sequence[Any] | None = None,
+    tune_seconds: float = autotuner.SECONDS,
     check: bool | str | os.PathLike[str] | TextIO = False,
 ) -> Executable | CheckedExecutable:
     """Native code for every size of the program's dynamic dims.
@@ -194,6 +196,9 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     `state` maps inputs to the outputs that become them in the next call of a `session`.
     `seed` makes the series of calls repeat its random numbers, on any number of threads.
 
+    `tune` lists calls, on which candidate schedules are timed for about `tune_seconds` at most.
+    The result still runs at every size.
+
     `passes` has names or instances of passes, to run in place of the usual optimisations. They see
     primitives, except for those that stand before a `"to-primitives"` in the list.
 
@@ -202,6 +207,8 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     """
     program, chosen = _program(program, entry), target_named(target, cpu, precision, weights, state)
     check_seed(seed)
+    if tune is not None:
+        chosen = autotuner.tuned(program, chosen, tune, threads, passes, tune_seconds)
     if not check:
         executable = compiler.executable_of(program, chosen, threads, passes)
         executable.reseed(seed)

@@ -121,6 +121,10 @@ class CpuTarget(Target):
     """Whether the code will also run on other weights, and so must not depend on their values."""
     strategies: tuple[type[Strategy[Any]], ...] = ()
     """A user's own, which are tried first."""
+    skipped: tuple[str, ...] = ()
+    """The names of optimisations that tuning has found to lose."""
+    configs: tuple[tuple[str, str], ...] = ()
+    """The schedules that tuning has found, by `kernel_digest`."""
 
     @property
     def name(self) -> str:
@@ -136,10 +140,11 @@ class CpuTarget(Target):
         return [*passes, ZeroTapsPass(weights), *[WeightRangesPass(weights)] * gains]
 
     def optimisations(self) -> list[ModulePass]:
-        return pipeline.cpu_optimisations(self.cpu.name, tuning=self.tuning)
+        passes = pipeline.cpu_optimisations(self.cpu.name, tuning=self.tuning)
+        return [x for x in passes if x.name not in self.skipped]
 
     def lowering(self) -> list[ModulePass]:
-        scheduling = {"tuning": self.tuning, "strategies": self.strategies}
+        scheduling = {"tuning": self.tuning, "strategies": self.strategies, "configs": self.configs}
         *earlier, host_to_loops = pipeline.cpu_lowering(self.cpu.name, **scheduling)
         extra = [ResultsToArgumentsPass()] if self.results_as_arguments else []
         return [*earlier, *extra, host_to_loops]

@@ -42,7 +42,7 @@ func.func @lanes(%x: memref<?xf32>, %at: index) {
 // -----
 
 func.func @refused(%a: tensor<?xi32>) -> tensor<?xi32> {
-  // expected-error @below {{math.ipowi is not supported}}
-  %0 = math.ipowi %a, %a : tensor<?xi32>
+  // expected-error @below {{arith.addui_extended is not supported}}
+  %0, %1 = arith.addui_extended %a, %a : tensor<?xi32>, tensor<?xi1>
   return %0 : tensor<?xi32>
 }

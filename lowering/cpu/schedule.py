@@ -15,7 +15,7 @@ from ..schedule.attention import attention_in, in_stages
 from ..schedule.contraction import dense_axis
 from ..schedule.limits import limits_from_data
 from ..schedule.steps import Nest
-from ..schedule.strategy import Choices, Strategy
+from ..schedule.strategy import Choices, Strategy, kernel_digest
 from .attention.schedule import FlashAttention
 from .families import cpu_named
 from .gemm.encoded import BlockGemm, DecodingGemm
@@ -151,10 +151,14 @@ class ScheduleCpuPass(KernelPass):
     """By default the CPU's own."""
     strategies: tuple[type[Strategy[Any]], ...] = field(default=(), repr=False, kw_only=True)
     """These are tried before anyshape's own."""
+    configs: tuple[tuple[str, str], ...] = field(default=(), repr=False, kw_only=True)
+    """For kernels that have no `config`, by `kernel_digest`."""
 
     def _plan(self, kernel: Kernel) -> Plan:
-        cpu = cpu_named(self.cpu)
-        choices = Choices((*self.strategies, *STRATEGIES), Choices.parse(kernel.config))
+        cpu, config = cpu_named(self.cpu), kernel.config
+        if self.configs and not config:
+            config = dict(self.configs).get(kernel_digest(kernel), "")
+        choices = Choices((*self.strategies, *STRATEGIES), Choices.parse(config))
         return Plan(cpu, self.tuning or Tuning.default(cpu), choices, schedule_body)
 
     def candidates(self, kernel: Kernel) -> list[list[Strategy[Any]]]:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from xdsl.utils.arg_spec import ArgSpec, ArgSpecConvertible, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
+from ...dialects.graph.program import print_module
+from ...dialects.kernel import Func, Kernel
 from ...dialects.scalar import Body
 from ...errors import ModelError, UnsupportedError
+from ...runtime.cache import key_of
 from .steps import Nest
 
 Problem = TypeVar("Problem")
@@ -39,7 +42,7 @@ class Strategy(ArgSpecConvertible, Generic[Problem]):
         """What the other methods need to know, or `None` for a nest of another kind."""
 
     @classmethod
-    def candidates(cls, plan: Any, problem: Problem) -> Iterator[Self]:
+    def candidates(cls, plan: Any, problem: Problem) -> Iterable[Self]:
         """The configs that are worth timing. The first is the default."""
         yield cls()
 
@@ -51,6 +54,11 @@ class Strategy(ArgSpecConvertible, Generic[Problem]):
         for x in (x for x in fields(self) if type(getattr(self, x.name)) is int):
             is_size = 1 <= getattr(self, x.name) <= MAX_PARAMETER
             decline_unless(is_size, f"{x.name} must be from 1 to {MAX_PARAMETER}")
+
+
+def kernel_digest(kernel: Kernel) -> str:
+    """Equal for kernels that differ in their names alone."""
+    return key_of(print_module(Func.of(replace(kernel, name="kernel"))))
 
 
 def _config_text(configs: Sequence[Strategy[Any]]) -> str:
@@ -103,7 +111,7 @@ class Choices:
             why = next((f" ({x})" for x in self.declined if x.startswith(f"{spec.name}:")), "")
             raise UnsupportedError(f"the strategy {spec.name} does not apply to this nest{why}")
         kind, problem = found
-        default = next(kind.candidates(plan, problem)).spec(include_default=True)
+        default = next(iter(kind.candidates(plan, problem))).spec(include_default=True)
         given = default.parameters | spec.normalize_parameter_names().parameters
         try:
             (config := kind.from_spec(ArgSpec(spec.name, given))).check(plan, problem)
@@ -121,7 +129,7 @@ class Choices:
         if len(self.chosen) < len(self.wanted):
             config, problem = self._overridden(plan, nest, self.wanted[len(self.chosen)])
         else:
-            config, problem = next(first[0].candidates(plan, first[1])), first[1]
+            config, problem = next(iter(first[0].candidates(plan, first[1]))), first[1]
         self.chosen.append(config)
         return config.build(plan, problem)
 
