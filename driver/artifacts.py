@@ -15,23 +15,30 @@ from ..runtime.executable import Executable
 from ..runtime.forking import delaying_fork
 
 
-def load_executable(path: str | os.PathLike[str], *, threads: int | None = None) -> Executable:
+def load_executable(
+    path: str | os.PathLike[str], *, threads: int | None = None, mmap: bool = False
+) -> Executable:
     """Opens what `Executable.save` wrote. That is native code, so it must be from a trusted source.
 
     Code for another CPU or another release is compiled again from its IR, with a warning.
+
+    With `mmap` the weights stay in the file, and processes share them. The file may then be
+    replaced or deleted, but must not be written to while the executable lives.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"expected a path, not a {type(path).__name__}")
     try:
         with open(path, "rb") as file:
-            return _open(file, os.fspath(path), threads)
+            return _open(file, os.fspath(path), threads, mmap)
     except OSError as error:
         raise ModelError(f"{os.fspath(path)}: {error.strerror or error}") from None
 
 
 @delaying_fork()
-def _open(file: BinaryIO, name: str, threads: int | None = None) -> Executable:
-    image, weights, saved_threads, seed = found = artifact.read(file, name)
+def _open(
+    file: BinaryIO, name: str, threads: int | None = None, mapped: bool = False
+) -> Executable:
+    image, weights, saved_threads, seed = found = artifact.read(file, name, mapped)
     threads = saved_threads if threads is None else threads
     if not (obstacle := image.obstacle()):
         return Executable(image, weights, threads, seed)

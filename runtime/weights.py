@@ -1,8 +1,9 @@
-"""Memory for weights."""
+"""Memory for weights, and their checksum."""
 
 import itertools
 import math
 import mmap
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,6 +14,23 @@ from .signature import TensorSpec
 
 ALIGNMENT = 64
 HUGE_PAGE = 1 << 21
+_CHECKSUM_BLOCK = 4096
+
+
+def bytes_of(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Its elements in C order. It is a view if the array is dense."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def checksum(array: np.ndarray[Any, Any]) -> int:
+    """The CRC-32 of the sum of the 64-bit words in each block, and then of the remaining bytes.
+
+    It runs at the speed of memory, which a CRC-32 of all bytes does not.
+    """
+    data = bytes_of(array)
+    whole = len(data) - len(data) % _CHECKSUM_BLOCK
+    sums = data[:whole].view(np.uint64).reshape(-1, _CHECKSUM_BLOCK // 8).sum(axis=1)
+    return zlib.crc32(data[whole:].data, zlib.crc32(sums.data))
 
 
 def _prefer_huge_pages(memory: mmap.mmap | bytearray) -> None:

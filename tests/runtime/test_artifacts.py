@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import shutil
+import struct
 import warnings
 import zipfile
 from pathlib import Path
@@ -111,7 +112,7 @@ def test_weights_packed_for_another_architecture_are_rebuilt(tmp_path, name):
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"version": 2}, anyshape.UnsupportedError, "format version 2 needs a later"),
+        ({"version": 3}, anyshape.UnsupportedError, "format version 3 needs a later"),
         ({"inputs": 3}, anyshape.ModelError, "damaged"),
         (
             {"weights": [{"name": "w", "dtype": "float32", "shape": [1 << 40]}]},
@@ -125,13 +126,42 @@ def test_a_bad_manifest_is_refused(saved, tmp_path, changes, error, message):
         anyshape.load_executable(edited(saved, tmp_path / "bad.anyshape", **changes))
 
 
-def test_a_flipped_bit_in_any_member_is_noticed(saved, tmp_path):
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_flipped_bit_in_any_member_is_noticed(saved, tmp_path, mmap):
     for member in zipfile.ZipFile(saved).infolist():
-        data = bytearray(saved.read_bytes())
-        data[member.header_offset + 30 + len(member.filename) + member.file_size - 1] ^= 1
-        (tmp_path / "m").write_bytes(data)
-        with pytest.raises(anyshape.ModelError, match=f"CRC-32 for file '{member.filename}'"):
-            anyshape.load_executable(tmp_path / "m")
+        for place in 0, member.file_size - 1:
+            data = bytearray(saved.read_bytes())
+            lengths = struct.unpack_from("<26xHH", data, member.header_offset)
+            data[member.header_offset + 30 + sum(lengths) + place] ^= 1
+            (tmp_path / "m").write_bytes(data)
+            message = f"CRC-32 for file '{member.filename}'" + "|bad checksum" * mmap
+            with pytest.raises(anyshape.ModelError, match=message):
+                anyshape.load_executable(tmp_path / "m", mmap=mmap)
+
+
+def test_mapped_weights_are_aligned_views_that_outlive_the_file(saved, tmp_path):
+    shutil.copy(saved, path := tmp_path / "m")
+    exe = anyshape.load_executable(path, mmap=True)
+    assert exe._weights
+    assert all(x.ctypes.data % 64 == 0 and not x.flags.writeable for x in exe._weights)
+    exe.save(path)
+    assert path.read_bytes() == saved.read_bytes()
+    path.unlink()
+    check_case(exe, CORPUS / "mlp")
+    check_case(pickle.loads(pickle.dumps(exe)), CORPUS / "mlp")
+
+
+def test_a_repacked_archive_is_copied_instead_of_mapped(saved, tmp_path):
+    exe = anyshape.load_executable(edited(saved, tmp_path / "m"), mmap=True)
+    assert all(x.ctypes.data % 64 == 0 for x in exe._weights)
+    check_case(exe, CORPUS / "mlp")
+
+
+def test_by_default_the_file_may_be_overwritten(saved, tmp_path):
+    shutil.copy(saved, path := tmp_path / "m")
+    exe = anyshape.load_executable(path)
+    path.write_bytes(b"")
+    check_case(exe, CORPUS / "mlp")
 
 
 def test_a_full_disk_leaves_the_old_file(saved, tmp_path):
@@ -154,3 +184,14 @@ def test_a_full_disk_leaves_the_old_file(saved, tmp_path):
 def test_files_of_format_version_1_still_open():
     check_case(anyshape.load_executable(VERSION_1 / "model.anyshape"), VERSION_1)
     check_case(anyshape.compile(anyshape.load(VERSION_1 / "model.mlir")), VERSION_1)
+
+
+@pytest.mark.filterwarnings("ignore:.*compiled again")
+def test_version_1_opens_when_mapped_or_pickled():
+    check_case(anyshape.load_executable(VERSION_1 / "model.anyshape", mmap=True), VERSION_1)
+    data = (VERSION_1 / "model.anyshape").read_bytes()
+    call = b"canyshape.driver.artifacts\n_unpickle\n(B%b%btR." % (
+        struct.pack("<I", len(data)),
+        data,
+    )
+    check_case(pickle.loads(call), VERSION_1)
