@@ -9,8 +9,11 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from ..runtime import artifact
+from ..runtime.executable import thread_count
 from ..runtime.files import replacing
 from . import options
+from .cached import CachedModel
 from .progress import progress
 
 
@@ -27,15 +30,19 @@ def configure(parser: ArgumentParser) -> None:
 
 def _save(args: Namespace) -> None:
     """Nothing is linked, so the code may be for another machine."""
-    from ..driver.compiler import build
-    from ..runtime import artifact
-    from ..runtime.executable import thread_count
-
     thread_count(args.threads)
+    if found := (cached := CachedModel(args)).recall():
+        with replacing(args.output) as file:
+            artifact.write(file, found._replace(threads=args.threads))
+        return
     program = options.program_of(args)
-    with replacing(args.output) as file, progress("compiling"):
-        found = build(program, options.target_of(args))
-        artifact.write(file, artifact.Artifact(found.image, found.weights, args.threads))
+    with progress("compiling"):
+        from ..driver.compiler import build
+
+        with replacing(args.output) as file:
+            made = build(program, options.target_of(args))
+            artifact.write(file, found := artifact.Artifact(made.image, made.weights, args.threads))
+        cached.remember(program, found)
 
 
 def _emit(args: Namespace) -> None:

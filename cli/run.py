@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from ..runtime.executable import Executable
 from ..runtime.signature import TensorSpec
 from . import checks, options
 from .arrays import Array, add_inputs, gather_inputs, write_arrays
+from .cached import CachedModel
 from .tables import print_tables, spec_row
 
 
@@ -36,14 +38,25 @@ def _describe(name: str, array: Array) -> dict[str, Any]:
     return row
 
 
-def run(args: Namespace) -> int | None:
-    checked = checks.wanted(args)
+def _prepare(args: Namespace, checked: bool) -> tuple[Any, dict[str, Array]]:
+    """The executable and its inputs. Bad inputs are found before a compile."""
     if executable := options.saved_executable(args):
-        inputs = gather_inputs(args, executable.inputs)
-    else:
-        program = options.program_of(args)
-        inputs = gather_inputs(args, program.inputs)
-        executable = (checks if checked else options).executable_of(args, program)
+        return executable, gather_inputs(args, executable.inputs)
+    cached = None if checked else CachedModel(args)
+    if cached and (found := cached.recall()) and not found.image.obstacle():
+        executable = Executable(found.image, found.weights, args.threads)
+        return executable, gather_inputs(args, executable.inputs)
+    program = options.program_of(args)
+    inputs = gather_inputs(args, program.inputs)
+    if cached is None:
+        return checks.executable_of(args, program), inputs
+    executable = options.executable_of(args, program)
+    cached.remember(program, executable._artifact)
+    return executable, inputs
+
+
+def run(args: Namespace) -> int | None:
+    executable, inputs = _prepare(args, checked := checks.wanted(args))
     outputs = dict(zip((x.name for x in executable.outputs), executable(**inputs)))
     if args.output:
         write_arrays(args.output, outputs)

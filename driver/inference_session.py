@@ -5,17 +5,23 @@ import os
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, ModelError, UnsupportedError
+from ..errors import InputError, UnsupportedError
+from ..runtime import cache
+from ..runtime.forking import delaying_fork
 from ..runtime.signature import on_host
-from .targets import target_named
+from .builds import programs
+from .onnx_description import Declared, ModelMetadata
+from .onnx_variants import Variants
 
 Array = np.ndarray[Any, Any]
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_MARKER = np.zeros((0,) * 3, bool)
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -60,20 +66,13 @@ class NodeArg(NamedTuple):
     shape: list[int | str | None]
 
 
-class ModelMetadata(NamedTuple):
-    custom_metadata_map: dict[str, str]
-    description: str
-    domain: str
-    graph_description: str
-    graph_name: str
-    producer_name: str
-    version: int
-
-
 def get_available_providers() -> list[str]:
     """ONNX Runtime's names for the targets that can run here."""
     try:
-        target_named("cuda").require_runnable()
+        with delaying_fork():
+            from ..runtime.cuda.device import current_device
+
+            current_device()
     except UnsupportedError:
         return [CPU]
     return [CUDA, CPU]
@@ -93,45 +92,34 @@ def _chosen_providers(providers: Sequence[Any] | None) -> list[str]:
     return list(dict.fromkeys([*(name for name in names if name in available), CPU]))
 
 
-def _node_arg(value: Any, inferred: Sequence[int | str | None] = ()) -> NodeArg:
+def _node_arg(value: Declared, inferred: Sequence[int | str | None] = ()) -> NodeArg:
     """`inferred` stands for a shape that the file leaves out."""
-    from .onnx_variants import declared_shape
-
-    element = sys.modules["onnx"].TensorProto.DataType.Name(value.type.tensor_type.elem_type)
-    shape = declared_shape(value)
-    return NodeArg(
-        value.name, f"tensor({element.lower()})", list(inferred) if shape is None else shape
-    )
+    shape = inferred if value.shape is None else value.shape
+    return NodeArg(value.name, f"tensor({value.element.lower()})", list(shape))
 
 
-def _read(source: Any) -> tuple[Any, Path | None]:
-    from ..frontend.onnx import parse_model, read_model
+def _probe(names: Sequence[str]) -> bytes:
+    """A model whose outputs are initializers with these names."""
+    import onnx
 
-    if isinstance(source, bytes):
-        return parse_model(source, "the given bytes"), None
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"expected a path or bytes, not a {type(source).__name__}")
-    try:
-        return read_model(path := Path(source).absolute()), path
-    except OSError as error:
-        raise ModelError(f"{source}: {error.strerror}") from None
-
-
-def _added_initializers(options: Any, names: Sequence[str]) -> Mapping[str, Array]:
-    """ONNX Runtime's own options do not show theirs, so it is given a model that outputs them."""
-    onnx, runtime = sys.modules["onnx"], sys.modules.get("onnxruntime")
-    if not names or not type(options).__module__.startswith("onnxruntime.") or runtime is None:
-        return getattr(options, "initializers", {})
-    marker = np.zeros((0,) * 3, bool)
     graph = onnx.helper.make_graph(
         [],
         "initializers",
         [],
         list(map(onnx.helper.make_empty_tensor_value_info, names)),
-        [onnx.numpy_helper.from_array(marker, name) for name in names],
+        [onnx.numpy_helper.from_array(_MARKER, name) for name in names],
     )
     opsets = [onnx.helper.make_opsetid("", 17)]
-    probe = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+
+
+def _added_initializers(options: Any, names: Sequence[str]) -> Mapping[str, Array]:
+    """ONNX Runtime's own options do not show theirs, so it is given a model that outputs them."""
+    runtime = sys.modules.get("onnxruntime")
+    if not names or not type(options).__module__.startswith("onnxruntime.") or runtime is None:
+        added = getattr(options, "initializers", {})
+        return {name: added[name] for name in names if name in added}
+    probe = cache.fetch(programs.key_for(".onnx", "probe", names), partial(_probe, names))
     quiet = {"optimized_model_filepath": "", "enable_profiling": False}  # They write files.
     before = {name: getattr(options, name) for name in quiet}
     try:
@@ -145,13 +133,14 @@ def _added_initializers(options: Any, names: Sequence[str]) -> Mapping[str, Arra
     finally:
         for name, value in before.items():
             setattr(options, name, value)
-    return {name: x for name, x in zip(names, found) if x.shape != marker.shape}
+    return {name: x for name, x in zip(names, found) if x.shape != _MARKER.shape}
 
 
 class InferenceSession:
     """Compiles the model once, and again only for a valid call that its declarations do not cover.
 
-    Its files are read once, so a later change to them does not reach the session.
+    Its files are read once, so a later change to them does not reach the session. A model that
+    any process has compiled before comes from the cache.
     """
 
     def __init__(
@@ -164,26 +153,19 @@ class InferenceSession:
     ) -> None:
         self._options = SessionOptions() if sess_options is None else sess_options
         self._providers = _chosen_providers(providers)
-        parsed, path = _read(path_or_bytes)
-        from .onnx_variants import Variants
-
-        model, graph = parsed.model, parsed.model.graph
-        stored = {x.name: x for x in graph.initializer}
-        for name, array in _added_initializers(self._options, list(stored)).items():
-            if name in stored:
-                stored[name].CopyFrom(sys.modules["onnx"].numpy_helper.from_array(array, name))
-        target = target_named("cuda" if self._providers[0] == CUDA else "cpu")
+        if not isinstance(source := path_or_bytes, str | os.PathLike | bytes):
+            raise InputError(f"expected a path or bytes, not a {type(source).__name__}")
         threads = self._options.intra_op_num_threads
-        self._variants = Variants(parsed, path, target, threads if threads > 0 else None)
-        self._inputs = [_node_arg(x) for x in graph.input if x.name not in stored]
-        self._overridable = [
-            _node_arg(x) for x in graph.input if x.name in stored and model.ir_version >= 4
-        ]
-        self._outputs = [_node_arg(x, self._inferred(n)) for n, x in enumerate(graph.output)]
-        self._meta = ModelMetadata(
-            {x.key: x.value for x in model.metadata_props}, model.doc_string, model.domain,
-            graph.doc_string, graph.name, model.producer_name, model.model_version,
-        )  # fmt: skip
+        self._variants = Variants(
+            source if isinstance(source, bytes) else Path(source).absolute(),
+            partial(_added_initializers, self._options),
+            target="cuda" if self._providers[0] == CUDA else "cpu",
+            threads=threads if threads > 0 else None,
+        )
+        inputs, outputs = self._variants.inputs, self._variants.description.outputs
+        self._inputs = [_node_arg(x) for x in inputs if not x.has_default]
+        self._overridable = [_node_arg(x) for x in inputs if x.has_default]
+        self._outputs = [_node_arg(x, self._inferred(n)) for n, x in enumerate(outputs)]
 
     def _inferred(self, position: int) -> list[int | str | None]:
         """The shape of an output, with the file's names for the sizes that have one."""
@@ -212,7 +194,7 @@ class InferenceSession:
         feed = dict(input_feed)
         for x in (x for x in self._variants.inputs if isinstance(feed.get(x.name), list | tuple)):
             try:
-                feed[x.name] = np.array(feed[x.name], x.dtype)
+                feed[x.name] = np.array(feed[x.name], self._variants.dtypes[x.name])
             except (TypeError, ValueError, OverflowError) as error:
                 raise InputError(f'input "{x.name}" is not an array: {error}') from None
         results = list(map(on_host, self._variants(feed)))
@@ -228,7 +210,7 @@ class InferenceSession:
         return list(self._overridable)
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._meta
+        return self._variants.description.metadata
 
     def get_providers(self) -> list[str]:
         return list(self._providers)

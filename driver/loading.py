@@ -11,13 +11,13 @@ from typing import Any
 
 from ..dialects.graph.program import Program
 from ..errors import Error, InputError, ModelError, ShapeError, UnsupportedError
+from ..frontend.model_files import MLIR_SUFFIXES
 from ..frontend.stated_shapes import Shapes
 from ..runtime.artifact import is_artifact
 from . import jax_export
 from .input_shapes import with_shapes
 from .ir.files import read_program
 
-_MLIR = (".mlir", ".mlirbc", ".stablehlo")
 _FORMATS = (
     "anyshape reads ONNX (.onnx), torch.export (.pt2), its own IR, linalg and StableHLO (.mlir), "
     "and Paddle exports (their .json or .pdmodel file, prefix or folder)"
@@ -26,7 +26,7 @@ _FORMATS = (
 
 def load_program(source: Any, shapes: Shapes | None, entry: str | None) -> Program:
     is_path = isinstance(source, str | os.PathLike)
-    if entry is not None and not (is_path and Path(source).suffix.lower() in _MLIR):
+    if entry is not None and not (is_path and Path(source).suffix.lower() in MLIR_SUFFIXES):
         raise InputError("entry picks a function of an .mlir file; other models have only one")
     if is_path:
         program = _overridden(lambda stated: _read(Path(source), stated, entry), shapes or {})
@@ -75,7 +75,7 @@ def _read(path: Path, shapes: Shapes, entry: str | None) -> Program:
             from ..frontend.torch.exported import read_exported
 
             return read_exported(path)
-        if suffix in _MLIR:
+        if suffix in MLIR_SUFFIXES:
             return read_program(path, entry)
         if suffix == ".onnx":
             from ..frontend.onnx import import_onnx

@@ -2,47 +2,38 @@
 
 ONNX Runtime takes calls that the declarations do not cover: sizes with one name differ, an
 initializer is overridden, an input has another rank, or a size of 1 is squeezed away. Each such
-kind of call is a variant.
+kind of call is a variant. One that is in the cache needs neither `onnx` nor the compiler.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
-import onnx
 
-from ..dialects.base import blaming
-from ..dialects.graph.program import Program
 from ..errors import Error, InputError, ModelError, ShapeError, UnsupportedError
-from ..frontend.onnx import import_model
-from ..frontend.onnx.files import dtype_of
-from ..frontend.onnx.snapshot import Snapshot, messages_in
-from ..frontend.onnx.wire import ParsedModel
-from ..runtime.executable import Executable
-from ..runtime.forking import ProcessLock
+from ..runtime import cache
+from ..runtime.dtypes import DType
+from ..runtime.executable import Executable, thread_count
+from ..runtime.forking import ProcessLock, delaying_fork
 from ..runtime.signature import TensorSpec, check_type, order_arguments
-from ..shape_infer import dim_expr as dx
-from ..shape_infer.parser import parse_dim
-from . import compiler
-from .size_checks import SizeChecks
-from .targets import Target
+from .builds import programs
+from .collector import without_collection
+from .onnx_model import OnnxModel, Replacements
+from .progress import status_line
+
+if TYPE_CHECKING:
+    import onnx
+
+    from ..dialects.graph.program import Program
+    from .size_checks import SizeChecks
 
 MAX_PENDING = 16
 """How many variants that were imported for a call, and refused it, are remembered."""
-
-
-class Declared(NamedTuple):
-    """An input. A dim is a number, a text, or `None`. So is the shape, if it has no rank."""
-
-    name: str
-    dtype: np.dtype[Any]
-    shape: list[int | str | None] | None
-    has_default: bool
 
 
 _Dims: TypeAlias = tuple[tuple[tuple[str, int], str | int], ...]
@@ -53,15 +44,6 @@ class _Variant(NamedTuple):
     overridden: tuple[str, ...] = ()
     ranks: tuple[tuple[str, int], ...] = ()
     dims: _Dims = ()
-
-
-def declared_shape(value: onnx.ValueInfoProto) -> list[int | str | None] | None:
-    if not value.type.tensor_type.HasField("shape"):
-        return None
-    return [
-        x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or None
-        for x in value.type.tensor_type.shape.dim
-    ]
 
 
 def _adapt(model: onnx.ModelProto, variant: _Variant) -> None:
@@ -80,44 +62,76 @@ def _adapt(model: onnx.ModelProto, variant: _Variant) -> None:
                 dim.dim_value = new
 
 
-def _squeezes_all(node: onnx.NodeProto) -> bool:
-    return node.op_type == "Squeeze" and not node.attribute and not any(node.input[1:])
+@contextmanager
+def _slow_path() -> Iterator[None]:
+    """A section that imports the compiler, and that a user has to wait for."""
+    with delaying_fork(), status_line(lambda: "anyshape is compiling", patience=1):
+        with without_collection(keeps_all=True):
+            from ..frontend import onnx  # noqa: F401
+            from . import compiler  # noqa: F401
+        yield
 
 
 class Variants:
     """A call is held against a variant's shape rules first, so a bad one compiles nothing."""
 
     def __init__(
-        self, parsed: ParsedModel, path: Path | None, target: Target, threads: int | None
+        self, source: Path | bytes, replacements: Replacements, target: str, threads: int | None
     ) -> None:
-        self._path, self._target, self._threads, self._lock = path, target, threads, ProcessLock()
-        graph = parsed.model.graph
-        stored = {x.name for x in graph.initializer}
+        thread_count(threads)
+        self._target, self._threads, self._lock = target, threads, ProcessLock()
         self._executables: dict[_Variant, Executable] = {}
         self._pending: dict[_Variant, tuple[Program, SizeChecks] | Error] = {}
-        inputs = [x for x in graph.input if x.name not in stored or parsed.model.ir_version >= 4]
-        shapes = {x.name: declared_shape(x) for x in inputs}
-        texts = [n for shape in shapes.values() for n in shape or () if isinstance(n, str)]
-        is_tied = len(set(texts)) < len(texts) or not all(x.isidentifier() for x in texts)
-        self._snapshot: Snapshot | None = None
-        self._squeezes = any(map(_squeezes_all, messages_in(parsed.model, onnx.NodeProto)))
-        if is_tied or self._squeezes or not all(shapes.values()) or not stored.isdisjoint(shapes):
-            with blaming(path.name if path else graph.name):
-                self._snapshot = Snapshot(parsed, path)
-            parsed = self._snapshot.read()
-        self.declared: Executable | None = None
-        if all(shape is not None or name in stored for name, shape in shapes.items()):
-            self.declared = self._executables[_Variant()] = self._compile(self._import(parsed))
-        dtypes = {x.name: dtype_of(x.type.tensor_type.elem_type).numpy for x in inputs}
-        self.inputs = [Declared(x, dtypes[x], shape, x in stored) for x, shape in shapes.items()]
+        with delaying_fork():
+            self.declared = self._open_model(source, replacements)
+        if self.declared:
+            self._executables[_Variant()] = self.declared
+        self.description = self._model.description
+        self.inputs, self._squeezes = self.description.inputs, self.description.squeezes
+        for x in (x for x in self.inputs if x.dtype is None):
+            raise UnsupportedError(f"the element type {x.element} is not supported")
+        self.dtypes = {x.name: DType.of(x.dtype).numpy for x in self.inputs}
         self._open = [x for x in self.inputs if x.has_default or not x.shape]
 
-    def _import(self, parsed: ParsedModel) -> Program:
-        with compiler.compiling():
-            return import_model(parsed, path=self._path)
+    def _open_model(self, source: Path | bytes, replacements: Replacements) -> Executable | None:
+        """Gives the executable for the declared inputs, if they all have a rank."""
+        if known := OnnxModel.recall(source, replacements):
+            self._model = known
+            if not known.description.has_ranks:
+                return None
+            if found := self._recalled(_Variant()):
+                return found
+        with _slow_path():
+            if not (known and known.snapshot):
+                self._model = OnnxModel.read(source, replacements)
+            if not self._model.description.has_ranks:
+                return None
+            return self._recalled(_Variant()) or self._compile(_Variant(), self._import(_Variant()))
 
-    def _compile(self, program: Program) -> Executable:
-        return compiler.executable_of(program, self._target, self._threads)
+    def _key(self, variant: _Variant) -> str | None:
+        return self._model.key and cache.key_of(self._model.key, self._target, variant)
+
+    def _recalled(self, variant: _Variant) -> Executable | None:
+        if (key := self._key(variant)) and (found := programs.recall(key)):
+            return Executable(found.image, found.weights, self._threads)
+        return None
+
+    def _import(self, variant: _Variant) -> Program:
+        from ..frontend.onnx import import_model
+        from . import compiler
+
+        _adapt((parsed := self._model.parsed()).model, variant)
+        with compiler.compiling():
+            return import_model(parsed, path=self._model.path)
+
+    def _compile(self, variant: _Variant, program: Program) -> Executable:
+        from . import compiler
+        from .targets import target_named
+
+        executable = compiler.executable_of(program, target_named(self._target), self._threads)
+        if (key := self._key(variant)) and self._model.is_current():
+            programs.remember(key, executable._artifact)
+        return executable
 
     def __call__(self, feed: Mapping[str, Any]) -> tuple[Any, ...]:
         variant = _Variant()
@@ -162,10 +176,12 @@ class Variants:
     def _check_declared(self, feed: Mapping[str, Any]) -> None:
         """What holds in every variant."""
         used = [x for x in self.inputs if x.name in feed or not x.has_default]
-        arrays = order_arguments([TensorSpec(x.name, x.dtype, ()) for x in used], (), feed)
+        arrays = order_arguments(
+            [TensorSpec(x.name, self.dtypes[x.name], ()) for x in used], (), feed
+        )
         for x, array in zip(used, arrays):
             shape = np.shape(array)
-            spec = TensorSpec(x.name, x.dtype, tuple(x.shape or shape))
+            spec = TensorSpec(x.name, self.dtypes[x.name], tuple(x.shape or shape))
             if isinstance(array, np.ndarray | np.generic):
                 check_type(spec, array.dtype, shape)
             for axis, (dim, size) in enumerate(zip(spec.shape, shape)):
@@ -176,34 +192,44 @@ class Variants:
         if variant in self._executables:
             return self._executables[variant]
         self._check_declared(feed)
-        with self._lock():
+        with self._lock(), delaying_fork():
             if variant not in self._executables:
-                if variant not in self._pending:
-                    while len(self._pending) >= MAX_PENDING:
-                        del self._pending[next(iter(self._pending))]
-                    self._pending[variant] = self._prepared(variant)
-                if isinstance(found := self._pending[variant], Error):
-                    raise copy.copy(found)
-                program, checks = found
-                checks.check([np.shape(feed[x.name]) for x in program.inputs])
-                self._executables[variant] = self._compile(program)
-                del self._pending[variant]
+                found = self._recalled(variant) or self._compile_for(variant, feed)
+                self._executables[variant] = found
         return self._executables[variant]
 
+    @_slow_path()
+    def _compile_for(self, variant: _Variant, feed: Mapping[str, Any]) -> Executable:
+        if variant not in self._pending:
+            while len(self._pending) >= MAX_PENDING:
+                del self._pending[next(iter(self._pending))]
+            self._pending[variant] = self._prepared(variant)
+        if isinstance(found := self._pending[variant], Error):
+            raise copy.copy(found)
+        program, checks = found
+        checks.check([np.shape(feed[x.name]) for x in program.inputs])
+        executable = self._compile(variant, program)
+        del self._pending[variant]
+        return executable
+
     def _prepared(self, variant: _Variant) -> tuple[Program, SizeChecks] | Error:
-        assert self._snapshot is not None
-        _adapt((parsed := self._snapshot.read()).model, variant)
+        from .size_checks import SizeChecks
+
         try:
-            return (program := self._import(parsed)), SizeChecks(program)
+            return (program := self._import(variant)), SizeChecks(program)
         except (InputError, ModelError, ShapeError, UnsupportedError) as error:
             return copy.copy(error)  # Without the traceback, whose frames hold the model.
 
 
 def _holds(text: str, sizes: Mapping[str, int]) -> bool:
     """Whether a dim that may be a formula, such as `past + seq`, has the size that it says."""
-    if not text.isidentifier():
-        with suppress(ShapeError):
-            dim = parse_dim(text)
-            if isinstance(dim, dx.DimExpr) and dim.symbols <= sizes.keys():
-                return dim.evaluate(sizes) == sizes[text]
+    if text.isidentifier():
+        return True
+    with delaying_fork(), suppress(ShapeError):
+        from ..shape_infer.dim_expr import DimExpr
+        from ..shape_infer.parser import parse_dim
+
+        dim = parse_dim(text)
+        if isinstance(dim, DimExpr) and dim.symbols <= sizes.keys():
+            return dim.evaluate(sizes) == sizes[text]
     return True

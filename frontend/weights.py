@@ -1,10 +1,17 @@
 """A program's weights, some of which may still lie in a file or in another framework."""
 
+import math
+import os
+import weakref
 from abc import ABC, abstractmethod
 from collections import UserDict
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from ..errors import ModelError
+from ..runtime import system
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -15,6 +22,10 @@ class DeferredArray(ABC):
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape, self.dtype = shape, dtype
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
     @abstractmethod
     def read(self) -> Array: ...
 
@@ -22,6 +33,47 @@ class DeferredArray(ABC):
         array = np.asarray(self.read(), dtype)
         array.flags.writeable = bool(copy)  # A write would not reach the source.
         return array
+
+
+class DataFile:
+    """A file of weights. It is read and not mapped, since a map faults if the file shrinks.
+
+    It stays open, so it may be renamed or deleted. A change to its contents is an error.
+    """
+
+    def __init__(self, path: Path, contents: str = "file") -> None:
+        self._path, self._contents, self._file = path, contents, system.open_shared(path)
+        weakref.finalize(self, self._file.close)
+        self._at_load = self._status()
+        self.size = self._at_load[0]
+
+    def _status(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    def read(self, offset: int, size: int) -> Array:
+        data, done = np.empty(size, np.uint8), 0
+        try:
+            while count := system.read_at(self._file, data[done:].data, offset + done):
+                done += count
+        except OSError as error:
+            raise ModelError(f"{self._path}: {error.strerror}") from None
+        if done < size or self._status() != self._at_load:
+            raise ModelError(f"{self._path}: the {self._contents} has changed since it was loaded")
+        return data
+
+
+class FileArray(DeferredArray):
+    """The elements at `offset` in a file, in C order."""
+
+    def __init__(
+        self, file: DataFile, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> None:
+        super().__init__(shape, dtype)
+        self._file, self._offset = file, offset
+
+    def read(self) -> Array:
+        return self._file.read(self._offset, self.nbytes).view(self.dtype).reshape(self.shape)
 
 
 class Weights(UserDict[str, Any]):

@@ -52,6 +52,11 @@ def _host_features() -> frozenset[str]:
     return frozenset(name for name, has in llvm.get_host_cpu_features().items() if has)
 
 
+def host_key() -> str:
+    """It differs between machines for which other code may be chosen."""
+    return key_of(process_triple(), sorted(_host_features()))
+
+
 def _has_jit_link(triple: str) -> bool:
     """JITLink keeps an object's sections together. llvmlite lacks it on Windows.
 

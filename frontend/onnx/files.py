@@ -1,9 +1,7 @@
 """Reads a model and its tensors, which may lie in other files of the model's folder."""
 
 import math
-import os
-import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,9 +12,9 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from ...errors import ModelError, UnsupportedError
-from ...runtime import system
 from ...runtime.dtypes import DType
-from ..weights import DeferredArray
+from ..model_files import external_data
+from ..weights import DataFile, DeferredArray, FileArray
 from . import wire
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -29,23 +27,36 @@ _NAMES = {
     "BOOL": "bool", "FLOAT16": "f16", "BFLOAT16": "bf16", "FLOAT": "f32", "DOUBLE": "f64",
     **{f"{u}INT{bits}": f"{u or 'I'}{bits}".lower() for u in ("", "U") for bits in (8, 16, 32, 64)},
 }  # fmt: skip
-_DTYPES = {getattr(onnx.TensorProto, name): DType[ours] for name, ours in _NAMES.items()}
+DTYPES = {getattr(onnx.TensorProto, name): DType[ours] for name, ours in _NAMES.items()}
 NIBBLES: dict[int, DType] = {onnx.TensorProto.INT4: DType.i8, onnx.TensorProto.UINT4: DType.u8}
 """The 4-bit types, and the types that hold them unpacked."""
-CODES = {dtype: code for code, dtype in _DTYPES.items()}
+CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
+def element_name(code: int) -> str:
+    known = onnx.TensorProto.DataType
+    return known.Name(code) if code in known.values() else str(code)
 
 
 def dtype_of(code: int) -> DType:
-    if code not in _DTYPES:
-        known = onnx.TensorProto.DataType
-        name = known.Name(code) if code in known.values() else code
-        raise UnsupportedError(f"the element type {name} is not supported")
-    return _DTYPES[code]
+    if code not in DTYPES:
+        raise UnsupportedError(f"the element type {element_name(code)} is not supported")
+    return DTYPES[code]
+
+
+def read_bytes(path: Path) -> memoryview:
+    """NumPy's memory lies on huge pages, which a large file fills much sooner."""
+    return np.fromfile(path, np.uint8).data.toreadonly()
 
 
 def read_model(path: Path) -> wire.ParsedModel:
-    """NumPy's memory lies on huge pages, which a large file fills much sooner."""
-    return parse_model(np.fromfile(path, np.uint8).data.toreadonly(), path)
+    return parse_model(read_bytes(path), path)
+
+
+def replace_initializers(model: onnx.ModelProto, arrays: Mapping[str, Array]) -> None:
+    for tensor in model.graph.initializer:
+        if tensor.name in arrays:
+            tensor.CopyFrom(numpy_helper.from_array(arrays[tensor.name], tensor.name))
 
 
 def parse_model(data: bytes | memoryview, path: Path | str) -> wire.ParsedModel:
@@ -57,50 +68,12 @@ def parse_model(data: bytes | memoryview, path: Path | str) -> wire.ParsedModel:
     raise ModelError(f"{path}: not an ONNX model, or cut short")
 
 
-class _DataFile:
-    """A file of external data. It is read and not mapped, since a map faults if the file shrinks.
-
-    It stays open, so it may be renamed or deleted. A change to its contents is an error.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._file = path, system.open_shared(path)
-        weakref.finalize(self, self._file.close)
-        self._at_load = self._status()
-        self.size = self._at_load[0]
-
-    def _status(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
-        return status.st_size, status.st_mtime_ns
-
-    def read(self, offset: int, size: int) -> Array:
-        data, done = np.empty(size, np.uint8), 0
-        try:
-            while count := system.read_at(self._file, data[done:].data, offset + done):
-                done += count
-        except OSError as error:
-            raise ModelError(f"{self._path}: {error.strerror}") from None
-        if done < size or self._status() != self._at_load:
-            raise ModelError(f"{self._path}: the external data has changed since it was loaded")
-        return data
-
-
-class _ExternalArray(DeferredArray):
-    def __init__(self, file: _DataFile, offset: int, shape: list[int], dtype: DType) -> None:
-        super().__init__(tuple(shape), dtype.numpy)
-        self._file, self._offset = file, offset
-
-    def read(self) -> Array:
-        data = self._file.read(self._offset, math.prod(self.shape) * self.dtype.itemsize)
-        return data.view(self.dtype).reshape(self.shape)
-
-
 class Tensors:
     """Turns the tensors of the model at `path` into arrays."""
 
     def __init__(self, path: Path | None, payloads: Sequence[memoryview]) -> None:
         self._path, self._payloads = path, payloads
-        self._files: dict[str, _DataFile] = {}
+        self._files: dict[str, DataFile] = {}
 
     def array(self, tensor: Stored) -> Array:
         return np.asarray(self.weight(tensor))
@@ -149,18 +122,11 @@ class Tensors:
             raise ValueError
         if offset + size > file.size:
             raise ModelError(f'"{fields["location"]}" is cut short at the weight "{tensor.name}"')
-        return _ExternalArray(file, offset, shape, dtype)
+        return FileArray(file, offset, tuple(shape), dtype.numpy)
 
-    def _file(self, location: str) -> _DataFile:
-        """Links may also lead to the folder that the model's file leads to, as in a hub's cache."""
+    def _file(self, location: str) -> DataFile:
         if self._path is None:
             raise ModelError("a model with external data must be loaded from its file")
         if location not in self._files:
-            path = (self._path.parent / location).resolve()
-            homes = self._path.parent.resolve(), self._path.resolve().parent
-            if not any(map(path.is_relative_to, homes)):
-                raise ModelError(f'the external data "{location}" is outside the model\'s folder')
-            if not path.is_file():
-                raise ModelError(f'the external data "{location}" is not in {self._path.parent}')
-            self._files[location] = _DataFile(path)
+            self._files[location] = DataFile(external_data(self._path, location), "external data")
         return self._files[location]

@@ -1,16 +1,13 @@
-"""A private copy of a model, from which it can be imported again whatever happens to its files."""
+"""Takes a model apart into arrays that need none of its files, and puts it together again."""
 
-import mmap
-import tempfile
-import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from ...errors import ExecutionError
+from ..weights import Array, DeferredArray
 from .files import NIBBLES, Tensors
 from .wire import INLINE, ParsedModel
 
@@ -27,52 +24,26 @@ def messages_in(message: Any, kind: type[Any]) -> Iterator[Any]:
                 yield from messages_in(inner, kind)
 
 
-class Snapshot:
-    """The weights go to an unnamed temporary file, so that they take no memory meanwhile.
+def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    return [x for x in messages_in(model, onnx.TensorProto) if x.data_location == x.EXTERNAL]
 
-    Where no such file can be written, they stay in memory.
-    """
 
-    def __init__(self, parsed: ParsedModel, path: Path | None) -> None:
-        self._model = onnx.ModelProto()
-        self._model.CopyFrom(parsed.model)
-        source = Tensors(path, parsed.payloads)
-        tensors = messages_in(self._model, onnx.TensorProto)
-        large = [x for x in tensors if x.data_location == x.EXTERNAL]
-        weights = [source.packed(x) if x.data_type in NIBBLES else source.weight(x) for x in large]
-        for position, tensor in enumerate(large):
-            del tensor.external_data[:]
-            tensor.external_data.add(key=INLINE, value=str(position))
-        self._sizes: list[int] = []
-        self._kept: list[memoryview] | None = None if weights else []
-        if weights:
-            self._store(weights)
+def external_locations(model: onnx.ModelProto) -> list[str]:
+    """The files that the model's tensors name."""
+    tensors = [{x.key: x.value for x in each.external_data} for each in _external_tensors(model)]
+    named = (x["location"] for x in tensors if "location" in x and INLINE not in x)
+    return list(dict.fromkeys(named))
 
-    def _store(self, weights: list[Any]) -> None:
-        def payloads() -> Iterator[memoryview]:
-            return (np.asarray(x).reshape(-1).view(np.uint8).data for x in weights)
 
-        try:
-            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-            with open(self._file.fileno(), "wb", closefd=False) as writer:
-                self._sizes = list(map(writer.write, payloads()))
-                writer.write(b"\0")  # An empty file cannot be mapped.
-        except OSError:
-            self._kept = list(payloads())
+def parts_of(parsed: ParsedModel, path: Path | None) -> list[Array | DeferredArray]:
+    """The bytes of the model without its large tensors, and then those. It changes `parsed`."""
+    source, large = Tensors(path, parsed.payloads), _external_tensors(parsed.model)
+    weights = [source.packed(x) if x.data_type in NIBBLES else source.weight(x) for x in large]
+    for position, tensor in enumerate(large):
+        del tensor.external_data[:]
+        tensor.external_data.add(key=INLINE, value=str(position))
+    return [np.frombuffer(parsed.model.SerializeToString(), np.uint8), *weights]
 
-    def read(self) -> ParsedModel:
-        """A model that the caller may change."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self._model)
-        if self._kept is not None:
-            return ParsedModel(model, self._kept)
-        try:
-            rest = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
-        except OSError:
-            raise ExecutionError("out of memory for the weights") from None
-        payloads = []
-        for size in self._sizes:
-            payloads.append(rest[:size])
-            rest = rest[size:]
-        return ParsedModel(model, payloads)
+
+def model_from(parts: Sequence[memoryview]) -> ParsedModel:
+    return ParsedModel(onnx.ModelProto.FromString(bytes(parts[0])), list(parts[1:]))

@@ -16,7 +16,7 @@ from ...dialects.base import blaming
 from ...dialects.limits import check_depth, check_op_count
 from ...errors import ModelError, UnsupportedError
 from ...runtime.dtypes import DType
-from ...runtime.files import companion
+from ..model_files import OtherFormat, joint_parameters
 
 Array = np.ndarray[Any, Any]
 
@@ -27,10 +27,6 @@ _RECORD_TYPES = {
     6: DType.f64, 20: DType.u8, 21: DType.i8, 22: DType.bf16, 36: DType.u16, 37: DType.u32,
     38: DType.u64,
 }  # fmt: skip
-
-
-class OtherFormat(ModelError):
-    """The path was only tried as a Paddle export because nothing else fits it."""
 
 
 @dataclass
@@ -118,32 +114,6 @@ def _check_format(path: Path) -> None:
         raise OtherFormat(f"{path}: this format is not supported")
 
 
-def is_old(path: Path) -> bool:
-    return path.suffix.lower() == ".pdmodel"
-
-
-def _beside(path: Path) -> Path:
-    """The program with the stem of `path`. Paddle 3's format comes first."""
-    new, old = (companion(path, suffix) for suffix in (".json", ".pdmodel"))
-    return old if old.exists() and not new.exists() else new
-
-
-def find_program(path: Path) -> Path:
-    """The program of the export that `path` names: that file, its prefix or its folder."""
-    if path.suffix.lower() == ".pdiparams":
-        return _beside(path)
-    if not path.is_dir():
-        prefixed = _beside(path.with_name(f"{path.name}.json"))
-        return prefixed if not path.exists() and prefixed.exists() else path
-    files = [x for x in sorted(path.iterdir()) if x.is_file()]
-    found = [x for x in files if x.suffix.lower() == ".json" and b'"base_code"' in x.read_bytes()]
-    if len(found := found or list(filter(is_old, files))) != 1:
-        names = ", ".join(x.name for x in found) or "none"
-        error = ModelError if found else OtherFormat
-        raise error(f"{path}: expected one Paddle program in this folder, found {names}")
-    return found[0]
-
-
 def read_program(source: Path, shown_as: Path | None = None) -> Body:
     _check_format(source)
     path = shown_as or source
@@ -213,8 +183,8 @@ def read_weights(program: Path, body: Body, listed: list[str] | None = None) -> 
     stored = {
         x.attrs["name"]: x for x in body.walk() if x.kind == "parameter" and x.attrs["stored"]
     }
-    names, joint = listed or sorted(stored), companion(program, ".pdiparams")
-    if program.name.lower() == "__model__.json" and not joint.exists():
+    names, joint = listed or sorted(stored), joint_parameters(program)
+    if joint is None:
         files = [
             _read_records(program.parent / Path(name).name, {name: stored[name]}) for name in names
         ]
