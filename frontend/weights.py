@@ -1,10 +1,12 @@
 """A program's weights, some of which may still lie in a file or in another framework."""
 
+import json
 import math
 import os
 import weakref
 from abc import ABC, abstractmethod
 from collections import UserDict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,8 +14,12 @@ import numpy as np
 
 from ..errors import ModelError
 from ..runtime import system
+from ..runtime.dtypes import DType
 
 Array: TypeAlias = np.ndarray[Any, Any]
+
+MIN_DEFERRED = 1 << 28
+"""A smaller file of parameters is read at once, after which nothing that happens to it matters."""
 
 
 class DeferredArray(ABC):
@@ -28,6 +34,10 @@ class DeferredArray(ABC):
 
     @abstractmethod
     def read(self) -> Array: ...
+
+    def read_rows(self, start: int, stop: int) -> Array | None:
+        """A range of the first axis, if that is cheaper than reading everything."""
+        return None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         array = np.asarray(self.read(), dtype)
@@ -75,9 +85,31 @@ class FileArray(DeferredArray):
     def read(self) -> Array:
         return self._file.read(self._offset, self.nbytes).view(self.dtype).reshape(self.shape)
 
+    def read_rows(self, start: int, stop: int) -> Array:
+        row = self.nbytes // self.shape[0]
+        data = self._file.read(self._offset + start * row, (stop - start) * row)
+        return data.view(self.dtype).reshape(stop - start, *self.shape[1:])
+
+
+def unread(weights: Mapping[str, Array], name: str) -> Array | DeferredArray:
+    """A weight as it is stored, so that its type can be seen without reading it."""
+    return (weights.data if isinstance(weights, Weights) else weights)[name]
+
 
 class Weights(UserDict[str, Any]):
     """Arrays by name. Looking up a `DeferredArray` reads it."""
 
     def __getitem__(self, name: str) -> Array:
         return np.asarray(self.data[name])
+
+
+def safetensors_views(path: Path) -> Weights:
+    """The tensors of a file whose header `safetensors` has checked."""
+    file = DataFile(path)
+    length = int.from_bytes(file.read(0, 8).tobytes(), "little")
+    header, views = json.loads(file.read(8, length).tobytes()), Weights()
+    header.pop("__metadata__", None)
+    for name, tensor in header.items():
+        offset, dtype = 8 + length + tensor["data_offsets"][0], DType.of(tensor["dtype"].lower())
+        views[name] = FileArray(file, offset, tuple(tensor["shape"]), dtype.numpy)
+    return views

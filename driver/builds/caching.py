@@ -1,32 +1,19 @@
-"""What a compile makes, and how the cache keeps it, which is without the weights."""
+"""The cache of code by a program's primitives. It has no weights, so any others fit it."""
 
 import marshal
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.graph.program import print_module
 from ...runtime import artifact, cache
-from ...runtime.executable import Executable
-from ...runtime.image import Image
 from ..ir.text import Source
 from ..targets import Target
+from .codegen import Build, compiled_recipe
 from .fingerprint import fingerprint
 from .weights import Array, Recipe
 
 _OWN_DIALECTS = {"builtin", "func", "cinn_op", "te", "kernel"}
-
-
-class Build(NamedTuple):
-    image: Image
-    recipe: Recipe
-    weights: list[Array]
-
-    def executable(self, threads: int | None) -> Executable:
-        result = Executable(self.image, self.weights, threads)
-        result._recipe = self.recipe
-        return result
 
 
 def key_for(module: ModuleOp, target: Target) -> str | None:
@@ -48,4 +35,4 @@ def recall(key: str, given: Mapping[str, Array]) -> Build | None:
     members, derived = marshal.loads(data)
     image, _ = artifact.image_from(members.get)
     recipe = Recipe(image.weights, Source(derived).parse())
-    return Build(image, recipe, recipe.prepare(given))
+    return Build(image, recipe, compiled_recipe(recipe.specs, recipe.derived).prepare(given))

@@ -4,7 +4,7 @@ import logging
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -20,19 +20,32 @@ from ...dialects.function import (
 from ...dialects.literals import literal
 from ...errors import ModelError
 from ...lowering.cpu import objects
-from ...lowering.cpu.families import Cpu
+from ...lowering.cpu.families import Cpu, cpu_named
 from ...runtime import cache
+from ...runtime.executable import Executable
 from ...runtime.image import Image
 from ...runtime.llvmlite_internals import take_bytes
 from ...runtime.signature import TensorSpec
 from ...runtime.state import StateLayout
 from .. import pipeline
-from ..targets import Target
+from ..targets import Target, target_named
 from . import portable
 from .background import in_background
-from .caching import Build
 from .fingerprint import fingerprint
 from .weights import Array, Recipe
+
+
+class Build(NamedTuple):
+    """What a compile makes."""
+
+    image: Image
+    recipe: Recipe
+    weights: list[Array]
+
+    def executable(self, threads: int | None) -> Executable:
+        result = Executable(self.image, self.weights, threads)
+        result._recipe = self.recipe
+        return result
 
 
 def _without_sympy(specs: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
@@ -75,6 +88,17 @@ def _recipes(module: ModuleOp) -> ModuleOp:
     return ModuleOp([x.clone() for x in module.ops if isinstance(x, cinn.Derive)])
 
 
+def _compile_piece(module: ModuleOp) -> Executable:
+    """It runs on one thread, since several weights are derived at once."""
+    host = target_named()
+    pipeline.run_passes(pipeline.to_primitives() + host.optimisations(), module)
+    return generate(module, portable.snapshot(module), {}, host).executable(threads=1)
+
+
+def compiled_recipe(specs: Sequence[TensorSpec], derived: ModuleOp) -> Recipe:
+    return Recipe(specs, derived, _compile_piece if cpu_named().runs_here else None)
+
+
 def generate(
     module: ModuleOp, graph: ModuleOp, given: Mapping[str, Array], target: Target
 ) -> Build:
@@ -99,7 +123,7 @@ def generate(
     made = _Objects(machine)
     known = tuple(dict.fromkeys(portable.weights_of(graph)))
     with (
-        Recipe(known, _recipes(module)).preparing(given) as prepared,
+        compiled_recipe(known, _recipes(module)).preparing(given) as prepared,
         in_background(operator.call, made.jobs(units())) as pending,
     ):
         if (entry := lowered_entry(module)) is None:

@@ -17,6 +17,7 @@ from ...dialects.limits import check_depth, check_op_count
 from ...errors import ModelError, UnsupportedError
 from ...runtime.dtypes import DType
 from ..model_files import OtherFormat, joint_parameters
+from ..weights import MIN_DEFERRED, DataFile, FileArray
 
 Array = np.ndarray[Any, Any]
 
@@ -145,9 +146,9 @@ def _varints(data: bytes) -> Iterator[int]:
             value = shift = 0
 
 
-def _read_records(path: Path, nodes: Mapping[str, Node | None]) -> Iterator[Array]:
-    """Each array is read straight into its own aligned memory. One that no op reads has no node."""
-    size = path.stat().st_size
+def _read_records(path: Path, nodes: Mapping[str, Node | None]) -> Iterator[Array | FileArray]:
+    """Those of a large file stay in it until they are needed. One that no op reads has no node."""
+    size = (source := DataFile(path)).size
     with path.open("rb") as file:
         for name, node in nodes.items():
             try:
@@ -168,14 +169,14 @@ def _read_records(path: Path, nodes: Mapping[str, Node | None]) -> Iterator[Arra
                 )
             if file.tell() + math.prod(dims) * dtype.size > size:
                 raise ModelError(f'{path}: cut short at the weight "{name}"')
-            array = np.empty(dims, dtype.numpy)
-            file.readinto(array.reshape(-1).view(np.uint8).data)
-            yield array
+            array = FileArray(source, file.tell(), tuple(dims), dtype.numpy)
+            file.seek(array.nbytes, 1)
+            yield array if size >= MIN_DEFERRED else array.read()
         if file.tell() != size:
             raise ModelError(f"{path}: has more weights than the program uses")
 
 
-def read_weights(program: Path, body: Body, listed: list[str] | None = None) -> dict[str, Array]:
+def read_weights(program: Path, body: Body, listed: list[str] | None = None) -> dict[str, Any]:
     """The records lie in the order of their names, in one file or in one each.
 
     By default they are those that `body` reads, and else the `listed` ones.
