@@ -1,10 +1,9 @@
 """From a lowered module to machine code and weights."""
 
-import logging
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -19,19 +18,16 @@ from ...dialects.function import (
 )
 from ...dialects.literals import literal
 from ...errors import ModelError
-from ...lowering.cpu import objects
-from ...lowering.cpu.families import Cpu, cpu_named
-from ...runtime import cache
+from ...lowering.cpu.families import cpu_named
 from ...runtime.executable import Executable
 from ...runtime.image import Image
-from ...runtime.llvmlite_internals import take_bytes
 from ...runtime.signature import TensorSpec
 from ...runtime.state import StateLayout
 from .. import pipeline
 from ..targets import Target, target_named
 from . import portable
 from .background import in_background
-from .fingerprint import fingerprint
+from .objects import Objects
 from .weights import Array, Recipe
 
 
@@ -61,29 +57,6 @@ def _initial(state: StateLayout | None, given: Mapping[str, Array]) -> list[Tens
     return [replace(inputs[x.input], name=x.initial) for x in states]
 
 
-class _Objects:
-    """The object file of each unit of LLVM IR, from the cache if it is there."""
-
-    def __init__(self, machine: Cpu) -> None:
-        self.machine = machine
-        self.found: dict[str, bytes | None] = {}
-
-    def jobs(self, units: Iterable[str]) -> Iterator[Callable[[], Any]]:
-        for text in units:
-            key = cache.key_of(text, self.machine.model, self.machine.flags, fingerprint())
-            self.found[key] = cache.get(key)
-            if self.found[key] is None:
-                yield objects.code_generator(text, self.machine)
-
-    def collect(self, buffers: Iterable[Any]) -> tuple[bytes, ...]:
-        """`buffers` are the results of the jobs."""
-        missing = [key for key, code in self.found.items() if code is None]
-        for key, code in zip(missing, map(take_bytes, buffers), strict=True):
-            cache.put(key, code)
-            self.found[key] = code
-        return tuple(filter(None, self.found.values()))
-
-
 def _recipes(module: ModuleOp) -> ModuleOp:
     return ModuleOp([x.clone() for x in module.ops if isinstance(x, cinn.Derive)])
 
@@ -107,24 +80,11 @@ def generate(
 
     `graph` is the portable snapshot that was taken of `module` on its way down.
     """
-    machine, messages = target.cpu, []
-
-    def units() -> Iterator[str]:
-        target.check_loops(module)
-        for functions in pipeline.run_by_kernel(target.lowering(), module):
-            yield from target.host_units(
-                ModuleOp([module.body.block.detach_op(x) for x in functions])
-            )[0]
-        texts, found = target.host_units(module)
-        logging.getLogger("anyshape").debug("generating code")
-        messages.extend(found)
-        yield from texts
-
-    made = _Objects(machine)
+    machine, made = target.cpu, Objects(target)
     known = tuple(dict.fromkeys(portable.weights_of(graph)))
     with (
         compiled_recipe(known, _recipes(module)).preparing(given) as prepared,
-        in_background(operator.call, made.jobs(units())) as pending,
+        in_background(operator.call, made.jobs(module)) as pending,
     ):
         if (entry := lowered_entry(module)) is None:
             raise ModelError("expected one function over tensors, or one called @main")
@@ -138,6 +98,6 @@ def generate(
         others = [x for x in specs if x not in weights]
         weights.update(zip(others, Recipe(others, derived).prepare(given)))
         code = made.collect(pending)
-    about = machine.triple, machine.flags, inputs, outputs, specs, tuple(messages)
+    about = machine.triple, machine.flags, inputs, outputs, specs, made.messages
     image = Image(code, *about, program=text, target=target.name, state=state, **more)
     return Build(image, Recipe(specs, derived), [weights[x] for x in specs])

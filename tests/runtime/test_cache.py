@@ -11,6 +11,7 @@ import pytest
 from anyshape.driver import compiler
 from anyshape.driver.builds import codegen
 from anyshape.lowering.cpu import objects
+from anyshape.lowering.cpu.schedule import ScheduleCpuPass
 from anyshape.runtime import cache
 from command import output_of, python
 from harness import assert_close, normal
@@ -55,6 +56,29 @@ def test_only_a_changed_kernel_is_generated_again(folder, generated):
     generated.clear()
     compile_and_check(3.0)
     assert len(generated) == 1
+
+
+def test_programs_share_kernels_before_they_are_scheduled(folder, monkeypatch):
+    scheduled, real = [], ScheduleCpuPass.rewrite
+    monkeypatch.setattr(ScheduleCpuPass, "rewrite", lambda *xs: scheduled.append(1) or real(*xs))
+    compile_and_check(2.0)
+    assert len(scheduled) == 2
+    shared = compile_and_check(3.0)._image.code
+    assert len(scheduled) == 3
+    cache.clear()
+    assert compile_and_check(3.0)._image.code == shared
+
+
+def test_a_new_kernel_and_a_cached_one_call_the_same_routines(folder):
+    weight, x = normal(64, 64), normal(30, 64, seed=1)
+    for count in 1, 2, 3:
+        b = anyshape.NetBuilder("net")
+        y = b.input("x", ["n", 64], "float32")
+        exe = anyshape.compile(
+            b.build([y @ b.constant(n * weight) + n for n in range(1, count + 1)])
+        )
+        for n, found in enumerate(exe(x), 1):
+            assert_close(found, x @ (n * weight) + n, atol=1e-4)
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs two instruction sets")
