@@ -21,6 +21,7 @@ from ..runtime.dtypes import DType
 from ..runtime.executable import Executable, thread_count
 from ..runtime.forking import ProcessLock, delaying_fork
 from ..runtime.signature import TensorSpec, check_type, order_arguments
+from . import artifacts  # noqa: F401  (It registers pickling.)
 from .builds import programs
 from .collector import without_collection
 from .onnx_model import OnnxModel, Replacements

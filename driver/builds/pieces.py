@@ -34,7 +34,7 @@ class Slab(NamedTuple):
     stop: int
 
     @property
-    def index(self) -> tuple[slice, ...]:
+    def slices(self) -> tuple[slice, ...]:
         return (*[slice(None)] * self.axis, slice(self.start, self.stop))
 
     def of(self, shape: Sequence[int]) -> tuple[int, ...]:
@@ -188,7 +188,7 @@ class _Cutter:
         slabs = [None if axis is None else slab._replace(axis=axis) for axis in axes]
         return self._add(step, list(map(self.part, step.operands, slabs)), slab.of(step.shape))
 
-    def _operand_axes(self, step: Step, axis: int) -> list[int | None] | None:
+    def _operand_axes(self, step: Step, axis: int) -> Sequence[int | None] | None:
         """For an op that maps `axis` one to one: that axis in each operand, if it has it."""
         kind, attrs, shapes = step.kind, step.attrs, [self._whole[x].shape for x in step.operands]
         if issubclass(kind, cinn.Elementwise | cinn.Concat | cinn.Fill):

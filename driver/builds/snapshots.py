@@ -68,7 +68,9 @@ class Snapshot:
 
         if found := Snapshot.recall(key):
             return found
-        cache.put_file(key, cache.MODEL, sum(x.nbytes for x in parts), write)
+        # It must not push out the executable that is made from it, or that one push it out.
+        if 3 * (size := sum(x.nbytes for x in parts)) <= cache.limit():
+            cache.put_file(key, cache.MODEL, size, write)
         return Snapshot.recall(key)
 
     @staticmethod
@@ -83,6 +85,9 @@ class Snapshot:
                     _write(writer, parts)
                 return snapshot
         return Snapshot([bytes_of(np.asarray(x)).data for x in parts])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot.temporary, ([np.array(x) for x in self.read()],)
 
     def read(self) -> list[memoryview]:
         """The bytes of each part."""

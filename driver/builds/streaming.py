@@ -65,7 +65,7 @@ class _Reader:
             if rows is not None:
                 return rows
         self._source = np.asarray(self._source)
-        return self._source[slab.index] if slab else self._source
+        return self._source[slab.slices] if slab else self._source
 
 
 def copy_rows(source: Array | DeferredArray, result: Array) -> None:
@@ -77,7 +77,7 @@ def copy_rows(source: Array | DeferredArray, result: Array) -> None:
     count = max(len(result) * pieces.PIECE // result.size, 1)
     for start in range(0, len(result), count):
         slab = Slab(0, start, min(start + count, len(result)))
-        np.copyto(result[slab.index], reader.read(slab))
+        np.copyto(result[slab.slices], reader.read(slab))
 
 
 class Streams:
@@ -127,4 +127,4 @@ class Streams:
         readers = list(map(_Reader, sources))
         for formula, inputs, slab in self._plans[name][0]:
             (values,) = self._functions[formula](*(readers[n].read(part) for n, part in inputs))
-            np.copyto(result[slab.index] if slab else result, values)
+            np.copyto(result[slab.slices] if slab else result, values)

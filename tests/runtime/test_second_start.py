@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 import signal
 
@@ -117,6 +118,11 @@ def test_a_recalled_session_outlives_its_files_and_the_cache(tmp_path, folder, e
     for file in large_entries(folder):
         file.unlink()
     check(session, X), check(session, X[:1])
+
+
+def test_a_pickled_session_takes_its_model_along(tmp_path):
+    session = anyshape.InferenceSession(save(tmp_path, TIED))
+    check(pickle.loads(pickle.dumps(session)), X[:1])
 
 
 def test_data_that_changes_during_a_compile_is_not_stored(tmp_path, monkeypatch):
