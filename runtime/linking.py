@@ -69,8 +69,12 @@ def _has_jit_link(triple: str) -> bool:
 def target_machine(triple: str, cpu: str = "", features: str = "", opt: int = 2) -> Any:
     """A new one, since only one thread at a time may use it."""
     require_room_for_llvm()
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    if triple == process_triple():  # The other targets would bring 10 MB of LLVM into memory.
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     target = llvm.Target.from_triple(triple)
     reloc, model = ("pic", "small") if _has_jit_link(triple) else ("static", "large")
