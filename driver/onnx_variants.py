@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..errors import Error, InputError, ModelError, ShapeError, UnsupportedError
-from ..runtime import cache
 from ..runtime.dtypes import DType
 from ..runtime.executable import Executable, thread_count
 from ..runtime.forking import ProcessLock, delaying_fork
@@ -110,7 +109,7 @@ class Variants:
             return self._recalled(_Variant()) or self._compile(_Variant(), self._import(_Variant()))
 
     def _key(self, variant: _Variant) -> str | None:
-        return self._model.key and cache.key_of(self._model.key, self._target, variant)
+        return self._model.key and programs.key_for(".onnx", self._model.key, self._target, variant)
 
     def _recalled(self, variant: _Variant) -> Executable | None:
         if (key := self._key(variant)) and (found := programs.recall(key)):

@@ -57,8 +57,12 @@ def _initial(state: StateLayout | None, given: Mapping[str, Array]) -> list[Tens
     return [replace(inputs[x.input], name=x.initial) for x in states]
 
 
-def _recipes(module: ModuleOp) -> ModuleOp:
-    return ModuleOp([x.clone() for x in module.ops if isinstance(x, cinn.Derive)])
+def _copy_recipes(module: ModuleOp, into: ModuleOp) -> ModuleOp:
+    """Adds those that `into` lacks."""
+    known = {x.props.name for x in into.ops if isinstance(x, cinn.Derive)}
+    recipes = [x for x in module.ops if isinstance(x, cinn.Derive) and x.props.name not in known]
+    into.body.block.add_ops(x.clone() for x in recipes)
+    return into
 
 
 def _compile_piece(module: ModuleOp) -> Executable:
@@ -82,8 +86,9 @@ def generate(
     """
     machine, made = target.cpu, Objects(target)
     known = tuple(dict.fromkeys(portable.weights_of(graph)))
+    derived = _copy_recipes(module, ModuleOp([]))
     with (
-        compiled_recipe(known, _recipes(module)).preparing(given) as prepared,
+        compiled_recipe(known, derived).preparing(given) as prepared,
         in_background(operator.call, made.jobs(module)) as pending,
     ):
         if (entry := lowered_entry(module)) is None:
@@ -94,7 +99,8 @@ def generate(
         specs = tuple(dict.fromkeys([*specs, *known, *_initial(state, given)]))
         text, more = portable.text_of(graph), target.image_fields(module)
         # Lowering adds weights of its own if the usual passes were left out.
-        weights, derived = dict(zip(known, prepared())), _recipes(module)
+        weights = dict(zip(known, prepared()))
+        _copy_recipes(module, derived)
         others = [x for x in specs if x not in weights]
         weights.update(zip(others, Recipe(others, derived).prepare(given)))
         code = made.collect(pending)

@@ -90,7 +90,7 @@ class Piece(NamedTuple):
 
 
 class _Unsuited(Exception):
-    """The recipe has an op that is no plain primitive, or too many."""
+    """The recipe has an op that is no plain primitive, too many ops, or a weight of two types."""
 
 
 def flattened(
@@ -113,6 +113,11 @@ def flattened(
                 if (source := attrs["name"]) in recipes and source not in named:
                     named[source] = add_recipe(source)
                 if source in named:
+                    if (steps[named[source]].shape, steps[named[source]].dtype) != (
+                        shape,
+                        found.dtype,
+                    ):
+                        raise _Unsuited
                     places[op.results[0]] = named[source]
                     continue
                 named[source], attrs = len(steps), {"input": len(inputs)}
