@@ -48,6 +48,8 @@ bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/python benchmarks/kv_cache.py
 	$(BIN)/python benchmarks/tuning.py
 	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/second_start.py
+	$(BIN)/python benchmarks/large_model.py
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/torch_weights.py
 

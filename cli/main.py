@@ -23,6 +23,7 @@ COMMANDS = {
     "compile": "write a saved executable, or the generated code",
     "e2e": "run the self-checking test functions of a module",
     "explain": "report on fusion, shapes, generated code and time per kernel",
+    "cache": "show or clear the cache",
 }
 FAILED, INTERRUPTED = 1, 130
 

@@ -89,14 +89,14 @@ def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
 
-def _spare_the_model(args: Namespace) -> None:
+def spare_the_model(args: Namespace) -> None:
     output = getattr(args, "output", None)
     if output and output.is_file() and args.model.is_file() and output.samefile(args.model):
         args.usage_error(f"-o {output} would overwrite the model")
 
 
 def program_of(args: Namespace) -> Program:
-    _spare_the_model(args)
+    spare_the_model(args)
     with progress("reading the model"):
         from ..api import load
 
@@ -109,7 +109,7 @@ def saved_executable(args: Namespace) -> Executable | None:
 
     if not is_artifact(args.model):
         return None
-    _spare_the_model(args)
+    spare_the_model(args)
     for name in ("shape", "entry", "precision", "weights", "state"):
         if getattr(args, name, None):
             args.usage_error(f"--{name} applies to a model, not to a saved executable")

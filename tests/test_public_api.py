@@ -17,7 +17,7 @@ SIGNATURES = {
     "interpret": "(program, /, *args, **named)",
     "link": "(module, target='cpu', **options)",
     "load": "(path, shapes=None, *, entry=None)",
-    "load_executable": "(path, *, threads=None)",
+    "load_executable": "(path, *, threads=None, mmap=False)",
     "parse": "(text, weights=None, *, entry=None)",
     "register_dialect": "(dialect)",
     "release_memory": "()",
@@ -39,7 +39,7 @@ def test_names():
     assert all(issubclass(getattr(anyshape, name), anyshape.Error) for name in ERRORS)
     assert all(getattr(anyshape, name).__doc__ for name in anyshape.__all__)
     assert sorted(shape_infer.__all__) == ["Dim", "DimExpr"]
-    assert sorted(COMMANDS) == ["compile", "e2e", "explain", "import", "run", "shapes"]
+    assert sorted(COMMANDS) == ["cache", "compile", "e2e", "explain", "import", "run", "shapes"]
 
 
 @pytest.mark.parametrize("name", SIGNATURES)

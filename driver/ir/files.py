@@ -20,6 +20,7 @@ from ...dialects.verifier import verify
 from ...errors import ModelError
 from ...frontend.mlir import import_functions
 from ...frontend.mlir.loops import wrap_plain_function
+from ...frontend.weights import MIN_DEFERRED, Weights, safetensors_views
 from ...runtime.files import WriteError, companion, is_stream, replacing, replacing_together
 from ...transforms.shapes.inlining import keep_only
 from ...transforms.shapes.passes import BindIOPass, InferShapesPass
@@ -65,21 +66,23 @@ def _digest(weights: Mapping[str, Array]) -> str:
     return digest.hexdigest()[:32]
 
 
-def _load(path: Path) -> dict[str, Array]:
+def _load(path: Path) -> Weights:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             if any(file.get_slice(name).get_dtype() == "BF16" for name in file.keys()):  # noqa: SIM118
                 importlib.import_module("ml_dtypes")  # safetensors asks NumPy for the type by name.
-        return safetensors.numpy.load_file(path)
+        if path.stat().st_size >= MIN_DEFERRED:
+            return safetensors_views(path)
+        return Weights(safetensors.numpy.load_file(path))
     except (safetensors.SafetensorError, TypeError, ValueError, AttributeError) as error:
         raise ModelError(f"{path}: {error}") from None
 
 
-def read_weights(path: Path, module: ModuleOp) -> dict[str, Array]:
+def read_weights(path: Path, module: ModuleOp) -> Weights:
     """The weights beside the file `path`, which holds `module`."""
     expected = module.attributes.get(DIGEST)
     if not (file := companion(path, ".safetensors")).exists():
-        return {}
+        return Weights()
     weights = _load(file)
     if expected is not None and expected != StringAttr(_digest(weights)):
         raise ModelError(
@@ -95,7 +98,7 @@ def read_program(path: Path, entry: str | None = None) -> Program:
         if file.seekable() and file.read(len(BYTECODE)) == BYTECODE:
             return read_bytecode(path, entry)
     program = parse_program(read_text(path), str(path), entry)
-    program.weights = {**read_weights(path, program.module), **program.weights}
+    program.weights = read_weights(path, program.module) | dict(program.weights)
     return program
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 from ...dialects import pd
 from ...dialects.graph.program import Program
 from ...errors import ModelError, UnsupportedError
+from ..model_files import OtherFormat, find_program, is_old
 from ..stated_shapes import Shapes
 from . import control_flow, handlers, quantization, spectra
-from .files import OtherFormat, find_program, is_old, read_program, read_weights
+from .files import read_program, read_weights
 from .gradients import find_stops
 from .importer import Importer, Restart
 from .old_format import read_old_program

@@ -53,7 +53,7 @@ def _codes(im: Importer, node: Node) -> Value:
     """A weight whose floats are all bytes is kept as bytes."""
     maker = im.makers.get(node.operands[0])
     if maker and maker.kind == "parameter" and maker.attrs["stored"]:
-        floats = im.weights[name := maker.attrs["name"]]
+        floats = np.asarray(im.weights[name := maker.attrs["name"]])
         with np.errstate(invalid="ignore"):
             codes = floats.astype(np.int8)
         if (codes == floats).all():

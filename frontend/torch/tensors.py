@@ -58,6 +58,10 @@ class TensorCopy(DeferredArray):
         dense = self._tensor.detach().resolve_neg().contiguous()
         return borrow(dense).copy()
 
+    def read_rows(self, start: int, stop: int) -> Array | None:
+        rows = self._tensor.detach()
+        return TensorCopy(rows[start:stop]).read() if rows.shape == self.shape else None
+
 
 def inverse(order: list[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
