@@ -57,7 +57,7 @@ def _read(path: Path | str, archive: bool) -> Any:
     raise InputError(f"{path}: not an {'.npz' if archive else '.npy'} file of numbers: {cause}")
 
 
-def _from_archive(path: Path, specs: Sequence[TensorSpec]) -> dict[str, Array]:
+def from_archive(path: Path, specs: Sequence[TensorSpec]) -> dict[str, Array]:
     """Arrays go by name, or else by position as `in_0` or `arr_0`. Others are left alone."""
     stored, found = _read(path, archive=True), {}
     for n, spec in enumerate(specs):
@@ -91,7 +91,7 @@ def _random(spec: TensorSpec, sizes: Mapping[str, int], rng: np.random.Generator
 
 def gather_inputs(args: Namespace, specs: Sequence[TensorSpec]) -> dict[str, Array]:
     """The arrays that `args` name. Inputs are random if no file is given, or if `--dim` is."""
-    given = _from_archive(args.inputs, specs) if args.inputs else {}
+    given = from_archive(args.inputs, specs) if args.inputs else {}
     given |= {name: _read(path, archive=False) for name, path in args.input}
     dims = [str(dim) for spec in specs for dim in spec.shape]
     symbols = {x for dim in dims for x in re.findall(r"\b[A-Za-z_]\w*\b(?!\()", dim)}

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..runtime.artifact import is_artifact
-from . import options
 from .progress import progress
 
 if TYPE_CHECKING:
     from ..checking import CheckedExecutable
     from ..dialects.graph.program import Program
+    from ..driver.targets import Target
 
 FAILED = 1
 
@@ -38,13 +38,13 @@ def wanted(args: Namespace) -> bool:
     return found
 
 
-def executable_of(args: Namespace, program: Program) -> CheckedExecutable:
+def executable_of(args: Namespace, program: Program, target: Target) -> CheckedExecutable:
     warnings.filterwarnings("ignore", "the accuracy check")  # `conclude` says it.
     with progress("compiling"):
         from ..api import compile
 
         log = args.check_log or True
-        return compile(program, options.target_of(args), threads=args.threads, check=log)
+        return compile(program, target, threads=args.threads, check=log)
 
 
 def conclude(args: Namespace, executable: Any) -> int | None:

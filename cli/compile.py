@@ -15,6 +15,7 @@ from ..runtime.files import replacing
 from . import options
 from .cached import CachedModel
 from .progress import progress
+from .tuning import add_tuning, tuned_target
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -26,6 +27,7 @@ def configure(parser: ArgumentParser) -> None:
         help="give the generated code as text instead",
     )
     options.add_target(parser)
+    add_tuning(parser)
 
 
 def _save(args: Namespace) -> None:
@@ -36,11 +38,12 @@ def _save(args: Namespace) -> None:
             artifact.write(file, found._replace(threads=args.threads))
         return
     program = options.program_of(args)
+    target = tuned_target(args, program)
     with progress("compiling"):
         from ..driver.compiler import build
 
         with replacing(args.output) as file:
-            made = build(program, options.target_of(args))
+            made = build(program, target)
             artifact.write(file, found := artifact.Artifact(made.image, made.weights, args.threads))
         cached.remember(program, found)
 
@@ -50,8 +53,9 @@ def _emit(args: Namespace) -> None:
 
     program = options.program_of(args)
     target = "cuda" if args.emit == "ptx" and args.target == "cpu" else args.target
+    chosen = tuned_target(args, program, target)
     with progress("compiling"):
-        text = emit(program, args.emit, options.target_of(args, target))
+        text = emit(program, args.emit, chosen)
     if args.output:
         with replacing(args.output) as file:
             file.write(text.encode())

@@ -21,6 +21,7 @@ from . import options
 from .arrays import add_inputs, gather_inputs
 from .progress import progress
 from .tables import print_tables, spec_row
+from .tuning import add_tuning, tuned_target
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -30,6 +31,7 @@ def configure(parser: ArgumentParser) -> None:
         "-o", "--output", type=Path, metavar="FILE.html", help="write the whole report as a page"
     )
     options.add_target(parser)
+    add_tuning(parser)
     options.add_json(parser)
 
 
@@ -84,8 +86,9 @@ def run(args: Namespace) -> None:
 
     program = options.program_of(args)
     inputs = gather_inputs(args, program.inputs)
+    target = tuned_target(args, program)
     with progress("compiling"):
-        found = Explanation(program, options.target_of(args), args.threads)
+        found = Explanation(program, target, args.threads)
     try:
         with progress("timing"):
             timing = found.measure(inputs)

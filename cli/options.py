@@ -110,7 +110,7 @@ def saved_executable(args: Namespace) -> Executable | None:
     if not is_artifact(args.model):
         return None
     spare_the_model(args)
-    for name in ("shape", "entry", "precision", "weights", "state"):
+    for name in ("shape", "entry", "precision", "weights", "state", "tune"):
         if getattr(args, name, None):
             args.usage_error(f"--{name} applies to a model, not to a saved executable")
     from ..driver.artifacts import load_executable
@@ -118,8 +118,8 @@ def saved_executable(args: Namespace) -> Executable | None:
     return load_executable(args.model, threads=args.threads)
 
 
-def executable_of(args: Namespace, program: Program) -> Executable:
+def executable_of(args: Namespace, program: Program, target: Target) -> Executable:
     with progress("compiling"):
         from ..api import compile
 
-        return compile(program, target_of(args), threads=args.threads)
+        return compile(program, target, threads=args.threads)

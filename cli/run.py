@@ -18,6 +18,7 @@ from . import checks, options
 from .arrays import Array, add_inputs, gather_inputs, write_arrays
 from .cached import CachedModel
 from .tables import print_tables, spec_row
+from .tuning import add_tuning, tuned_target
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -25,6 +26,7 @@ def configure(parser: ArgumentParser) -> None:
     add_inputs(parser)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE.npz", help="save the outputs")
     options.add_target(parser)
+    add_tuning(parser)
     options.add_json(parser)
     checks.configure(parser)
 
@@ -48,9 +50,10 @@ def _prepare(args: Namespace, checked: bool) -> tuple[Any, dict[str, Array]]:
         return executable, gather_inputs(args, executable.inputs)
     program = options.program_of(args)
     inputs = gather_inputs(args, program.inputs)
+    target = tuned_target(args, program)
     if cached is None:
-        return checks.executable_of(args, program), inputs
-    executable = options.executable_of(args, program)
+        return checks.executable_of(args, program, target), inputs
+    executable = options.executable_of(args, program, target)
     cached.remember(program, executable._artifact)
     return executable, inputs
 

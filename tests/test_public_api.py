@@ -10,7 +10,8 @@ from anyshape.cli.main import COMMANDS
 ERRORS = ["Error", "ExecutionError", "InputError", "ModelError", "ShapeError", "UnsupportedError"]
 SIGNATURES = {
     "compile": "(program, target='cpu', *, threads=None, passes=None, cpu='host', "
-    "entry=None, precision=None, weights=None, state=None, seed=None, check=False)",
+    "entry=None, precision=None, weights=None, state=None, seed=None, tune=None, "
+    "tune_seconds=90.0, check=False)",
     "emit": "(program, form, target=None, *, passes=None, cpu='host', entry=None, "
     "precision=None, weights=None, state=None)",
     "grad": "(program, wrt=None, *, of=None)",

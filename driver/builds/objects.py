@@ -55,7 +55,8 @@ class Objects:
     def _recall_kernels(self, module: ModuleOp) -> None:
         """Takes the kernels whose code is in the cache out of `module`."""
         assert isinstance(self._target, CpuTarget)
-        settings = cache.key_of(self._target.cpu, self._target.tuning, fingerprint())
+        target = self._target
+        settings = cache.key_of(target.cpu, target.tuning, target.configs, fingerprint())
         for function in [x for x in module.ops if isinstance(x, kernel.Func)]:
             key = cache.key_of(print_module(function), settings)
             units = marshal.loads(listed) if (listed := cache.get(key)) else {}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import anyshape
 import numpy as np
 import pytest
+from anyshape.cli.main import main
 from anyshape.dialects import scalar
 from anyshape.driver import autotuner
 from anyshape.driver.targets import CpuTarget, target_named
@@ -23,6 +24,7 @@ def linear():
 def clock(monkeypatch, tmp_path):
     """A build takes half the time if its target's text has one of the words in the list."""
     monkeypatch.setenv("ANYSHAPE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("ANYSHAPE_CACHE_SIZE", "100M")
     monkeypatch.setattr(autotuner, "RACE_SECONDS", 0)
     fast = []
 
@@ -41,8 +43,10 @@ def test_the_winner_is_built_cached_and_saved(clock, tmp_path):
     assert "_4x" in anyshape.emit(linear(), "llvm", target)
     clock.clear()
     assert autotuner.tuned(linear(), target_named(), calls) == target
+    anyshape.compile(linear())  # Its kernel is in the cache too, and must not be taken.
     anyshape.compile(linear(), tune=calls).save(tmp_path / "tuned")
     run = anyshape.load_executable(tmp_path / "tuned")
+    assert b"_4x" in b"".join(run._image.code)
     for rows in (0, 1, 4, 5, 201):
         x = normal(rows, 40)
         assert_close(run(x)[0], np.maximum(x @ W, 0), 1e-4, 1e-4)
@@ -87,6 +91,17 @@ def test_a_search_that_runs_out_of_time_gives_the_defaults():
     x = normal(3, 40)
     run = anyshape.compile(linear(), tune=[x], tune_seconds=1e-3)
     assert_close(run(x)[0], np.maximum(x @ W, 0), 1e-4, 1e-4)
+
+
+def test_the_flag(clock, tmp_path):
+    b = anyshape.NetBuilder()
+    (model := tmp_path / "model.mlir").write_text(str(b.build(b.input("x", ["n"]) * 2)))
+    np.savez(call := tmp_path / "call.npz", x=normal(2, 2))
+    command = ["compile", str(model), "-o", str(tmp_path / "saved"), "--tune", str(call)]
+    assert main(command) == 1
+    np.savez(call, x=normal(5))
+    assert not main(command)
+    assert anyshape.load_executable(tmp_path / "saved")(np.float32([1]))[0] == 2
 
 
 @pytest.mark.parametrize(
