@@ -7,25 +7,25 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from ..errors import InputError, UnsupportedError
-from ..frontend.torch.decompositions import for_compile
-from ..frontend.torch.importer import traced
-from ..frontend.torch.internals import (
+from ...driver.collector import without_collection
+from ...driver.precision import Precision
+from ...driver.targets import CpuTarget
+from ...errors import InputError, UnsupportedError
+from ...frontend.torch.decompositions import for_compile
+from ...frontend.torch.importer import traced
+from ...frontend.torch.internals import (
     OutputType,
     TracingContext,
     aot_module_simplified,
     make_boxed_func,
     split_joint_graph,
 )
-from ..frontend.torch.regions import partition
-from ..frontend.torch.tensors import memory_order
-from ..runtime.executable import thread_count
-from ..runtime.forking import delaying_fork
-from .collector import without_collection
-from .precision import Precision
-from .targets import CpuTarget
-from .torch.calls import assemble
-from .torch.floats import fixed_float_attributes
+from ...frontend.torch.regions import partition
+from ...frontend.torch.tensors import memory_order
+from ...runtime.executable import thread_count
+from ...runtime.forking import delaying_fork
+from .calls import assemble
+from .floats import fixed_float_attributes
 
 Compiled = Callable[..., Any]
 

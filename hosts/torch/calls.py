@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from ...driver.targets import Target
 from ...frontend.torch.importer import traced
 from ...frontend.torch.regions import Region, layout
 from ...frontend.torch.scalars import dtype_for
-from ..targets import Target
 from .regions import CompiledRegion
 
 

@@ -14,6 +14,8 @@ import torch
 from ...dialects.function import entry_function
 from ...dialects.graph.input_sizes import input_axes, solve_symbols
 from ...dialects.graph.program import Program
+from ...driver import compiler
+from ...driver.targets import Target
 from ...errors import ExecutionError, ShapeError
 from ...frontend.torch.importer import traced
 from ...frontend.torch.regions import Region, layout
@@ -22,8 +24,6 @@ from ...runtime.executable import Executable
 from ...runtime.forking import delaying_fork
 from ...runtime.keys import Keys
 from ...shape_infer import dim_expr as dx
-from .. import compiler
-from ..targets import Target
 
 Shape = tuple[int, ...]
 
