@@ -1,0 +1,1 @@
+"""The modules in which libraries look for ONNX Runtime's session and errors."""
