@@ -1,0 +1,5 @@
+"""`anyshape.transformers`: language models whose `generate()` runs on sessions."""
+
+from .model import from_pretrained
+
+__all__ = ["from_pretrained"]
