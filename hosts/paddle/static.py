@@ -26,7 +26,7 @@ MAX_VARIANTS = 32
 """How many compiled forms of a function are kept for one layer."""
 _PADDLE_OPTIONS = ("build_strategy", "backend", "full_graph")
 """They choose among Paddle's own compilers."""
-_FIXED_OPTIONS = ("program", "entry", "state", "weights")
+_FIXED_OPTIONS = ("program", "entry", "state", "tune", "weights")
 _CACHE = "_anyshape_variants"
 
 

@@ -19,7 +19,7 @@ _LOADING_OPTIONS = (
     "cache_dir", "dtype", "force_download", "local_files_only", "revision", "subfolder", "token",
     "trust_remote_code",
 )  # fmt: skip
-_FIXED_OPTIONS = ("program", "entry", "state", "check")
+_FIXED_OPTIONS = ("program", "entry", "state", "tune", "check")
 _WITHOUT_EFFECT = ("return_dict", "use_cache")
 
 
