@@ -16,7 +16,7 @@ test: $(VENV)/with-test
 	$(BIN)/lit -q --show-unsupported filecheck
 
 test-importers: $(VENV)/with-test $(VENV)/with-importers
-	$(BIN)/pytest -q -n auto tests/models/test_onnx_nodes.py tests/frontend/test_onnx*.py tests/frontend/test_torch*.py tests/frontend/test_jax_gradients.py tests/frontend/test_paddle_gradients.py tests/frontend/test_paddle_old_format.py tests/driver/test_torch*.py tests/cli/test_report_page.py
+	$(BIN)/pytest -q -n auto tests/models/test_onnx_nodes.py tests/frontend/test_onnx*.py tests/frontend/test_torch*.py tests/frontend/test_jax_gradients.py tests/frontend/test_paddle_gradients.py tests/frontend/test_paddle_old_format.py tests/driver/test_torch*.py tests/hosts tests/cli/test_report_page.py
 	$(BIN)/pytest -q -n auto tests/models/test_stablehlo.py
 
 test-models: $(VENV)/with-test $(VENV)/with-models
@@ -52,6 +52,7 @@ bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/python benchmarks/large_model.py
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/torch_weights.py
+	$(BIN)/python benchmarks/frameworks.py
 
 bench-gpu: $(VENV)/with-cuda $(VENV)/with-importers
 	$(BIN)/python benchmarks/gpu.py

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .driver.collector import without_collection
 from .errors import Error, ExecutionError, InputError, ModelError, ShapeError, UnsupportedError
+from .hosts.aliases import add_alias
 from .runtime.forking import delaying_fork
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
         get_device,
     )
     from .frontend.net_builder import NetBuilder
+    from .hosts.replacing import replace_onnxruntime
     from .runtime.executable import Executable, release_memory
 
 __version__ = "0.2.0"
@@ -50,6 +52,7 @@ __all__ = [
     "parse",
     "register_dialect",
     "release_memory",
+    "replace_onnxruntime",
     "run_passes",
 ]
 
@@ -67,10 +70,16 @@ _HOMES = {
     "SessionOptions": ".driver.inference_session",
     "get_available_providers": ".driver.inference_session",
     "get_device": ".driver.inference_session",
+    "replace_onnxruntime": ".hosts.replacing",
 }
+_HOSTS = ("paddle", "transformers")
+for _host in _HOSTS:
+    add_alias(f"{__name__}.{_host}", f"{__name__}.hosts.{_host}")
 
 
 def __getattr__(name: str) -> Any:
+    if name in _HOSTS:
+        return importlib.import_module(f".{name}", __name__)
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with delaying_fork(), without_collection(keeps_all=True):

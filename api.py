@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TextIO, overload
 
 import numpy as np
@@ -45,10 +45,11 @@ if TYPE_CHECKING:
 @delaying_fork()
 @without_collection(keeps_all=True)
 def load(
-    path: str | os.PathLike[str] | bytes | ModelProto | ExportedProgram | Exported,
+    path: str | os.PathLike[str] | bytes | ModelProto | ExportedProgram | Exported | Callable,
     shapes: Shapes | None = None,
     *,
     entry: str | None = None,
+    input_spec: Sequence[Any] | None = None,
 ) -> Program:
     """Reads a Paddle export (or its folder), an `.mlir` file, an ONNX model (its file, bytes or
     `ModelProto`), a `torch.export` program (or its `.pt2` file), or what `jax.export` gives.
@@ -58,14 +59,15 @@ def load(
     a size, equal names tie sizes together, and `None` leaves a size as it is. They override
     what an ONNX or Paddle file declares, unless the model's ops need that.
 
-    `entry` picks one of the functions of an `.mlir` file.
+    `entry` picks one of the functions of an `.mlir` file. A live Paddle layer or function is traced
+    with `input_spec`, as by `paddle.jit.save`.
     """
     if shapes is not None and not isinstance(shapes, Mapping):
         hint = "\n  help: a Paddle model's parameters are found beside it" * isinstance(
             shapes, str | os.PathLike
         )
         raise InputError(f"shapes must be a dict of the inputs' shapes, not {shapes!r}{hint}")
-    return load_program(path, shapes, entry)
+    return load_program(path, shapes, entry, input_spec)
 
 
 @delaying_fork()

@@ -15,6 +15,7 @@ from ..frontend.model_files import MLIR_SUFFIXES
 from ..frontend.stated_shapes import Shapes
 from ..runtime.artifact import is_artifact
 from . import jax_export
+from .hosted_models import is_live_paddle, refuse_checkpoint
 from .input_shapes import with_shapes
 from .ir.files import read_program
 
@@ -24,11 +25,20 @@ _FORMATS = (
 )
 
 
-def load_program(source: Any, shapes: Shapes | None, entry: str | None) -> Program:
+def load_program(
+    source: Any, shapes: Shapes | None, entry: str | None, input_spec: Any = None
+) -> Program:
     is_path = isinstance(source, str | os.PathLike)
     if entry is not None and not (is_path and Path(source).suffix.lower() in MLIR_SUFFIXES):
         raise InputError("entry picks a function of an .mlir file; other models have only one")
-    if is_path:
+    if is_live_paddle(source):
+        from ..frontend.paddle.live import import_live
+
+        program = _overridden(partial(import_live, source, input_spec), shapes or {})
+    elif input_spec is not None:
+        raise InputError("input_spec describes a live Paddle model; other models take shapes=")
+    elif is_path:
+        refuse_checkpoint(Path(source))
         program = _overridden(lambda stated: _read(Path(source), stated, entry), shapes or {})
     else:
         program = _adopt(source, shapes or {})

@@ -23,6 +23,7 @@ NEED_A_SETTING = {
     "docs/gpu.md",
     "docs/mlir.md",
     "docs/onnx.md",
+    "docs/paddle.md",
     "docs/pytorch.md",
 }
 

@@ -17,11 +17,12 @@ SIGNATURES = {
     "grad": "(program, wrt=None, *, of=None)",
     "interpret": "(program, /, *args, **named)",
     "link": "(module, target='cpu', **options)",
-    "load": "(path, shapes=None, *, entry=None)",
     "load_executable": "(path, *, threads=None, mmap=False)",
+    "load": "(path, shapes=None, *, entry=None, input_spec=None)",
     "parse": "(text, weights=None, *, entry=None)",
     "register_dialect": "(dialect)",
     "release_memory": "()",
+    "replace_onnxruntime": "()",
     "run_passes": "(program, passes)",
 }
 MEMBERS = {

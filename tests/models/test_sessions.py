@@ -1,6 +1,5 @@
 """Sessions of pretrained decoders give the greedy tokens of `transformers`."""
 
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -22,15 +21,15 @@ def appends_in_place(exe):
 
 @pytest.mark.parametrize("name", [exports.SMOLLM2, "openai-community/gpt2"])
 def test_language_models(name):
-    example, model = runpy.run_path(EXAMPLE), exports.pretrained("AutoModelForCausalLM", name)
-    exe = example["compile_step"](model)
+    model = exports.pretrained("AutoModelForCausalLM", name)
+    fast = anyshape.transformers.from_pretrained(name, dtype=torch.float32)
+    exe = fast(torch.tensor([[1]])).cache.rows[0].session._executable
     assert appends_in_place(exe)
     assert sum(x.nbytes for x in exe._weights) < 1.01 * 4 * model.num_parameters()
     for text in ("The", "A compiler turns a program into machine code. It does so in passes, and"):
         ids = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids
         options = {"do_sample": False, "max_new_tokens": 40, "eos_token_id": None}
-        expected = model.generate(ids, **options)[0, ids.shape[1] :].tolist()
-        assert [x.item() for x in example["greedy"](exe.session(), ids.numpy(), 40)] == expected
+        assert fast.generate(ids, **options).tolist() == model.generate(ids, **options).tolist()
 
 
 def test_whispers_decoder():
