@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, ShapeError
+from ..errors import Error, InputError, ShapeError
 from . import artifact, frame, linking, system
+from .calls import Call, map_calls
 from .files import replacing
-from .forking import delaying_fork
+from .forking import PerProcess, delaying_fork
 from .image import Image
-from .keys import Keys, without_key
-from .session import Session, call_with_state
+from .keys import KEY, Keys, without_key
+from .ragged import RaggedEntry
+from .session import Session, session_for_call, with_state
 from .signature import TensorSpec, as_input, order_arguments
+from .submitting import CallQueue
 
 Array = np.ndarray[Any, Any]
 _NONE: Mapping[str, Any] = {}
@@ -38,6 +43,16 @@ def release_memory() -> None:
         cuda.release_memory()
 
 
+def _entry(
+    head: Sequence[int], inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
+) -> Callable[..., Any]:
+    """`head` has the addresses of a function and of its weights, and the number of threads."""
+    specs = [*inputs, *outputs]
+    table = [*head, len(inputs), len(outputs), sum(len(x.shape) + 1 for x in specs), id(np.ndarray)]
+    table += [word for x in specs for word in (id(x.dtype), len(x.shape))]
+    return linking.python_entry(np.array(table, np.uint64))
+
+
 class Executable:
     """Call it with arrays, by position, by name or in a dict. It returns a tuple of new arrays.
 
@@ -55,6 +70,9 @@ class Executable:
         self._artifact = artifact.Artifact(image, self._weights, threads and self._threads)
         self._inputs = without_key(image.inputs)
         self._is_random = len(self._inputs) < len(image.inputs)
+        self._key_position = [*(x.name for x in image.inputs), KEY.name].index(KEY.name)
+        self._queue = PerProcess(CallQueue)
+        self._ragged: RaggedEntry | None = None
         self.reseed(seed)
         self._recipe: Any = None
         """What the compiler needs to give this code other weights."""
@@ -63,14 +81,14 @@ class Executable:
 
             self._run = DeviceProgram(image, self._weights).run
             return
-        self._library = linking.link(image.code, [frame.ENTRY])
+        entries = [frame.ENTRY, frame.RAGGED_ENTRY] if image.ragged else [frame.ENTRY]
+        self._library = linking.link(image.code, entries)
         self._addresses = np.array([x.ctypes.data for x in weights], np.uint64)
-        specs = [*image.inputs, *image.outputs]
-        table = [self._library[frame.ENTRY], self._addresses.ctypes.data, self._threads]
-        table += [len(image.inputs), len(image.outputs), sum(len(x.shape) + 1 for x in specs)]
-        table += [id(np.ndarray)]
-        table += [word for x in specs for word in (id(x.dtype), len(x.shape))]
-        self._run = linking.python_entry(np.array(table, np.uint64))
+        shared = self._addresses.ctypes.data, self._threads
+        self._run = _entry([self._library[frame.ENTRY], *shared], image.inputs, image.outputs)
+        if image.ragged:
+            head = [self._library[frame.RAGGED_ENTRY], *shared]
+            self._ragged = RaggedEntry(image, partial(_entry, head))
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -108,13 +126,51 @@ class Executable:
         if len(args) == 1 and type(args[0]) is dict and not named:
             args, named = (), args[0]
         if self._image.state:
-            return call_with_state(self, self._image.state, args, named)
-        return self._call(args, named)
-
-    def _call(self, args: Sequence[Any], named: Mapping[str, Any] = _NONE) -> tuple[Array, ...]:
+            session, given = session_for_call(self, self._image.state, args, named)
+            return with_state(session, session(**given))
         if self._is_random:
             given = order_arguments(self._inputs, args, named)
-            args, named = self._keys.inserted(self._image.inputs, given), _NONE
+            return self._enter(self._with_key(given, self._next_key()))
+        return self._enter(args, named)
+
+    def map(
+        self,
+        calls: Iterable[Sequence[Any] | Mapping[str, Any]],
+        *,
+        sessions: Iterable[Session | None] | None = None,
+    ) -> list[tuple[Array, ...]]:
+        """The outputs of each call, which is a tuple or a dict of inputs, as from a loop.
+
+        With `sessions`, each call steps its own. The error of the first call that fails names its
+        index, and leaves every session as it was. With `ragged=True`, the calls run as one.
+        """
+        return map_calls(self, calls, sessions)
+
+    def submit(
+        self, /, *args: Any, session: Session | None = None, **named: Any
+    ) -> Future[tuple[Array, ...]]:
+        """A future of the call's outputs. Calls that arrive while others run are run together next.
+
+        It copies the inputs, and blocks while the queue is full. A session's calls stay in order.
+        """
+        future: Future[tuple[Array, ...]] = Future()
+        try:
+            call = Call(self, args, named, session)
+            call.copy_inputs()
+            self._queue().put(self, call, future)
+        except Error as error:
+            future.set_exception(error)
+        return future
+
+    def _next_key(self) -> list[Array]:
+        """The hidden input of the next call, if the program draws random numbers."""
+        return self._keys.inserted([KEY], []) if self._is_random else []
+
+    def _with_key(self, args: list[Any], key: list[Array]) -> list[Any]:
+        return [*args[: self._key_position], *key, *args[self._key_position :]] if key else args
+
+    def _enter(self, args: Sequence[Any], named: Mapping[str, Any] = _NONE) -> tuple[Array, ...]:
+        """Runs the compiled function on all of its inputs."""
         try:
             result = None if named else self._run(*args)
             if type(result) is tuple:

@@ -83,18 +83,26 @@ def hold_during_fork(lock: AbstractContextManager[Any]) -> None:
     _gate.locks.append(lock)
 
 
-class ProcessLock:
+class PerProcess(Generic[T]):
+    """Call it for a value that is made on first use, and made anew in a forked child."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._values: dict[int, T] = {}
+
+    def __call__(self) -> T:
+        generation = _gate.generation
+        return self._values.get(generation) or self._values.setdefault(generation, self._make())
+
+
+class ProcessLock(PerProcess[AbstractContextManager[Any]]):
     """`with lock():` takes a lock that is free in a forked child, so no fork has to wait for it.
 
     What it guards must be sound at every moment, since the child finds it as it was.
     """
 
     def __init__(self) -> None:
-        self._locks: dict[int, threading.Lock] = {}
-
-    def __call__(self) -> AbstractContextManager[Any]:
-        generation = _gate.generation
-        return self._locks.get(generation) or self._locks.setdefault(generation, threading.Lock())
+        super().__init__(threading.Lock)
 
 
 class cached_property(Generic[T]):

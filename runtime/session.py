@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import mmap
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..errors import ExecutionError, InputError, ShapeError
+from ..errors import Error, ExecutionError, InputError, ShapeError
 from .forking import ProcessLock
 from .keys import without_key
 from .signature import TensorSpec, as_input, on_host, order_arguments
@@ -63,6 +64,10 @@ class _Snapshot(NamedTuple):
     """The least length at which all states were as they are now, but for the later rows."""
     backups: Sequence[tuple[Array, Array]] = ()
     """Rows that an unfinished call may have replaced, and what they held."""
+    is_shared: bool = False
+    """Whether a call would write to memory that a copy reads, and so must first copy it."""
+    is_lent: bool = False
+    """Whether a copy reads the present rows. Appending leaves those alone, until a cut."""
 
 
 class Session:
@@ -158,31 +163,64 @@ class Session:
         if named or len(args) != len(self.inputs):
             args = tuple(order_arguments(self.inputs, args, named))
         with self._lock():
-            while (results := self._attempt(args)) is None:
-                pass
-            outputs = tuple([results[place] for place in self._output_places])
+            results = self._results(args)
+            outputs = self._outputs(results)
             self._now = self._advanced(results)
-            for x in self._sliding:  # A sliding window keeps only its window, and some room.
-                if self._offset(x) > 2 * (length := len(self._get(x.group))) + MIN_CAPACITY:
-                    with suppress(MemoryError, OSError):
-                        self._replace(self._moved(x, 2 * length))
+            self._shrink()
         return outputs
 
-    def _attempt(self, args: Sequence[Any]) -> tuple[Any, ...] | None:
-        """The results of the compiled function, or `None` once it has been given more room."""
-        self._roll_back()
-        if any(len(self._get(x.backup)) for x in self._rewriting):
-            self._back_up()
+    def _results(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        """Calls the compiled function, and again each time that it has been given more room."""
+        executable, key = self._executable, self._executable._next_key()
+        while True:
+            try:
+                return executable._enter(executable._with_key(self._arguments(args), key))
+            except ShapeError as error:
+                if not self._recovers(error):
+                    raise
+
+    def _filled(self, args: Sequence[Any]) -> list[Any]:
         arguments = self._now.arguments.copy()
         for slot, x in zip(self._input_slots, args):
             arguments[slot] = x
+        return arguments
+
+    def _arguments(self, args: Sequence[Any]) -> list[Any]:
+        """Readies the state for a call, and gives the arguments of the compiled function."""
+        self._roll_back()
+        if self._now.is_shared:
+            self._unshare()
+        if any(len(self._get(x.backup)) for x in self._rewriting):
+            self._back_up()
+        return self._filled(args)
+
+    def _recovers(self, error: Error) -> bool:
+        """Whether the call that failed only lacked room, which it now has."""
+        self._roll_back()
+        return isinstance(error, ShapeError) and self._make_room(error)
+
+    def _outputs(self, results: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple([results[place] for place in self._output_places])
+
+    def _shrink(self) -> None:
+        """A sliding window keeps only its window, and some room."""
+        for x in self._sliding:
+            if self._offset(x) > 2 * (length := len(self._get(x.group))) + MIN_CAPACITY:
+                with suppress(MemoryError, OSError):
+                    self._replace(self._moved(x, 2 * length))
+
+    def _unshare(self) -> None:
+        """Copy-on-write: gives the session its own memory for all that a call writes in place."""
+        own: dict[str, Array] = {}
         try:
-            return self._executable._call(arguments)
-        except ShapeError as error:
-            self._roll_back()
-            if not self._make_room(error):
-                raise
-        return None
+            for x in {x.group: x for x in self._layout.states if x.group}.values():
+                own |= self._moved(x, 2 * len(self._get(x.group)))
+            for x in self._journaled:
+                own |= {name: self._get(name).copy() for name in (x.input, *x.journal)}
+                own[JOURNAL_COUNTS] = np.zeros(len(self._journaled), np.int64)
+        except (MemoryError, OSError):
+            raise ExecutionError("out of memory for the state of a session's copy") from None
+        self._replace(own, is_shared=False, is_lent=False)
 
     def _advanced(self, results: Sequence[Any]) -> _Snapshot:
         arguments, shortest = self._now.arguments.copy(), self._now.shortest
@@ -193,7 +231,7 @@ class Session:
             shortest = max(self._lengths(arguments))
         if self._journaled:
             arguments[self._slots[JOURNAL_COUNTS]] = np.zeros(len(self._journaled), np.int64)
-        return _Snapshot(arguments, shortest)
+        return _Snapshot(arguments, shortest, is_lent=self._now.is_lent)
 
     def _loses_past(self, arguments: Sequence[Any]) -> bool:
         """Whether the call that gave `arguments` did more to the state than add rows."""
@@ -209,9 +247,9 @@ class Session:
     def _get(self, name: Any) -> Any:
         return self._now.arguments[self._slots[name]]
 
-    def _replace(self, arrays: Mapping[str, Any]) -> None:
+    def _replace(self, arrays: Mapping[str, Any], **flags: bool) -> None:
         old = zip(self._compiled, self._now.arguments)
-        self._now = self._now._replace(arguments=[arrays.get(name, x) for name, x in old])
+        self._now = self._now._replace(arguments=[arrays.get(name, x) for name, x in old], **flags)
 
     def _offset(self, state: State) -> int:
         return len(self._get(state.offset)) if state.slides else 0
@@ -331,7 +369,7 @@ class Session:
                 else _rows(self._get(x.input), x.axis, 0, length)
                 for x in self._growing
             }
-            self._replace(cut)
+            self._replace(cut, is_shared=self._now.is_shared or self._now.is_lent)
 
     def _inexact(self, length: int, lengths: Sequence[int]) -> InputError:
         short = [x for x, rows in zip(self._growing, lengths) if rows < max(lengths)]
@@ -343,9 +381,15 @@ class Session:
         )
 
     def copy(self) -> Session:
-        """A session that goes on from the same state, on its own."""
-        other = Session(self._executable, self._layout, *self._saved())
-        other._initial = self._initial
+        """A session that goes on alone from the same state, which is copied on write."""
+        other = object.__new__(Session)
+        with self._lock():
+            self._roll_back()
+            overwrites = bool(self._journaled or self._rewriting)
+            self._replace({}, is_lent=True, is_shared=self._now.is_shared or overwrites)
+            vars(other).update(vars(self))
+        other._lock = ProcessLock()
+        other._replace({}, is_shared=True)
         return other
 
     def __copy__(self) -> Session:
@@ -363,10 +407,19 @@ class Session:
         return f"<Session ({inputs}) -> ({outputs})>"
 
 
-def call_with_state(
+def commit(sessions: Sequence[Session], snapshots: Sequence[_Snapshot]) -> None:
+    """Steps all of the sessions, or under Ctrl-C none: no bytecode runs between the assignments."""
+    kept = [x._now for x in sessions]  # Freeing a buffer would let other threads run.
+    list(map(setattr, sessions, itertools.repeat("_now"), snapshots))
+    kept.clear()
+    for session in sessions:
+        session._shrink()
+
+
+def session_for_call(
     executable: Executable, layout: StateLayout, args: Sequence[Any], named: Mapping[str, Any]
-) -> tuple[Any, ...]:
-    """A plain call, with all of the model's inputs and outputs."""
+) -> tuple[Session, dict[str, Any]]:
+    """For a plain call, which has all of the model's inputs: a session, and the other inputs."""
     try:
         given = dict(
             zip((x.name for x in layout.inputs), order_arguments(layout.inputs, args, named))
@@ -375,8 +428,11 @@ def call_with_state(
         raise InputError(
             f"{error}\n  help: the executable's session() keeps the state between calls"
         ) from None
-    session = Session(executable, layout, {x.input: given.pop(x.input) for x in layout.states})
-    results = dict(zip((x.name for x in session.outputs), session(**given)))
-    state = session.state
-    results |= {x.output: state[x.input] for x in layout.states}
-    return tuple(results[x.name] for x in layout.outputs)
+    return Session(executable, layout, {x.input: given.pop(x.input) for x in layout.states}), given
+
+
+def with_state(session: Session, outputs: Sequence[Any]) -> tuple[Any, ...]:
+    """All of the model's outputs, from those of the session's last call."""
+    results, state = dict(zip((x.name for x in session.outputs), outputs)), session.state
+    results |= {x.output: state[x.input] for x in session._layout.states}
+    return tuple(results[x.name] for x in session._layout.outputs)
