@@ -4,6 +4,7 @@ from typing import Any
 
 from ...errors import UnsupportedError
 from ...runtime.dtypes import DType
+from ...shape_infer import dim_expr as dx
 from ..builder import Value
 from .call import Call, rule
 from .movement import select
@@ -136,3 +137,35 @@ def embedding_bag(
         include_last_offset=include_last_offset, padding_idx=padding_idx,
     )  # fmt: skip
     return [found, *[c.for_gradients] * 3]
+
+
+@rule("histc.default")
+def histc(c: Call, x: Value, bins: Any, low: Any, high: Any) -> Value:
+    """Elements outside the range, and NaN, go to a last bin that is then dropped."""
+    bins, low, high = c.fixed((bins, low, high))
+    if not low < high or not DType.of(x.dtype).is_float:
+        raise UnsupportedError("it needs floats, and a min that is below its max")
+    x = c.reshape(x, [dx.product(x.shape)])
+    scaled = c.apply("divide", c.apply("multiply", c.apply("subtract", x, low), bins), high - low)
+    places = c.apply("minimum", c.tensor(scaled, DType.i64), bins - 1)
+    counted = c.op("logical_and", c.apply("greater_equal", x, low), c.apply("less_equal", x, high))
+    places = c.op("where", counted, places, c.tensor(bins, DType.i64))
+    zeros, ones = c.full([bins + 1], 0, DType.i64), c.full(x.shape, 1, DType.i64)
+    counts = c.op("put_along_axis", zeros, places, ones, axis=0, reduce="add")
+    return c.op("index_select", counts, c.iota(bins), axis=0)
+
+
+@rule("_grouped_mm.default", "transformers::grouped_mm_fallback")
+def grouped_mm(
+    c: Call, x: Value, weights: Value, ends: Value | None, bias: Any = None, out_dtype: Any = None
+) -> Value:
+    """Each row takes the matrix of the group that it lies in. Rows past the last group give 0."""
+    if (x.rank, weights.rank) != (2, 3) or ends is None or bias is not None:
+        raise UnsupportedError("it needs a matrix, a batch of matrices, offsets and no bias")
+    (rows, depth), (experts, _, columns) = x.shape, weights.shape
+    is_past = c.apply("greater_equal", c.reshape(c.iota(rows), [rows, 1]), ends)
+    groups = c.op("sum", c.tensor(is_past, DType.i64), c.integers([1]))
+    matrices = c.op("index_select", weights, c.apply("minimum", groups, experts - 1), axis=0)
+    y = c.reshape(c.op("matmul", c.reshape(x, [rows, 1, depth]), matrices), [rows, columns])
+    is_grouped = c.reshape(c.apply("less_than", groups, experts), [rows, 1])
+    return c.op("where", is_grouped, y, c.tensor(0, DType.of(y.dtype)))
