@@ -182,6 +182,7 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     precision: str | None = None,
     weights: str | WeightFormat | None = None,
     state: Mapping[str, str] | None = None,
+    ragged: bool = False,
     seed: int | None = None,
     tune: Sequence[Any] | None = None,
     tune_seconds: float = autotuner.SECONDS,
@@ -196,6 +197,7 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     their weights in `"bf16"`, `"int8"` or `"int4"`. Inputs and outputs keep their types.
 
     `state` maps inputs to the outputs that become them in the next call of a `session`.
+    `ragged` lets the executable's `map` and `submit` run calls of different sizes as one.
     `seed` makes the series of calls repeat its random numbers, on any number of threads.
 
     `tune` lists calls, on which candidate schedules are timed for about `tune_seconds` at most.
@@ -207,7 +209,8 @@ def compile(  # pyright: ignore[reportInconsistentOverload]
     With `check`, each call also holds every kernel against the reference, and reports its tensors
     to standard error, or to the file or stream that `check` is.
     """
-    program, chosen = _program(program, entry), target_named(target, cpu, precision, weights, state)
+    program = _program(program, entry)
+    chosen = target_named(target, cpu, precision, weights, state, ragged)
     check_seed(seed)
     if tune is not None:
         chosen = autotuner.tuned(program, chosen, tune, threads, passes, tune_seconds)

@@ -95,6 +95,7 @@ class CheckedExecutable:
     ) -> None:
         self._program, self._log, self._threads = program, log, threads
         # Each call is checked on its own, so state is handed in and out like any other tensor.
+        target = replace(target, ragged=False)
         decomposition, self._passes = compiler.Steps.of(program, replace(target, state=()), passes)
         decomposition = [x for x in decomposition if not isinstance(x, BindStatePass)]
         self._target = replace(target, state=(), precision=Precision())

@@ -121,4 +121,8 @@ def run(args: Namespace) -> None:
         }
         with replacing(args.output) as file:
             file.write(_page(report).encode(errors="replace"))
-    print_tables({"kernels": kernels} if args.json else _for_people(kernels), args.json)
+    tables = {"kernels": kernels} if args.json else _for_people(kernels)
+    if found.merging:
+        steps = zip(found.outline.launches, found.merging, strict=True)
+        tables["ragged"] = [{"kernel": step["kernel"]} | row for step, row in steps]
+    print_tables(tables, args.json)

@@ -73,6 +73,9 @@ def add_target(parser: ArgumentParser) -> None:
         help="an output that becomes an input in a session's next call",
     )
     parser.add_argument(
+        "--ragged", action="store_true", help="let map and submit run many calls as one"
+    )
+    parser.add_argument(
         "--threads", type=count, metavar="N", help="(default: as many as the process may use)"
     )
 
@@ -81,7 +84,7 @@ def target_of(args: Namespace, name: str | None = None) -> Target:
     from ..driver.targets import target_named
 
     return target_named(
-        name or args.target, args.cpu, args.precision, args.weights, dict(args.state)
+        name or args.target, args.cpu, args.precision, args.weights, dict(args.state), args.ragged
     )
 
 
@@ -110,7 +113,7 @@ def saved_executable(args: Namespace) -> Executable | None:
     if not is_artifact(args.model):
         return None
     spare_the_model(args)
-    for name in ("shape", "entry", "precision", "weights", "state", "tune"):
+    for name in ("shape", "entry", "precision", "weights", "state", "ragged", "tune"):
         if getattr(args, name, None):
             args.usage_error(f"--{name} applies to a model, not to a saved executable")
     from ..driver.artifacts import load_executable

@@ -98,7 +98,7 @@ def _check(op: Operation) -> None:
 
 
 _PARENTS: dict[str, tuple[type[Operation], ...]] = {
-    "host": (host.Func, host.If, host.While),
+    "host": (host.Func, host.If, host.While, host.Merged),
     "kernel": (kernel.Func, *kernel_ops.STATEMENTS),
 }
 

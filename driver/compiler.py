@@ -29,6 +29,7 @@ from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.data_parallel import DataParallelPass
 from ..transforms.differentiation import DropGradientMarksPass, GradPass
 from ..transforms.fusion.attention import expand_attention
+from ..transforms.ragged.merging import MergeCallsPass
 from ..transforms.shapes.inlining import keep_only
 from ..transforms.shapes.passes import BindIOPass, DecomposePass
 from . import pipeline
@@ -84,6 +85,8 @@ class Steps(NamedTuple):
         if passes is None:
             return Steps(pipeline.to_primitives() + preparations, target.optimisations())
         chosen = passes_for(program, passes)
+        if target.ragged and MergeCallsPass() not in chosen:
+            preparations.append(MergeCallsPass())
         for count, step in enumerate(chosen, 1):
             if isinstance(step, DecomposePass):
                 return Steps([BindIOPass(), *chosen[:count], *preparations], chosen[count:])

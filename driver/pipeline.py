@@ -59,6 +59,8 @@ from ..transforms.precision.encoding import EncodeWeightsPass
 from ..transforms.precision.integers import IntegerProductsPass
 from ..transforms.precision.ranges import WeightRangesPass
 from ..transforms.precision.weights import Bf16ProductsPass, NarrowWeightsPass
+from ..transforms.ragged.experts import GroupExpertsPass, SelectExpertsPass
+from ..transforms.ragged.merging import MergeCallsPass
 from ..transforms.shapes.inlining import inline
 from ..transforms.shapes.passes import BindIOPass, DecomposePass, InferShapesPass, infer_shapes
 from ..transforms.state import BindStatePass
@@ -72,7 +74,9 @@ def to_primitives() -> list[ModulePass]:
     return [ImportUpstreamPass(), BindIOPass(), DecomposePass()]
 
 
-def cpu_optimisations(cpu: str = "host", *, tuning: Tuning | None = None) -> list[ModulePass]:
+def cpu_optimisations(
+    cpu: str = "host", *, tuning: Tuning | None = None, ragged: bool = False
+) -> list[ModulePass]:
     """What `compile(passes=...)` replaces. They change results by rounding at most."""
     found = cpu_named(cpu)
     panel_bytes = found.vector_bytes * (tuning or Tuning.default(found)).nr_vectors
@@ -88,6 +92,8 @@ def cpu_optimisations(cpu: str = "host", *, tuning: Tuning | None = None) -> lis
         WinogradPass(),
         PrepareOperandsPass(cpu),
         PackWeightsPass(panel_bytes, cpu),
+        SelectExpertsPass(),
+        *([MergeCallsPass()] if ragged else []),
         RaiseAttentionPass(),
         KeyRangesPass(),
         AppendInLoopsPass(),
@@ -142,7 +148,7 @@ def cuda_lowering(tf32: bool = False) -> list[ModulePass]:
 def own_passes() -> dict[str, type[ModulePass]]:
     passes = [*to_primitives(), InferShapesPass(), BindStatePass(), MergeProductsPass()]
     passes += [GradPass(), DropGradientMarksPass(), NarrowWeightsPass(), Bf16ProductsPass()]
-    passes += [*cpu_optimisations()]
+    passes += [GroupExpertsPass(), *cpu_optimisations(ragged=True)]
     passes += [*cpu_lowering(), ResultsToArgumentsPass(), NativeToUpstreamPass()]
     return {x.name: type(x) for x in (*passes, *cuda_optimisations(), *cuda_lowering())}
 

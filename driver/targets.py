@@ -33,6 +33,7 @@ from ..transforms.fusion.siblings import MergeProductsPass
 from ..transforms.host.result_arguments import ResultsToArgumentsPass
 from ..transforms.precision.formats import WeightFormat
 from ..transforms.precision.ranges import WeightRangesPass
+from ..transforms.ragged.experts import GroupExpertsPass
 from ..transforms.state import BindStatePass
 from . import pipeline
 from .precision import Precision
@@ -50,6 +51,8 @@ class Target(ABC):
     precision: Precision = field(default=Precision(), kw_only=True)
     state: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
     """Each input that is state, with the output that becomes it."""
+    ragged: bool = field(default=False, kw_only=True)
+    """Whether the code can also run many calls as one."""
 
     @property
     @abstractmethod
@@ -133,6 +136,7 @@ class CpuTarget(Target):
     def preparations(self, weights: Mapping[str, Any]) -> list[ModulePass]:
         passes: list[ModulePass] = [self._bind_state(halves=self.precision.products == "bf16")]
         passes += [MergeProductsPass()] if self.state else []
+        passes.append(GroupExpertsPass())
         passes += self.precision.passes(Opcode.DOT_BF16 in self.cpu.features, batched=False)
         if self.is_rebound:
             return passes
@@ -140,7 +144,7 @@ class CpuTarget(Target):
         return [*passes, ZeroTapsPass(weights), *[WeightRangesPass(weights)] * gains]
 
     def optimisations(self) -> list[ModulePass]:
-        passes = pipeline.cpu_optimisations(self.cpu.name, tuning=self.tuning)
+        passes = pipeline.cpu_optimisations(self.cpu.name, tuning=self.tuning, ragged=self.ragged)
         return [x for x in passes if x.name not in self.skipped]
 
     def lowering(self) -> list[ModulePass]:
@@ -236,11 +240,17 @@ def target_named(
     precision: str | None = None,
     weights: str | WeightFormat | None = None,
     state: Mapping[str, str] | None = None,
+    ragged: bool = False,
 ) -> Target:
     """A target stands for itself."""
     if not isinstance(name, Target) and name not in TARGETS:
         raise UnsupportedError(f"there is no target {name!r}: choose from {', '.join(TARGETS)}")
     found = name if isinstance(name, Target) else TARGETS[name](cpu_named(cpu))
+    if not isinstance(ragged, bool):
+        raise InputError(f"ragged must be True or False, not {ragged!r}")
+    if ragged and not isinstance(found, CpuTarget):
+        raise UnsupportedError(f"ragged=True needs the target cpu, not {found.name}")
+    found = replace(found, ragged=True) if ragged else found
     if state is not None:
         is_named = isinstance(state, Mapping) and all(
             isinstance(x, str) for x in (*state, *state.values())

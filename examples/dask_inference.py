@@ -12,16 +12,18 @@ import numpy as np
 from dask.distributed import Client, LocalCluster
 
 MODEL = Path(__file__).parent / "encoder"
+BATCHES_PER_TASK = 4
 
 
-def embed(encoder, tokens):
-    return encoder(tokens)[1]
+def embed(encoder, batches):
+    return np.concatenate([vectors for _, vectors in encoder.map((x,) for x in batches)])
 
 
 def submit(client, encoder, batches):
-    """A future for each batch. The executable is a node of the graph, so it outlives any worker."""
+    """A future for each few batches. The executable is a graph node, so it outlives any worker."""
     shared = dask.delayed(encoder, name="encoder")
-    return client.compute([dask.delayed(embed)(shared, tokens) for tokens in batches])
+    parts = [batches[n : n + BATCHES_PER_TASK] for n in range(0, len(batches), BATCHES_PER_TASK)]
+    return client.compute([dask.delayed(embed)(shared, part) for part in parts])
 
 
 def random_batches(count):
@@ -37,7 +39,7 @@ def local_cluster():
 
 if __name__ == "__main__":
     # Dask spreads the batches over the cores, so each call takes one.
-    encoder = anyshape.compile(anyshape.load(MODEL), threads=1)
+    encoder = anyshape.compile(anyshape.load(MODEL), threads=1, ragged=True)
     with Client(sys.argv[1] if sys.argv[1:] else local_cluster()) as client:
         vectors = np.concatenate(client.gather(submit(client, encoder, random_batches(200))))
     print(f"{len(vectors)} vectors of {vectors.shape[1]} numbers")

@@ -13,16 +13,18 @@ from tokenizers import Tokenizer
 MODEL = "Xenova/all-MiniLM-L6-v2"
 
 tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-tokenizer.enable_padding()
-encoder = anyshape.compile(anyshape.load(hf_hub_download(MODEL, "onnx/model.onnx")))
+tokenizer.no_padding()
+encoder = anyshape.compile(anyshape.load(hf_hub_download(MODEL, "onnx/model.onnx")), ragged=True)
 
 
 def embed(sentences):
-    """A unit vector for each sentence. Any number and any length run on the same code."""
-    batch = tokenizer.encode_batch(sentences)
-    ids, mask = np.array([x.ids for x in batch]), np.array([x.attention_mask for x in batch])
-    (tokens,) = encoder(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
-    total = (tokens * mask[..., None]).sum(1)
+    """A unit vector for each sentence. All run as one, each at its own length, with no padding."""
+    batch = [np.array([x.ids]) for x in tokenizer.encode_batch(sentences)]
+    calls = [
+        {"input_ids": x, "attention_mask": np.ones_like(x), "token_type_ids": np.zeros_like(x)}
+        for x in batch
+    ]
+    total = np.concatenate([tokens.sum(1) for (tokens,) in encoder.map(calls)])
     return total / np.linalg.norm(total, axis=1, keepdims=True)
 
 

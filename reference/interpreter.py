@@ -84,6 +84,12 @@ class Interpreter:
                 while xs[0]:
                     xs = self.block(blocks[0], xs[1:])
                 return xs[1:]
+            case cinn.Merged():
+                rows, args = self._evaluate(op.props.rows), blocks[0].args
+                xs = [x.reshape(rows, *type_of(arg).shape[1:]) for x, arg in zip(xs, args)]
+                found = Interpreter(self.weights, {str(op.props.total): rows}).block(blocks[0], xs)
+                shapes = (self._evaluate(type_of(x).shape) for x in op.results)
+                return [x.reshape(shape) for x, shape in zip(found, shapes)]
             case cinn.Stage():
                 pass
             case cinn.Derive():

@@ -29,6 +29,10 @@ class Image:
     kernels: Sequence[str] = ()
     """For a GPU, the kernels of `ptx` in the order in which `code` numbers them."""
     state: StateLayout | None = None
+    ragged: tuple[int, Sequence[tuple[int, int]]] | None = None
+    """If the code has the ragged entry: a factor, and the (input, axis) pairs whose sizes it is
+    multiplied by to estimate the rows of a call.
+    """
     runtime: str = field(default_factory=linking.runtime_version)
 
     def obstacle(self) -> str | None:

@@ -10,7 +10,7 @@ from anyshape.cli.main import COMMANDS
 ERRORS = ["Error", "ExecutionError", "InputError", "ModelError", "ShapeError", "UnsupportedError"]
 SIGNATURES = {
     "compile": "(program, target='cpu', *, threads=None, passes=None, cpu='host', "
-    "entry=None, precision=None, weights=None, state=None, seed=None, tune=None, "
+    "entry=None, precision=None, weights=None, state=None, ragged=False, seed=None, tune=None, "
     "tune_seconds=90.0, check=False)",
     "emit": "(program, form, target=None, *, passes=None, cpu='host', entry=None, "
     "precision=None, weights=None, state=None)",
@@ -26,7 +26,7 @@ SIGNATURES = {
     "run_passes": "(program, passes)",
 }
 MEMBERS = {
-    "Executable": ["inputs", "outputs", "reseed", "save", "session", "threads"],
+    "Executable": ["inputs", "map", "outputs", "reseed", "save", "session", "submit", "threads"],
     "Program": ["inputs", "outputs"],
 }
 LIKE_ONNX_RUNTIME = [

@@ -24,6 +24,7 @@ from ...lowering.loops import profiling
 from ...runtime.executable import thread_count
 from ...transforms.rewriting import checked_functions
 from .outline import Outline
+from .ragged import merging_rows
 
 SECONDS, MAX_RUNS = 0.5, 200
 """A program is timed until one of these is reached, and at least once after a first run."""
@@ -41,6 +42,7 @@ class Explanation:
         graph = portable.snapshot(module)
         group_everything(module)
         self.outline = Outline(functions[0])
+        self.merging = merging_rows(functions[0]) if target.ragged else []
         rows = len(self.outline.work) + len(self.outline.binds)
         self._table = np.zeros((rows, len(profiling.COLUMNS)), np.int64)
         self.output_shapes: dict[str, tuple[int, ...]] = {}

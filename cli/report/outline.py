@@ -157,6 +157,12 @@ class Outline:
         last = [x for region in op.regions for x in yielded(region)]
         self._add("control", f"end {name}", last, op.results, depth)
 
+    def _merged(self, op: cinn.Merged, depth: int) -> None:
+        body = op.body.block
+        self._add("control", "once for all calls", op.operands, body.args, depth)
+        self._block(body, depth + 1)
+        self._add("control", "for each call", yielded(body), op.results, depth)
+
     def _block(self, block: Block, depth: int) -> None:
         for op in block.ops:
             if isinstance(op, cinn.Group | host.Launch):
@@ -169,5 +175,7 @@ class Outline:
                 self._add("control", f"check: {op.props.message}", op.operands, [], depth)
             elif isinstance(op, cinn.If | cinn.While):
                 self._control(op, depth)
+            elif isinstance(op, cinn.Merged):
+                self._merged(op, depth)
             if op.results and not depth:
                 self._add_outputs(only_ready=True)

@@ -10,6 +10,7 @@ from .fallback import FiniteOrConvolve
 from .in_place import Grow, InPlace, Overwrite, ScatterInPlace, Update
 from .indexing import Gather, Scatter
 from .marks import GradientMark, StopGradient, WithGradient, WithPullback
+from .merged import Merged
 from .movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, Window
 from .primitive import Primitive
 from .randomness import KEY_TYPE, NewKey, Threefry
@@ -33,14 +34,65 @@ from .structure import (
 )
 
 __all__ = [
-    "ELEMENTWISE", "KEY_TYPE", "REDUCTIONS", "ArgSort", "Assert", "Attention", "Bind", "Bitcast",
-    "BlockProduct", "Broadcast", "Cast", "Concat", "Constant", "Contract", "Decode", "Derive",
-    "Elementwise", "Fill", "FiniteOrConvolve", "Fma", "Gather", "GenerateShape", "GradientMark",
-    "Group", "GroupKind", "Grow", "If", "InPlace", "Iota", "KeyRange", "NewKey", "Overwrite", "Pad",
-    "Panels", "Parameter", "Primitive", "Reduce", "Require", "Reshape", "Role", "Scan", "Scatter",
-    "ScatterInPlace", "Select", "Slice", "SoftmaxContract", "Stage", "StopGradient", "Suppress",
-    "Threefry", "Transpose", "TruePositions", "Update", "While", "Window", "WithGradient",
-    "WithPullback", "Yield",
+    "ELEMENTWISE",
+    "KEY_TYPE",
+    "REDUCTIONS",
+    "ArgSort",
+    "Assert",
+    "Attention",
+    "Bind",
+    "Bitcast",
+    "BlockProduct",
+    "Broadcast",
+    "Cast",
+    "Concat",
+    "Constant",
+    "Contract",
+    "Decode",
+    "Derive",
+    "Elementwise",
+    "Fill",
+    "FiniteOrConvolve",
+    "Fma",
+    "Gather",
+    "GenerateShape",
+    "GradientMark",
+    "Group",
+    "GroupKind",
+    "Grow",
+    "If",
+    "InPlace",
+    "Iota",
+    "KeyRange",
+    "Merged",
+    "NewKey",
+    "Overwrite",
+    "Pad",
+    "Panels",
+    "Parameter",
+    "Primitive",
+    "Reduce",
+    "Require",
+    "Reshape",
+    "Role",
+    "Scan",
+    "Scatter",
+    "ScatterInPlace",
+    "Select",
+    "Slice",
+    "SoftmaxContract",
+    "Stage",
+    "StopGradient",
+    "Suppress",
+    "Threefry",
+    "Transpose",
+    "TruePositions",
+    "Update",
+    "While",
+    "Window",
+    "WithGradient",
+    "WithPullback",
+    "Yield",
 ]  # fmt: skip
 
 
@@ -66,6 +118,6 @@ def dialect() -> Dialect:
         *(Reshape, Transpose, Broadcast, Slice, Window, Concat, Pad, Gather, Scatter),
         *(*REDUCTIONS.values(), Scan, Contract, FiniteOrConvolve, Decode, BlockProduct),
         *(ArgSort, TruePositions, Suppress, Threefry, StopGradient, WithPullback),
-        *(Group, Attention, Stage, Yield, If, While, Bind, Require, Assert, Derive),
+        *(Group, Attention, Stage, Yield, If, While, Merged, Bind, Require, Assert, Derive),
     ]
     return Dialect("cinn_op", ops, [])

@@ -16,6 +16,7 @@ from ..base import blaming, expect, label_of
 from ..cinn.structure import RegionOp, yielded
 from ..function import returned
 from ..interfaces import CompositeInterface, PrimitiveInterface, Role
+from ..literals import symbols_in
 from ..sym import TensorType, symbols_used, type_of
 from .input_sizes import input_axes, solve_symbols
 
@@ -92,6 +93,12 @@ def _op(op: Operation, bound: frozenset[str]) -> frozenset[str]:
             sources = [dim for x in args for dim in type_of(x).shape]
             are_new = [(str(a) in new) == (str(b) in carried) for a, b in zip(sizes, sources)]
             expect(all(are_new), "each size that the loop changes needs a new symbol in its result")
+        case cinn.Merged():
+            expect(isinstance(op.parent_op(), FuncOp), "it must stand directly in a function")
+            _block(op.body.block, op.props.total.symbols)
+            for name in sorted(symbols_in((op.props.rows,)) - bound):
+                raise ModelError(f"the size {name} is used before it is defined")
+            return bound
         case _:
             pass
     for name in sorted(symbols_used(op) - after):

@@ -7,6 +7,7 @@ in which buffers are allocated and freed, and every size is an expression over n
 from xdsl.ir import Dialect
 
 from .function import Func
+from .merged import Merged
 from .ops import (
     BUFFER,
     Alloc,
@@ -30,10 +31,10 @@ from .ops import (
 
 __all__ = [
     "BUFFER", "Alloc", "Assert", "Bind", "Call", "Check", "Copy", "Free", "Func", "Grow", "If",
-    "Launch", "Let", "Test", "Weight", "While", "Yield", "input_size",
+    "Launch", "Let", "Merged", "Test", "Weight", "While", "Yield", "input_size",
 ]  # fmt: skip
 
 
 def dialect() -> Dialect:
     ops = [Launch, Func, Let, Check, Weight, Alloc, Free, Copy, Call, Bind, Assert, Test, If, While]
-    return Dialect("host", [*ops, Grow, Yield], [BufferType])
+    return Dialect("host", [*ops, Grow, Merged, Yield], [BufferType])

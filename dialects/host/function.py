@@ -20,6 +20,7 @@ from ..base import Op, blaming, expect, label_of
 from ..constraints import value_def
 from ..literals import symbols_in
 from . import ops
+from .merged import Merged
 
 
 @irdl_op_definition
@@ -58,7 +59,7 @@ def _check_outputs(last: ops.Yield, outputs: ops.Tensors) -> None:
             ShapeEnv().refute(Requirement(alloc.props.bytes, ">=", needed, reason))
 
 
-_DEFINED = ("symbol", "symbols", "carried")
+_DEFINED = ("symbol", "symbols", "carried", "total")
 """The attributes whose symbols an op defines. It uses those of all others."""
 
 
@@ -122,6 +123,9 @@ class _Region:
                 symbols = self.symbols | symbols_in(attrs["carried"])
                 inner = _Region(symbols, self.gone, set(op.body.block.args))
                 inner.verify(op.body.block, len(op.outputs), len(attrs["first"]))
+            case Merged():
+                inner = _Region({str(op.props.total)}, {}, set())
+                inner.verify(op.body.block, len(op.outputs), 0)
             case _:
                 pass
         self.symbols |= symbols_in((attrs.get("symbol"), attrs.get("symbols")))

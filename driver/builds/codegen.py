@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.traits import SymbolTable
 
 from ...dialects import cinn
 from ...dialects.function import (
     LOWERED_WEIGHTS,
+    entry_function,
     graph_functions,
     lowered_entry,
     lowered_specs,
@@ -19,10 +21,12 @@ from ...dialects.function import (
 from ...dialects.literals import literal
 from ...errors import ModelError
 from ...lowering.cpu.families import cpu_named
+from ...runtime import frame
 from ...runtime.executable import Executable
 from ...runtime.image import Image
 from ...runtime.signature import TensorSpec
 from ...runtime.state import StateLayout
+from ...transforms.ragged.merging import row_estimate
 from .. import pipeline
 from ..targets import Target, target_named
 from . import portable
@@ -96,6 +100,11 @@ def generate(
         inputs, outputs = map(_without_sympy, signature(module))
         specs = lowered_specs(literal(entry.attributes, LOWERED_WEIGHTS, ()))
         state = next(filter(None, map(state_layout, graph_functions(graph))), None)
+        # Code that is instrumented has only the entry for one call.
+        is_ragged = SymbolTable.lookup_symbol(module, frame.RAGGED_ENTRY) is not None
+        ragged = (
+            row_estimate(entry_function(graph)) if is_ragged and graph_functions(graph) else None
+        )
         specs = tuple(dict.fromkeys([*specs, *known, *_initial(state, given)]))
         text, more = portable.text_of(graph), target.image_fields(module)
         # Lowering adds weights of its own if the usual passes were left out.
@@ -105,5 +114,7 @@ def generate(
         weights.update(zip(others, Recipe(others, derived).prepare(given)))
         code = made.collect(pending)
     about = machine.triple, machine.flags, inputs, outputs, specs, made.messages
-    image = Image(code, *about, program=text, target=target.name, state=state, **more)
+    image = Image(
+        code, *about, program=text, target=target.name, state=state, ragged=ragged, **more
+    )
     return Build(image, Recipe(specs, derived), [weights[x] for x in specs])

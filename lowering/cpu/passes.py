@@ -20,6 +20,7 @@ from ..loops.code import Code
 from ..loops.expressions import Expressions
 from ..loops.host import HostCode
 from ..loops.portable import half_in, portable_form
+from ..loops.ragged import RaggedHostCode
 from ..loops.statements import Statements
 from .families import Cpu, cpu_named
 
@@ -48,7 +49,10 @@ class HostToLoopsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in [x for x in op.ops if isinstance(x, host.Func)]:
-            Rewriter.replace_op(function, HostCode().build(function), safe_erase=False)
+            entries = [(alone := HostCode()).build(function)]
+            if any(isinstance(x, host.Merged) for x in function.body.ops):
+                entries.append(RaggedHostCode(alone).build(function))
+            Rewriter.replace_op(function, entries, safe_erase=False)
 
 
 def _lacks(cpu: Cpu, op: Operation) -> bool:

@@ -126,6 +126,7 @@ class Emitter:
 
     def function(self, op: FuncOp, is_entry: bool = False) -> None:
         name = frame.ENTRY if is_entry else word(op.sym_name.data)
+        is_entry = is_entry or name == frame.RAGGED_ENTRY
         head = f"define {'' if is_entry else self.linkage}void @{name}"
         # What runs once is not worth LLVM's time: the host function, and the start of a task.
         is_cold = is_entry or not _has_own_loops(op.body.block)

@@ -7,7 +7,7 @@ from typing import Any
 
 from xdsl.dialects import scf
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import host, native
 from ...dialects.function import LOWERED_INPUTS, LOWERED_OUTPUTS, LOWERED_WEIGHTS
@@ -99,19 +99,26 @@ class HostCode:
     def weights(self) -> list[tuple[Any, ...]]:
         return list(self._weights)
 
-    def build(self, function: host.Func) -> FuncOp:
-        attrs, block = function.attrs, function.regions[0].block
-        for x, (buffer, sizes) in zip(block.args, self.inputs(attrs["inputs"]), strict=True):
+    def _take_inputs(self, function: host.Func) -> None:
+        given = self.inputs(function.props.inputs)
+        for x, (buffer, sizes) in zip(function.body.block.args, given, strict=True):
             self._buffers[x] = buffer
             for axis, size in enumerate(sizes):
                 self.scopes.current.names[str(host.input_size(x.index, axis))] = size
+
+    def _give_results(self, function: host.Func, yielded: Values) -> None:
+        results, outputs = iter(yielded), function.props.outputs
+        buffers = [next(results) for _ in outputs]
+        shapes = [[next(results) for _ in shape] for _, _, shape in outputs]
+        self.give_outputs(zip(buffers, shapes))
+
+    def build(self, function: host.Func) -> FuncOp:
+        attrs = function.attrs
+        self._take_inputs(function)
         self._polls = sum(isinstance(x, host.Call) for x in function.walk()) > 1
         if self._polls:
             self.poll()
-        results = iter(self._block(block))
-        buffers = [next(results) for _ in attrs["outputs"]]
-        shapes = [[next(results) for _ in shape] for _, _, shape in attrs["outputs"]]
-        self.give_outputs(zip(buffers, shapes))
+        self._give_results(function, self._block(function.body.block))
         facts = {
             LOWERED_INPUTS: attrs["inputs"],
             LOWERED_OUTPUTS: attrs["outputs"],
@@ -132,7 +139,12 @@ class HostCode:
 
     def _block(self, block: Block) -> list[SSAValue]:
         """Gives the buffers and then the sizes that `block` yields."""
-        for op in block.ops:
+        if not isinstance(block.last_op, host.Yield):
+            raise ModelError("a region must end in a host.yield")
+        return self._ops(block.ops)
+
+    def _ops(self, ops: Iterable[Operation]) -> list[SSAValue]:
+        for op in ops:
             xs, attrs = list(map(self._buffer, op.operands)), getattr(op, "attrs", {})
             match op:
                 case host.Yield():
@@ -168,9 +180,16 @@ class HostCode:
                     self._name(op.results, attrs["symbols"], results)
                 case host.While():
                     self._name(op.results, attrs["symbols"], self._while(op, xs))
+                case host.Merged():
+                    self._name(op.results, (), self._merged(op, self.size(op.props.rows), xs))
                 case _:
                     raise ModelError(f"{op.name} cannot stand in a host.func")
-        raise ModelError("a region must end in a host.yield")
+        return []
+
+    def _merged(self, op: host.Merged, total: SSAValue, buffers: Values) -> list[SSAValue]:
+        with self.scopes.inside(closed=True):
+            self._name(op.body.block.args, [op.props.total], [*buffers, total])
+            return self._block(op.body.block)
 
     def _name(self, buffers: Values, symbols: Sequence[Dim], values: Values) -> None:
         self._buffers.update(zip(buffers, values))

@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import anyshape
+import numpy as np
 import pytest
 from harness import assert_close
 
@@ -27,5 +28,5 @@ def test_results_survive_the_death_of_a_worker():
         os.kill(processes[victim], signal.SIGKILL)
         found = client.gather(futures)
         assert victim not in client.who_has([first])[first.key]
-    for vectors, tokens in zip(found, batches, strict=True):
-        assert_close(vectors, encoder(tokens)[1], rtol=0, atol=0)
+    expected = np.concatenate([encoder(tokens)[1] for tokens in batches])
+    assert_close(np.concatenate(found), expected, rtol=0, atol=0)

@@ -19,6 +19,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import cinn, host
 from ...dialects.base import Op, label_of
+from ...dialects.cinn.merged import row_bytes
 from ...dialects.cinn.structure import outer_operands, yielded
 from ...dialects.function import IN_PLACE, OUTPUTS, input_specs, output_specs
 from ...dialects.graph.input_sizes import InputAxis, input_axes, size_checks, solve_symbols
@@ -177,6 +178,17 @@ class _Region:
         self.buffers.update(zip(op.results, new.results))
         self.owned.update(op.results)
 
+    def _merged(self, op: cinn.Merged) -> None:
+        block = op.body.block
+        inner = _Region(block, ChainMap(), {str(op.props.total)})
+        for x in block.args:
+            inner.buffers[x] = inner.block.insert_arg(host.BUFFER, x.index)
+        reads, writes = ([row_bytes(type_of(x)) for x in xs] for xs in (block.args, yielded(block)))
+        xs, attrs = list(map(self.buffer, op.operands)), {"reads": reads, "writes": writes}
+        new = self.add(host.Merged, xs, len(op.results), inner.plan([]), **op.attrs, **attrs)
+        self.buffers.update(zip(op.results, new.results))
+        self.owned.update(op.results)
+
     def _grow(self, op: cinn.Grow) -> None:
         (x,), (result,) = op.operands, op.results
         sizes = {"kept": _bytes(x), "bytes": _bytes(result)}
@@ -208,6 +220,8 @@ class _Region:
                 self.bound.add(str(op.props.symbol))
             case cinn.If() | cinn.While():
                 self._control(op)
+            case cinn.Merged():
+                self._merged(op)
             case _:
                 raise ModelError(
                     f"{label_of(op)}: {op.name} must go through cinn-lower-groups first"
