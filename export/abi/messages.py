@@ -1,0 +1,163 @@
+"""The message of each thread's last failure. The texts are those that Python raises."""
+
+from dataclasses import dataclass
+from typing import cast
+
+from ...runtime import frame
+from . import records
+from .language import GROUPED_NUMBER, TEXT, Array, Bytes, Inline, Text, address, scratch, symbol
+from .records import INTERFACE, Axis, Call, Spec
+
+MAX_LENGTH = 8000
+"""`glue.ll` has room for that."""
+DIGIT_ZERO, COMMA, MINUS = b"0,-"
+
+
+@dataclass
+class Buffer:
+    length: int
+    text: Inline
+
+
+MESSAGE = symbol("glue.message", Buffer)
+
+
+def write_number(text: Bytes, at: int, value: int, is_grouped: bool) -> int:
+    """Writes at most 26 bytes, and gives the place after them."""
+    if value < 0:
+        text[at] = MINUS
+        at += 1
+    backwards = cast(Bytes, scratch(4))
+    count = 0
+    while value or not count:
+        if is_grouped and count % 4 == 3:
+            backwards[count] = COMMA
+            count += 1
+        backwards[count] = DIGIT_ZERO + max(value % 10, -(value % 10))
+        value //= 10
+        count += 1
+    for n in range(count):
+        text[at + n] = backwards[count - 1 - n]
+    return at + count
+
+
+def _append(piece: Bytes) -> None:
+    text = cast(Bytes, MESSAGE.text)
+    n = 0
+    while piece[n] and MESSAGE.length < MAX_LENGTH:
+        text[MESSAGE.length] = piece[n]
+        MESSAGE.length += 1
+        n += 1
+    text[MESSAGE.length] = 0
+
+
+def _append_all(words: list[int]) -> None:
+    for n in range(len(words) // 2):
+        if words[2 * n] == TEXT:
+            _append(cast(Bytes, words[2 * n + 1]))
+        else:
+            digits = cast(Bytes, scratch(4))
+            write_number(digits, 0, words[2 * n + 1], words[2 * n] == GROUPED_NUMBER)
+            _append(digits)
+
+
+def say(text: Text) -> None:
+    """Continues the message."""
+    _append_all(cast(list[int], text))
+
+
+def fail(status: int, text: Text) -> int:
+    """Starts a new message, and gives `status`."""
+    MESSAGE.length = 0
+    _append_all(cast(list[int], text))
+    return status
+
+
+def no_memory(size: int) -> int:
+    return fail(records.NO_MEMORY, f"out of memory: {size:,} bytes could not be allocated")
+
+
+def is_null(name: str) -> int:
+    return fail(records.INPUT_ERROR, f"{name} must not be null")
+
+
+def _is_renamed(axis: Axis, io: Array[int]) -> bool:
+    """Whether its size differs from the fixed one, or from that of the first axis of its name."""
+    if axis.size >= 0:
+        return io[axis.place] != axis.size
+    for other in INTERFACE.axes:
+        if other.symbol == axis.symbol:
+            return io[other.place] != io[axis.place]
+    return False
+
+
+def _first_equal(axis: Axis, io: Array[int]) -> Axis:
+    for other in INTERFACE.axes:
+        if other.symbol == axis.symbol and io[other.place] == io[axis.place]:
+            return other
+    return axis
+
+
+def _mended_name(axis: Axis, io: Array[int]) -> str:
+    if not _is_renamed(axis, io):
+        return axis.text
+    first = _first_equal(axis, io)
+    taken = 0
+    for other in INTERFACE.axes:
+        if other is first:
+            break
+        if _is_renamed(other, io) and _first_equal(other, io) is other:
+            taken += 1
+    return INTERFACE.spare_names[taken]
+
+
+def _needs_mending(spec: Spec, io: Array[int]) -> bool:
+    for axis in spec.axes:
+        for other in INTERFACE.axes:
+            if other.symbol == axis.symbol and _is_renamed(other, io):
+                return True
+    return False
+
+
+def _say_shapes_help(io: Array[int]) -> None:
+    """As `shapes_help` of `runtime/signature.py`."""
+    say("\n  help: if the model allows these sizes, load it with shapes={")
+    separator = ""
+    for spec in INTERFACE.arguments:
+        if _needs_mending(spec, io):
+            say(f"{separator}{spec.json_name}: [")
+            for n, axis in enumerate(spec.axes):
+                say(f"{', ' if n else ''}{_mended_name(axis, io)}")
+            say("]")
+            separator = ", "
+    say("}")
+
+
+def report(call: Call) -> int:
+    """The status and the message for the failure in the frame."""
+    status = call.frame[frame.STATUS]
+    first = call.frame[frame.FIRST]
+    second = call.frame[frame.SECOND]
+    if status == frame.OUT_OF_MEMORY:
+        return no_memory(first)
+    if status == frame.OVERFLOW:
+        return fail(
+            records.SHAPE_ERROR, f"a size from {first} and {second} needs more than 64 bits"
+        )
+    if status == frame.INTERRUPTED:
+        return fail(records.CANCELLED, "the call was cancelled")
+    message = call.model.version.messages[status - frame.MESSAGES]
+    fail(message.status, "")
+    for piece in message.pieces:
+        say(piece.text)
+        if piece.field == records.FIRST_FIELD:
+            say(f"{first}")
+        elif piece.field == records.SECOND_FIELD:
+            say(f"{second}")
+        elif piece.field == records.HELP_FIELD and not len(INTERFACE.states):
+            _say_shapes_help(call.io)
+    return message.status
+
+
+def last_message() -> int:
+    return address(MESSAGE.text)
