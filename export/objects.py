@@ -37,7 +37,7 @@ def _hide(functions: Iterable[Any]) -> None:
 
 
 def _version(code: Code, machine: Machine, context: Any) -> Any:
-    """Each function says which instruction sets it uses, so that several versions fit one object."""
+    """Each function names its instruction sets, so that several versions fit one object."""
     module = _parsed("", machine, context)
     marked = rf'\1 "target-features"="{code.cpu.flags}" {{'
     for text in dict.fromkeys(code.units):

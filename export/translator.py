@@ -215,6 +215,10 @@ class _Function:
                 return self.binary(ast.Sub(), Value("0"), self.value(x))
             case ast.UnaryOp(ast.Not(), x):
                 return self.compare("eq", self.value(x), Value("0"))
+            case ast.Compare(x, [ast.In()], [ast.Tuple(choices)]):
+                return self.value(
+                    ast.BoolOp(ast.Or(), [ast.Compare(x, [ast.Eq()], [y]) for y in choices])
+                )
             case ast.Compare(first, operators, others):
                 values, result = [self.value(x) for x in (first, *others)], Value("1")
                 for operator, a, b in zip(operators, values, values[1:]):

@@ -11,7 +11,8 @@ Anything but an `int` or a `bool` is an address, which is false if it is null:
 | `str`, `Bytes` | bytes; a `str` ends in a zero |
 
 Statements are assignments, `if`, `while`, `for` over a `range`, a list or its `enumerate`, `break`,
-`continue` and `return`. The built-in functions are `len`, `min`, `max`, `cast` and those below.
+`continue` and `return`. The built-in functions are `len`, `min`, `max`, `cast` and those below,
+which only the translator implements.
 """
 
 from collections.abc import Callable
@@ -69,24 +70,24 @@ def native(name: str) -> Callable[[F], F]:
 
 def address(value: Any) -> int:
     """`value` as a number."""
-    ...
+    raise NotImplementedError
 
 
 def local(record: type[T]) -> T:
     """A record of zeros on the stack."""
-    ...
+    raise NotImplementedError
 
 
 def scratch(words: int) -> Array[int]:
     """A constant number of zeros on the stack."""
-    ...
+    raise NotImplementedError
 
 
 def size_of(record: type) -> int:
     """In bytes."""
-    ...
+    raise NotImplementedError
 
 
 def place_of(field: int) -> int:
     """The address of a record's field."""
-    ...
+    raise NotImplementedError

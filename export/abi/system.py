@@ -53,9 +53,7 @@ def watch_forks() -> None: ...
 @native("system.open")
 def open_file(path: str) -> Pointer: ...
 @native("system.seek")
-def seek(file: Pointer, offset: int, whence: int) -> int:
-    """Gives the new position."""
-    ...
+def seek(file: Pointer, offset: int, whence: int) -> int: ...  # Gives the new position.
 
 
 @native("system.errno")

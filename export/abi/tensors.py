@@ -67,9 +67,9 @@ def _say_dtype(dtype: int) -> None:
     bits = dtype >> 8 & 255
     if code == BOOL and bits == 8:
         say("bool")
-    elif code == INT or code == UINT:
+    elif code in (INT, UINT):
         say(f"{'u' if code == UINT else ''}int{bits}")
-    elif code == FLOAT or code == BFLOAT:
+    elif code in (FLOAT, BFLOAT):
         say(f"{'b' if code == BFLOAT else ''}float{bits}")
     elif code == COMPLEX:
         say(f"complex{bits}")

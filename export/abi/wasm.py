@@ -27,9 +27,7 @@ FREE = symbol("wasm.heap", Block)
 
 
 @native("wasm.grow")
-def grow(pages: Int32) -> Int32:
-    """Gives the old number of pages, or -1."""
-    ...
+def grow(pages: Int32) -> Int32: ...  # Gives the old number of pages, or -1.
 
 
 @native("free")
