@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..dialects.function import graph_functions
 from ..dialects.graph.program import Program
 from ..driver import compiler
 from ..driver.builds import portable
@@ -16,13 +19,17 @@ from ..lowering.cpu import wasm
 from ..lowering.cpu.families import NAMES, Cpu, cpu_named
 from ..runtime.artifact import Artifact
 from ..runtime.executable import thread_count
-from ..runtime.files import AnyPath, WriteError, replacing_together
+from ..runtime.files import AnyPath, WriteError, is_stream, replacing_together
 from . import bindings, objects
 from .library import library_text
 from .machines import WASM, Machine
 from .tables import interface_of, model_signature
 from .targets import code_for
 from .weights import WeightsFile
+
+_OBJECT_SUFFIXES = ".h", ".o", ".weights"
+_MODULE_SUFFIXES = ".mjs", ".d.mts", ".wasm", ".weights"
+_MARKS = b"A model that anyshape exported", b"the weights of an exported model", b"anyshape\x01"
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,11 @@ class Destination:
     stem: Path
     machine: Machine
     cpus: list[Cpu]
+
+    @property
+    def paths(self) -> list[Path]:
+        suffixes = _MODULE_SUFFIXES if self.machine is WASM else _OBJECT_SUFFIXES
+        return [self.stem.with_name(self.stem.name + x) for x in suffixes]
 
     @staticmethod
     def of(
@@ -43,9 +55,12 @@ class Destination:
             raise InputError(
                 f'"{os.fspath(path)}" names no files\n  help: end it in a name, as build/net'
             )
+        stem = Path(path)
+        if stem.suffix in (*_OBJECT_SUFFIXES, *_MODULE_SUFFIXES):
+            stem = stem.with_suffix("")
         if target == "cpu":
             machine = Machine.named(triple)
-            return Destination(Path(path), machine, machine.cpus(cpu, usual or cpu_named()))
+            return Destination(stem, machine, machine.cpus(cpu, usual or cpu_named()))
         if target != "wasm":
             raise UnsupportedError(
                 f"cannot export for the target {target!r}: choose from cpu, wasm"
@@ -53,24 +68,49 @@ class Destination:
         if triple is not None or cpu is not None:
             raise UnsupportedError("a triple and a CPU do not apply to the target wasm")
         objects.require_wasm_linker()
-        return Destination(Path(path), WASM, [wasm.CPU])
+        return Destination(stem, WASM, [wasm.CPU])
 
 
-def _write(stem: Path, contents: dict[str, bytes], weights: WeightsFile) -> list[Path]:
-    paths = [stem.with_name(stem.name + suffix) for suffix in (*contents, ".weights")]
-    try:
-        stem.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise WriteError(f"{stem.parent}: {error.strerror}") from None
+def _is_exported(path: Path) -> bool:
+    """Also if it is empty. Code has the text of the library's messages."""
+    with path.open("rb") as file:
+        data = file.read(-1 if path.suffix in (".o", ".wasm") else 64)
+    return not data or any(mark in data for mark in _MARKS)
+
+
+def _check_replaceable(paths: Sequence[Path]) -> None:
+    """The first file, if it is from an export, vouches for the others."""
     for path in paths:
-        if path.exists() and not path.is_file():
+        if is_stream(path):
             raise WriteError(f"{path}: it exists, and is no plain file")
+    if paths[0].exists() and _is_exported(paths[0]):
+        return
+    for path in paths:
+        if path.exists() and not _is_exported(path):
+            raise WriteError(
+                f"{path}: it exists, and is not from an export\n"
+                "  help: delete it, or choose another name"
+            )
+
+
+@contextmanager
+def _naming_the_file() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not error.filename:
+            raise
+        raise WriteError(f"{error.filename}: {error.strerror}") from None
+
+
+def _write(paths: Sequence[Path], contents: Sequence[bytes], weights: WeightsFile) -> None:
+    with _naming_the_file():
+        paths[0].parent.mkdir(parents=True, exist_ok=True)
     with replacing_together(*paths) as partials:
-        for partial, data in zip(partials, contents.values()):
+        for partial, data in zip(partials, contents):
             Path(partial).write_bytes(data)
         with open(partials[-1], "wb") as file:
             weights.write(file)
-    return paths
 
 
 def export_program(
@@ -78,27 +118,31 @@ def export_program(
 ) -> list[Path]:
     """`options` has the precision and the state. Gives the paths of the files."""
     thread_count(threads)
+    with _naming_the_file():
+        _check_replaceable(to.paths)
     with compiler.compiling():
         versions = [code_for(program, cpu, options) for cpu in to.cpus]
-        image, required = versions[0].image, [x.text for x in constraints(program)]
+        image, is_lowered = versions[0].image, not graph_functions(program.module)
+        required = [] if is_lowered else [x.text for x in constraints(program)]
         weights = WeightsFile([x.weights for x in versions], repr(model_signature(image)))
         library = library_text(
             to.machine, interface_of(versions, to.machine, weights, threads, seed)
         )
         if to.machine is WASM:
-            contents = {
-                ".mjs": bindings.es_module(to.stem.name, image, weights).encode(),
-                ".d.mts": bindings.typescript_types(image, required).encode(),
-                ".wasm": objects.wasm_module(library, versions),
-            }
+            contents = [
+                bindings.es_module(to.stem.name, image, weights).encode(),
+                bindings.typescript_types(image, required).encode(),
+                objects.wasm_module(library, versions),
+            ]
         else:
             name = bindings.c_name(to.stem.name)
             built_for = f"{to.machine.triple} with {' or '.join(x.name for x in to.cpus)}"
-            contents = {
-                ".h": bindings.header(name, image, required, built_for).encode(),
-                ".o": objects.object_file(library, versions, to.machine, f"{name}_"),
-            }
-    return _write(to.stem, contents, weights)
+            contents = [
+                bindings.header(name, image, required, built_for).encode(),
+                objects.object_file(library, versions, to.machine, f"{name}_"),
+            ]
+    _write(to.paths, contents, weights)
+    return to.paths
 
 
 def export_artifact(

@@ -1,6 +1,7 @@
 """Builds a web page that searches sentences with MiniLM: `python build.py FOLDER`.
 
-Needs `pip install 'anyshape[onnx,wasm]' huggingface_hub`. Serve it with `python -m http.server -d FOLDER`.
+Needs `pip install 'anyshape[onnx,wasm]' huggingface_hub`.
+Serve it with `python -m http.server -d FOLDER`.
 """
 
 import json

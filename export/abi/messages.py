@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import cast
 
 from ...runtime import frame
-from . import records
+from . import records, system
 from .language import GROUPED_NUMBER, TEXT, Array, Bytes, Inline, Text, address, scratch, symbol
 from .records import INTERFACE, Axis, Call, Spec
 
 MAX_LENGTH = 8000
 """`glue.ll` has room for that."""
+PREFIX_ROOM = 32
 DIGIT_ZERO, COMMA, MINUS = b"0,-"
 
 
@@ -71,6 +72,15 @@ def fail(status: int, text: Text) -> int:
     MESSAGE.length = 0
     _append_all(cast(list[int], text))
     return status
+
+
+def name_call(number: int) -> None:
+    """Puts the number of one of several calls before the message."""
+    length = min(MESSAGE.length, MAX_LENGTH - PREFIX_ROOM)
+    old = cast(Bytes, address(MESSAGE.text) + PREFIX_ROOM)
+    system.move(old, MESSAGE.text, length)
+    old[length] = 0
+    fail(0, f"call {number}: {cast(str, old)}")
 
 
 def no_memory(size: int) -> int:

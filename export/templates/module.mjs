@@ -245,14 +245,21 @@ function modelOf(native, handle) {
     return native.scoped(() => {
       const given = native.putTensors(calls.flatMap((call) => inOrder(inputs, call)));
       const listed = sessions ? native.putWords(sessions.map(handleOf)) : 0;
-      const run = (table) => native.check("map", handle, calls.length, given, listed, table);
-      return native.take(outputs, calls.length, run);
+      const work = (table) => native.check("map", handle, calls.length, given, listed, table);
+      return native.take(outputs, calls.length, work);
+    });
+  }
+
+  function run(name, receiver, specs, outputs, inputs) {
+    return native.scoped(() => {
+      const given = native.putTensors(inOrder(specs, inputs));
+      return native.take(outputs, 1, (table) => native.check(name, receiver, given, table))[0];
     });
   }
 
   function sessionOf(address) {
     const session = {
-      run: async (inputs) => map([inputs], [session])[0],
+      run: async (inputs) => run("session_run", handleOf(session), MODEL.stepInputs, MODEL.stepOutputs, inputs),
       async state() {
         const read = (table) => native.check("session_state", handleOf(session), table);
         return native.scoped(() => native.take(MODEL.states, 1, read)[0]);
@@ -281,7 +288,7 @@ function modelOf(native, handle) {
   return {
     inputs: described(MODEL.inputs),
     outputs: described(MODEL.outputs),
-    run: async (inputs) => map([inputs])[0],
+    run: async (inputs) => run("run", handle, MODEL.inputs, MODEL.outputs, inputs),
     map: async (calls, sessions) => map(calls, sessions),
     session: async (state) =>
       sessionOf(native.scoped(() => native.make("session_open", handle, native.putState(state)))),

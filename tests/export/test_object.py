@@ -138,7 +138,7 @@ def test_map_gives_all_outputs_or_none(net):
     calls = [(IDS[:n], X[:n], SIDE) for n in (4, 0, 1)]
     for found, (ids, x, _) in zip(net.map(calls), calls, strict=True):
         assert_results(found, ids, x)
-    with pytest.raises(Failure, match="range"):
+    with pytest.raises(Failure, match=r"^call 3: .*range"):
         net.map([*calls, (IDS + 1, X, SIDE)])
 
 
@@ -246,12 +246,22 @@ def test_the_command_refuses_what_it_cannot_make(tmp_path):
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs QEMU on x86-64"
 )
-def test_the_code_is_picked_at_run_time(exe, tmp_path):
+def test_the_code_is_picked_at_run_time(exe, net, folder, tmp_path):
+    for suffix in "o", "weights":  # An earlier export's files are replaced.
+        shutil.copy(folder / f"net.{suffix}", tmp_path)
     exe.export(tmp_path / "net", cpu="avx2,avx512")
     link = ["gcc", "-I.", DRIVERS / "driver.c", "net.o", "-lm", "-pthread", "-o", "driver"]
     subprocess.run(link, cwd=tmp_path, check=True)
     haswell, nehalem = (["qemu-x86_64", "-cpu", x, "./driver"] for x in ("Haswell", "Nehalem"))
     assert_results(run_driver(haswell, tmp_path, [IDS, X, SIDE]), IDS, X)
-    with pytest.raises(Failure, match="needs avx, avx2, .*, which this machine lacks") as caught:
+    with pytest.raises(Failure, match=r"needs avx, avx2, .*, which this machine lacks") as caught:
         run_driver(nehalem, tmp_path, [IDS, X, SIDE])
     assert caught.value.status == UNSUPPORTED
+
+
+@pytest.mark.parametrize("name", ["net.h", "net.o", "net.weights"])
+def test_files_of_others_are_not_replaced(exe, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(anyshape.Error, match=f"{name}: it exists, and is not from an export"):
+        exe.export(tmp_path / "net.o")
+    assert [x.read_text() for x in tmp_path.iterdir()] == ["mine"]

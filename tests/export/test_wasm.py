@@ -58,7 +58,8 @@ def test_bad_inputs_get_the_messages_of_python(exe, module):
 def test_the_limit_of_memory_and_the_end_of_a_model(module):
     body = """
         const model = await open(), found = [];
-        found.push(await failure(model.run({ ...given, side: { data: BigInt64Array.of(40000n), dims: [1] } })));
+        const side = { data: BigInt64Array.of(40000n), dims: [1] };
+        found.push(await failure(model.run({ ...given, side })));
         found.push(await failure(model.run({ ...given, x: { data: given.x.data, dims: [8, 3] } })));
         const { square } = await model.run(given);
         model.close();
@@ -95,7 +96,8 @@ def test_sessions(tmp_path):
         }
         const copy = await session.copy();
         await session.reset();
-        return [outputs, await copy.state(), await session.state(), await failure(copy.truncate(1))];"""
+        const refusal = await failure(copy.truncate(1));
+        return [outputs, await copy.state(), await session.state(), refusal];"""
     module = exe.export(tmp_path / "net", "wasm")[0]
     outputs, last, reset, refusal = in_node(module, body, {"first": first, "calls": calls})
     session = exe.session(first)
