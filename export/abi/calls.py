@@ -5,11 +5,14 @@ from typing import cast
 from ...runtime import frame
 from . import keys, system, tensors
 from .language import WORD, Array, Pointer, address, native, place_of, size_of
-from .messages import no_memory
 from .records import INTERFACE, NO_MEMORY, Call, DLTensor, Managed, Model
 from .tensors import at, nth
 
 KEY_BYTES = 16
+
+
+def _frame_offset() -> int:
+    return size_of(Call) + KEY_BYTES
 
 
 def cancel_count(model: Model) -> int:
@@ -19,13 +22,15 @@ def cancel_count(model: Model) -> int:
 def begin(model: Model, cancels: int) -> Call:
     """Null, with a message, if there is no memory."""
     words = frame.WORDS + INTERFACE.io_words + len(INTERFACE.states)
-    if call := cast(Call, tensors.zeros(size_of(Call) + words * WORD)):
+    if call := cast(Call, tensors.zeros(_frame_offset() + words * WORD)):
         call.model = model
         call.cancels = cancels
-        call.frame = cast(Array[int], address(call) + size_of(Call))
+        call.frame = cast(Array[int], address(call) + _frame_offset())
         call.io = cast(Array[int], address(call.frame) + frame.WORDS * WORD)
         call.backups = cast(Array[int], address(call.io) + INTERFACE.io_words * WORD)
         call.frame[frame.THREADS] = model.threads
+        if INTERFACE.key:
+            keys.next_key(model, call.key)
     return call
 
 
@@ -37,8 +42,8 @@ def end(call: Call) -> None:
 
 @native("anyshape_poll")
 def poll(words: Pointer) -> None:
-    """Compiled code calls this between kernels. A frame lies right after its `Call`."""
-    call = cast(Call, address(words) - size_of(Call))
+    """Compiled code calls this between kernels. A frame lies after its `Call`."""
+    call = cast(Call, address(words) - _frame_offset())
     if call.model.cancels != call.cancels and not call.frame[frame.STATUS]:
         call.frame[frame.STATUS] = frame.INTERRUPTED
 
@@ -51,12 +56,9 @@ def bind_inputs(call: Call, inputs: DLTensor, has_states: bool) -> int:
             return status
     if INTERFACE.key:
         key = at(call.io, INTERFACE.key)
-        key.data = system.alloc(call.frame, KEY_BYTES)
-        if not key.data:
-            return no_memory(KEY_BYTES)
+        key.data = address(call.key)
         for axis, dim in enumerate(INTERFACE.key.axes):
             key.dims[axis] = dim.size
-        keys.next_key(call.model, cast(Array[int], key.data))
     return 0
 
 

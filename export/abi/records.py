@@ -217,3 +217,5 @@ class Call:
     io: Array[int]
     backups: Array[int]
     """For each state, a copy of the rows that the call may replace."""
+    key: Inline
+    """It is drawn once, however often a session must make room and try again."""
