@@ -88,7 +88,7 @@ def test_map_steps_all_sessions_or_none(pair):
     mapped = [first[1], second[1]]
     with pytest.raises(Failure, match="range"):
         pair[1].map([step(30), step(2, late=2)], mapped)
-    with pytest.raises(Failure, match="^call 1: call 0 has the same session$"):
+    with pytest.raises(Failure, match=r"^call 1: call 0 has the same session$"):
         pair[1].map([step(1), step(1)], [first[1]] * 2)
     results = pair[1].map([step(3), step(1)], mapped)
     for sessions, count, (found,) in zip((first, second), (3, 1), results, strict=True):
