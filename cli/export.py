@@ -10,6 +10,7 @@ from argparse import ArgumentParser, Namespace
 
 from . import options
 from .progress import progress
+from .tuning import add_tuning, tuned_target
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,6 +24,7 @@ def configure(parser: ArgumentParser) -> None:
         help="of the files, without their suffixes",
     )
     options.add_target(parser)
+    add_tuning(parser)
     parser.conflict_handler = "resolve"
     changed = parser.add_argument_group("the machine")
     changed.add_argument("--target", choices=["cpu", "wasm"], default="cpu", help="(default: cpu)")
@@ -42,7 +44,7 @@ def run(args: Namespace) -> None:
     from ..runtime import artifact
 
     if artifact.is_artifact(args.model):
-        for name in ("shape", "entry", "precision", "weights", "state"):
+        for name in ("shape", "entry", "precision", "weights", "state", "tune"):
             if getattr(args, name):
                 args.usage_error(f"--{name} applies to a model, not to a saved executable")
         with args.model.open("rb") as file:
@@ -54,6 +56,13 @@ def run(args: Namespace) -> None:
             )
         return
     to = Destination.of(args.stem, args.target, args.triple, args.cpus)
+    if args.tune and (host := options.target_of(args, "cpu").cpu).flags not in [
+        x.flags for x in to.cpus
+    ]:
+        args.usage_error(
+            f"--tune times code for {host.name} here, which this export would not have"
+        )
     program = options.program_of(args)
+    chosen = tuned_target(args, program, "cpu")
     with progress("compiling"):
-        export_program(program, to, options.target_of(args, "cpu"), args.threads, args.seed)
+        export_program(program, to, chosen, args.threads, args.seed)

@@ -68,8 +68,10 @@ class WasmTarget(ObjectTarget):
 
 
 def code_for(program: Program, cpu: Cpu, options: Target) -> Code:
-    """`options` has the precision and the state."""
+    """`options` has the precision and the state, and what tuning has found for its own CPU."""
     shared: dict[str, Any] = {x.name: getattr(options, x.name) for x in fields(Target) if x.kw_only}
+    if isinstance(options, CpuTarget) and options.cpu.flags == cpu.flags:
+        shared |= {"skipped": options.skipped, "configs": options.configs}
     if cpu is wasm.CPU:
         target = WasmTarget(cpu, wasm.TUNING, **shared)
     else:

@@ -239,6 +239,8 @@ def test_the_command_refuses_what_it_cannot_make(tmp_path):
     )
     assert "no CPU 'z80'" in cli(*words, "--cpu", "z80", status=1)
     assert "do not apply" in cli(*words, "--target", "wasm", "--cpu", "avx2", status=1)
+    tuned = "--tune", "calls.npz", "--triple=aarch64-linux", "--cpu=neon_bf16"
+    assert "would not have" in cli(*words, *tuned, status=2)
     assert "names no files" in cli(*words[:3], f"{tmp_path}/", status=1)
     assert not list(tmp_path.iterdir())
 
