@@ -51,6 +51,7 @@ bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/python benchmarks/second_start.py
 	$(BIN)/python benchmarks/large_model.py
 	$(BIN)/python benchmarks/footprint.py
+	$(BIN)/python benchmarks/embedded.py
 	$(BIN)/python benchmarks/torch_weights.py
 	$(BIN)/python benchmarks/frameworks.py
 

@@ -153,6 +153,10 @@ class CheckedExecutable:
         """Writes the executable without its checks."""
         self._whole.save(path)
 
+    def export(self, path: str | os.PathLike[str], *args: Any, **options: Any) -> list[Any]:
+        """Exports the executable without its checks."""
+        return self._whole.export(path, *args, **options)
+
     def session(self, state: Any = None) -> NoReturn:
         raise UnsupportedError("a checked executable has no sessions; call it with its state")
 

@@ -80,7 +80,7 @@ def _page(report: dict[str, Any]) -> str:
 
 def run(args: Namespace) -> None:
     from ..dialects.base import label_of
-    from .report.constraints import constraints, inner_symbols
+    from ..driver.constraints import constraints, inner_symbols
     from .report.explanation import Explanation
     from .report.places import names_in
 

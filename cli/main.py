@@ -21,6 +21,7 @@ COMMANDS = {
     "shapes": "print a model's symbolic shapes and constraints",
     "run": "run a model or a saved executable",
     "compile": "write a saved executable, or the generated code",
+    "export": "write a C object file or WebAssembly, which run without Python",
     "e2e": "run the self-checking test functions of a module",
     "explain": "report on fusion, shapes, generated code and time per kernel",
     "cache": "show or clear the cache",

@@ -18,8 +18,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ..driver.builds.portable import program_of
+    from ..driver.constraints import constraints
     from ..runtime import artifact
-    from .report.constraints import constraints
     from .report.shape_facts import values
 
     if artifact.is_artifact(args.model) and not args.shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -112,6 +113,23 @@ class Executable:
         """Writes the code and the weights to one file, which `load_executable` opens."""
         with replacing(path) as file:
             artifact.write(file, self._artifact)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        target: str = "cpu",
+        *,
+        triple: str | None = None,
+        cpu: str | None = None,
+    ) -> list[os.PathLike[str]]:
+        """Writes files that run without Python, and gives their paths: `path` with `.h`, `.o` and
+        `.weights`, or for the target `"wasm"` with `.mjs`, `.d.mts`, `.wasm` and `.weights`.
+
+        `triple` names another machine. `cpu` lists instruction sets, as in `"avx2,avx512"`.
+        """
+        # The code is generated again, so this alone of the methods loads the compiler.
+        files = importlib.import_module("..export.files", __package__)
+        return files.export_artifact(self._artifact, path, target, triple, cpu)
 
     def session(self, state: Mapping[str, Any] | None = None) -> Session:
         """Starts a series of calls, from the first value of each state by the name of its input.

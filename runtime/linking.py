@@ -20,6 +20,7 @@ from .cache import fetch, key_of
 from .forking import hold_during_fork
 from .headroom import require_room_for_llvm
 from .llvmlite_internals import LOCK
+from .system.limits import LIMITS
 
 SERVICES = [f"anyshape_{x}" for x in ("alloc", "free", "grow", "nanoseconds", "parallel", "poll")]
 """What compiled code may call."""
@@ -105,18 +106,11 @@ def runtime_source() -> str:
         for name in (system.NATIVE_FILE, "pool.ll", "memory.ll", "entry.ll")
     )
     return string.Template(text).substitute(
-        vars(frame) | system.constants(),
+        vars(frame) | LIMITS | system.constants(),
         HEAD=object.__basicsize__,
         DENSE=0x101,  # NumPy's flags: C order and aligned.
         WRITABLE=0x501,
         PAUSE="pause" if process_triple().startswith("x86_64") else "yield",
-        SPIN_NANOSECONDS=1_000_000,
-        STACK_BYTES=8 << 20,
-        MAX_BYTES=1 << 56,
-        MIN_MAPPED=1 << 16,
-        MAX_KEPT=1 << 30,
-        ALWAYS_KEPT=1 << 24,
-        UNUSED_SECONDS=2,
     )
 
 

@@ -26,7 +26,17 @@ SIGNATURES = {
     "run_passes": "(program, passes)",
 }
 MEMBERS = {
-    "Executable": ["inputs", "map", "outputs", "reseed", "save", "session", "submit", "threads"],
+    "Executable": [
+        "export",
+        "inputs",
+        "map",
+        "outputs",
+        "reseed",
+        "save",
+        "session",
+        "submit",
+        "threads",
+    ],
     "Program": ["inputs", "outputs"],
 }
 LIKE_ONNX_RUNTIME = [
@@ -41,7 +51,16 @@ def test_names():
     assert all(issubclass(getattr(anyshape, name), anyshape.Error) for name in ERRORS)
     assert all(getattr(anyshape, name).__doc__ for name in anyshape.__all__)
     assert sorted(shape_infer.__all__) == ["Dim", "DimExpr"]
-    assert sorted(COMMANDS) == ["cache", "compile", "e2e", "explain", "import", "run", "shapes"]
+    assert sorted(COMMANDS) == [
+        "cache",
+        "compile",
+        "e2e",
+        "explain",
+        "export",
+        "import",
+        "run",
+        "shapes",
+    ]
 
 
 @pytest.mark.parametrize("name", SIGNATURES)

@@ -10,20 +10,20 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import cinn
-from ...dialects.base import label_of
-from ...dialects.function import entry_function, tie_reasons
-from ...dialects.graph.input_sizes import input_axes
-from ...dialects.graph.program import Program
-from ...dialects.literals import symbols_in
-from ...dialects.scalar import Opcode
-from ...dialects.sym import type_of
-from ...driver.compiler import primitives_of
-from ...errors import ShapeError
-from ...shape_infer import dim_expr as dx
-from ...shape_infer.constraints import Requirement
-from ...shape_infer.dim_expr import Dim, DimExpr
-from ...shape_infer.prover import Prover
+from ..dialects import cinn
+from ..dialects.base import label_of
+from ..dialects.function import entry_function, tie_reasons
+from ..dialects.graph.input_sizes import input_axes
+from ..dialects.graph.program import Program
+from ..dialects.literals import symbols_in
+from ..dialects.scalar import Opcode
+from ..dialects.sym import type_of
+from ..errors import ShapeError
+from ..shape_infer import dim_expr as dx
+from ..shape_infer.constraints import Requirement
+from ..shape_infer.dim_expr import Dim, DimExpr
+from ..shape_infer.prover import Prover
+from .compiler import primitives_of
 
 _LARGEST = 1 << 62
 _LOWEST_TRIED = 4096
