@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
-from ..dialects import cinn
-from ..dialects.function import STATE, entry_function, graph_functions
+from ..dialects import cinn, host
+from ..dialects.function import STATE, entry_function, graph_functions, lowered_entry
 from ..dialects.graph.program import Program, with_module
 from ..dialects.sym import type_of
 from ..driver import compiler, pipeline
@@ -21,10 +22,11 @@ from ..errors import InputError, UnsupportedError
 from ..lowering.cpu.families import Cpu, cpu_named
 from ..runtime.dtypes import DType
 from ..runtime.executable import release_memory, thread_count
+from ..shape_infer import dim_expr as dx
 from ..transforms.differentiation import DropGradientMarksPass
 from ..transforms.precision.formats import FORMATS, WeightFormat
 from ..transforms.precision.views import Views
-from ..transforms.precision.weights import NarrowWeightsPass
+from ..transforms.precision.weights import MIN_TABLE, NarrowWeightsPass
 from ..transforms.rewriting import ops_of, remove_unused
 from . import report
 from .calibration import Statistics, gather_statistics
@@ -53,9 +55,7 @@ class _Job:
     def __init__(
         self, program: Program, calls: Any, threads: int | None, progress: Progress
     ) -> None:
-        functions = graph_functions(program.module)
-        is_fused = any(isinstance(x, cinn.Panels) for x in program.module.walk())
-        if is_fused or any(STATE in x.attributes for x in functions) or _is_lowered(program):
+        if _is_lowered(program):
             raise UnsupportedError("quantize needs a program that is not lowered or bound to state")
         self.program, self.threads, self.progress = program, threads, progress
         with compiler.compiling():
@@ -105,17 +105,21 @@ class _Job:
 
 
 def _is_lowered(program: Program) -> bool:
-    return any(x.dialect_name() in ("host", "kernel", "native") for x in program.module.walk())
+    module = program.module
+    is_packed = any(isinstance(x, cinn.Panels | host.Func) for x in module.walk())
+    is_bound = any(STATE in x.attributes for x in graph_functions(module))
+    return is_packed or is_bound or lowered_entry(module) is not None
 
 
-def _source_name(value: Any) -> str | None:
+def _source_name(value: SSAValue) -> str | None:
     source = Views.behind(value).source.owner
     return source.attrs["name"] if isinstance(source, cinn.Parameter) else None
 
 
 def _to_format(job: _Job, form: WeightFormat) -> Program:
     """What `compile(weights=)` does, with better codes. Tables are left to its pass."""
-    tables = {_source_name(x.operands[0]) for x in ops_of(job.module, cinn.Gather)} - {None}
+    gathered = (x.operands[0] for x in ops_of(job.module, cinn.Gather))
+    tables = {_source_name(x) for x in gathered if dx.hint(type_of(x).size) >= MIN_TABLE} - {None}
     deep = [n for n, x in enumerate(job.layers) if x.shape.channels >= form.block]
     wanted = [n for n in deep if _source_name(job.layers[n].weight) not in tables]
     statistics = job.statistics(wanted, job.samples)
@@ -137,7 +141,7 @@ class _BudgetSearch:
     """Holds every option of every layer, and the simulation that tries them."""
 
     def __init__(
-        self, job: _Job, savings: Mapping[int, Mapping[Scheme, float]], metric: Any
+        self, job: _Job, savings: Mapping[int, Mapping[Scheme, float]], metric: Metric | None
     ) -> None:
         self.job, self.metric = job, metric
         calibration, self.held_out = split(job.samples)

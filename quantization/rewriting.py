@@ -32,14 +32,22 @@ class RoundedRows(NamedTuple):
     zero: Tensor
 
 
-def round_rows(layer: Layer, x: Tensor, largest: Tensor | int) -> RoundedRows:
+def _steps(layer: Layer, x: Tensor, smoothing: Tensor | float, inverse: Tensor) -> Tensor:
+    """The smoothing comes last, so that the product whose range was taken need not be stored."""
+    return (layer.padded(x) * inverse * smoothing).apply("round")
+
+
+def round_rows(
+    layer: Layer, x: Tensor, smoothing: Tensor | float, largest: Tensor | int
+) -> RoundedRows:
     """Each row's scale comes from its own range, so nothing is clipped. A NaN goes into it."""
-    low = x.reduce("min", layer.summed_axes(), keepdim=True).minimum(0)
-    high = x.reduce("max", layer.summed_axes(), keepdim=True).maximum(0)
+    smoothed, axes = x * smoothing, layer.summed_axes()
+    low = smoothed.reduce("min", axes, keepdim=True).minimum(0)
+    high = smoothed.reduce("max", axes, keepdim=True).maximum(0)
     scale = (high / largest - low / largest).maximum(MIN_SCALE)
     inverse = 1 / scale
-    steps = (layer.padded(x) * inverse).apply("round")
-    return RoundedRows(steps, scale, (-low * inverse).apply("round"))
+    zero = (-low * inverse).apply("round")
+    return RoundedRows(_steps(layer, x, smoothing, inverse), scale, zero)
 
 
 def _words(codes: Array, form: WeightFormat) -> Array:
@@ -83,29 +91,29 @@ class Rewriter:
         else:
             self._block_product(layer, x, scheme, weight)
 
-    def _smoothed(self, layer: Layer, x: Tensor, factors: Array | None) -> Tensor:
+    def _smoothing(self, layer: Layer, graph: Graph, factors: Array | None) -> Tensor | float:
         """Equal factors are one weight, so that layers with one input round it once."""
         if factors is None:
-            return x
+            return 1.0
         factors = factors.reshape(layer.vector_shape(-1))
         if (key := (factors.shape, factors.tobytes())) not in self._smoothings:
             self._smoothings[key] = next(self._names)
-        return x * self._parameter(x.graph, factors, self._smoothings[key])
+        return self._parameter(graph, factors, self._smoothings[key])
 
     def _integer_product(
         self, layer: Layer, x: Tensor, scheme: Integers, weight: Rounded
     ) -> Tensor:
         graph, shape = x.graph, layer.shape
-        x = self._smoothed(layer, x, weight.smoothing)
+        smoothing = self._smoothing(layer, graph, weight.smoothing)
         largest = scheme.activation_limit(shape.taps * shape.channels)
         codes = self._parameter(graph, weight.codes.reshape(layer.operand_shape()))
         if scheme.activations is DType.i16:
-            peak = abs(x).reduce("max", layer.summed_axes(), keepdim=True)
+            peak = abs(x * smoothing).reduce("max", layer.summed_axes(), keepdim=True)
             scale = (peak / largest).maximum(MIN_SCALE)
-            steps = (layer.padded(x) * (1 / scale)).apply("round").cast(DType.i16)
+            steps = _steps(layer, x, smoothing, 1 / scale).cast(DType.i16)
             sums = layer.multiply(steps, codes, accumulator=DType.i32)
         else:
-            steps, scale, zero = round_rows(layer, x, largest)
+            steps, scale, zero = round_rows(layer, x, smoothing, largest)
             attrs = {"b_bits": 7} if scheme.weight_limit <= 64 else {}
             stored = (steps + zero).cast(DType.u8)
             totals = weight.codes.sum((1, 2), np.int32).reshape(layer.vector_shape(-1))

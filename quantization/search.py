@@ -14,6 +14,8 @@ from .schemes import Scheme
 
 MAX_EXTRA_TRIALS = 8
 """Past the first step that breaks the budget, so many later ones are tried on their own."""
+NEGLIGIBLE_SAVING = 0.01
+"""The worst bargains are left out while they make up less than this share of the saving."""
 
 
 class Option(NamedTuple):
@@ -33,6 +35,10 @@ def plan_of(steps: Iterable[Option]) -> Plan:
     return {x.position: x for x in steps}
 
 
+def _saving(steps: Iterable[Option]) -> float:
+    return sum(x.saving for x in plan_of(steps).values())
+
+
 def _hull(options: Sequence[Option]) -> Iterator[tuple[float, Option]]:
     """The lower convex hull of one layer's options, each with its variance per unit of saving."""
     saving = variance = 0.0
@@ -49,7 +55,10 @@ def _hull(options: Sequence[Option]) -> Iterator[tuple[float, Option]]:
 def ordered_steps(layers: Iterable[Sequence[Option]]) -> list[Option]:
     """The best bargains first. A later step for a layer replaces an earlier one."""
     steps = [x for options in layers for x in _hull(options)]
-    return [option for _, option in sorted(steps, key=lambda x: x[0])]
+    ordered = [option for _, option in sorted(steps, key=lambda x: x[0])]
+    enough = (1 - NEGLIGIBLE_SAVING) * _saving(ordered)
+    count = bisect.bisect_left(range(len(ordered)), enough, key=lambda n: _saving(ordered[:n]))
+    return ordered[:count]
 
 
 def affordable(steps: Sequence[Option], fits: Callable[[Plan], bool]) -> list[Option]:

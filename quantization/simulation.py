@@ -51,8 +51,8 @@ class Setting(NamedTuple):
 def _imitate(layer: Layer, probe: Probe, like: Setting) -> None:
     graph = Graph.before_op(layer.op)
     weight, smoothing, steps = (graph.wrap(probe.add_input(x.shape)) for x in like)
-    x = layer.activations(graph) * smoothing
-    rows = round_rows(layer, x, steps.maximum(1))
+    x = layer.activations(graph)
+    rows = round_rows(layer, x, smoothing, steps.maximum(1))
     x = graph.where(steps > 0, rows.steps * rows.scale, layer.padded(x))
     layer.replace_with(layer.multiply(x, weight, precision="exact"))
 
