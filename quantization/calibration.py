@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ..dialects.graph import Graph
+from ..dialects.sym import type_of
 from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
 from .layers import Array, Layer, layers_of
@@ -20,6 +22,8 @@ from .samples import Sample
 MAX_GRAM_BYTES = 512 << 20
 """For all layers together. Past it, each Gram matrix keeps only blocks along its diagonal."""
 MAX_GRAM_WIDTH, MIN_GRAM_WIDTH = 2048, 32
+MAX_FLOAT_BYTES = 2 << 30
+"""A model with more weights is calibrated with them in 8 bits, which barely moves statistics."""
 
 
 @dataclass
@@ -97,7 +101,8 @@ def gather_statistics(
     max_width = _max_width(list(readers.values()))
     probe.set_outputs([x for layer in readers.values() for x in _reduced(layer, max_width)])
     progress.show("compiling the calibration")
-    executable = probe.compile(weights, threads)
+    size = sum(math.prod(x.shape) * type_of(x.weight).dtype.size for x in layers)
+    executable = probe.compile(weights, threads, "int8" if size > MAX_FLOAT_BYTES else None)
     totals: dict[Hashable, Statistics] = {}
     for sample in progress.each("calibrating on sample", samples):
         outputs = sample.run(executable)

@@ -78,8 +78,8 @@ class Layer:
         """Whether each row of the result comes from one row of the activations."""
         if self.window is None:
             return True
-        attrs = self.window.attrs
-        return {*attrs["size"], *attrs["stride"]} == {1} and self._padding is None
+        props = self.window.props
+        return {*props.size, *props.stride} == {1} and self._padding is None
 
     @property
     def is_nested(self) -> bool:
@@ -118,9 +118,9 @@ class Layer:
     def _padding(self) -> cinn.Pad | None:
         if self.window is None or not isinstance(pad := self.window.operands[0].owner, cinn.Pad):
             return None
-        sides = zip(pad.attrs["low"], pad.attrs["high"])
+        sides = zip(pad.props.low, pad.props.high)
         padded = {axis for axis, counts in enumerate(sides) if counts != (0, 0)}
-        return pad if pad.attrs["value"] == 0 and padded <= set(self.window.attrs["axes"]) else None
+        return pad if pad.props.value == 0 and padded <= set(self.window.props.axes) else None
 
     def weight_array(self, weights: Mapping[str, Array]) -> Array:
         """The weight in f32, with a `WeightShape`."""
@@ -152,12 +152,12 @@ class Layer:
     def summed_axes(self) -> list[int]:
         """The axes of the activations along which one sum reads, and so one scale must hold."""
         rank = len(self.labels.rows) + len(self.vector_shape(1))
-        spatial = () if self.window is None or self.is_pointwise else self.window.attrs["axes"]
+        spatial = () if self.window is None or self.is_pointwise else self.window.props.axes
         return [*spatial, rank - 1]
 
     def padded(self, x: Tensor) -> Tensor:
         pad = self._padding
-        return x if pad is None else x.pad(pad.attrs["low"], pad.attrs["high"], proved=True)
+        return x if pad is None else x.pad(pad.props.low, pad.props.high, proved=True)
 
     def multiply(self, x: Tensor, weight: Tensor, **attrs: Any) -> Tensor:
         """From padded activations to `[*rows, groups, columns]`."""
@@ -191,7 +191,7 @@ def _labels(product: Product, side: int) -> Labels:
     taps = other[type_of(window.operands[0]).rank :]
     channels = "".join(k for k in found.channels if k not in taps)
     is_channels_last = other == found.rows + found.groups + channels + taps
-    is_spatial = all(axis < len(found.rows) for axis in window.attrs["axes"])
+    is_spatial = all(axis < len(found.rows) for axis in window.props.axes)
     if is_channels_last and is_spatial and len(channels) == 1 and len(found.groups) <= 1:
         return found._replace(taps=taps, channels=channels)
     return found

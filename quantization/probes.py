@@ -48,9 +48,12 @@ class Probe:
         terminator.operands = values
         self._function.attributes[OUTPUTS] = Literal.of([f"out_{n}" for n in range(len(values))])
 
-    def compile(self, weights: Mapping[str, Array], threads: int | None) -> Executable:
+    def compile(
+        self, weights: Mapping[str, Array], threads: int | None, storage: str | None = None
+    ) -> Executable:
+        """`storage` is the option `weights` of `anyshape.compile`."""
         self._function.attributes[INPUTS] = Literal.of(self._inputs)
         self._function.update_function_type()
         remove_unused(self.module)
         program = Program(self.module, weights)  # pyright: ignore[reportArgumentType]
-        return compiler.executable_of(program, target_named(), threads)
+        return compiler.executable_of(program, target_named(weights=storage), threads)

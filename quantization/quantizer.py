@@ -113,7 +113,7 @@ def _is_lowered(program: Program) -> bool:
 
 def _source_name(value: SSAValue) -> str | None:
     source = Views.behind(value).source.owner
-    return source.attrs["name"] if isinstance(source, cinn.Parameter) else None
+    return source.props.name if isinstance(source, cinn.Parameter) else None
 
 
 def _to_format(job: _Job, form: WeightFormat) -> Program:

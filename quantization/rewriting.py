@@ -64,7 +64,7 @@ def _words(codes: Array, form: WeightFormat) -> Array:
 
 
 def parameter_names(module: ModuleOp) -> set[str]:
-    return {x.attrs["name"] for x in module.walk() if isinstance(x, cinn.Parameter)}
+    return {x.props.name for x in module.walk() if isinstance(x, cinn.Parameter)}
 
 
 class Rewriter:

@@ -147,7 +147,8 @@ def _best_scales(blocks: Array, importance: Array, zero: int) -> Array:
     """For `[..., block, columns]`, the bf16 scales whose weighted squared errors are least."""
     high, low = blocks.max(-2, keepdims=True), blocks.min(-2, keepdims=True)
     plain = np.where(high > -low, high, low) / np.float32(-zero)
-    factors = 1 + (np.float32(SCALE_FACTORS) - 1) * np.float32(min(8 / zero * 2, 1))
+    spread = min(16 / zero, 1)  # Finer codes bear less clipping.
+    factors = 1 + (np.array(SCALE_FACTORS, np.float32) - 1) * spread
     candidates = np.multiply.outer(factors, plain).astype(DType.bf16.numpy).astype(np.float32)
     losses, unit = [], _inverse(plain)
     for scales in candidates:

@@ -111,7 +111,7 @@ class Work:
     def float_cost(self) -> float:
         shape, window = self.layer.shape, self.layer.window
         is_wide = min(shape.channels, shape.columns) >= WinogradPass.channels and shape.groups == 1
-        is_dense = window and (window.attrs["size"], window.attrs["stride"]) == ((3, 3), (1, 1))
+        is_dense = window and (window.props.size, window.props.stride) == ((3, 3), (1, 1))
         rate, growth = (WINOGRAD_COST, 16 / 9) if is_wide and is_dense else (1, 1)
         weight_bytes = type_of(self.layer.weight).dtype.size * growth
         return math.prod(shape) * (self.rows * rate + weight_bytes * WEIGHT_BYTE_COST)

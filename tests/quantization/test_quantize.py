@@ -153,6 +153,17 @@ def test_samples_give_better_codes_of_the_same_size(weights, ratio):
     assert errors[0] < ratio * errors[1]
 
 
+def test_compile_searches_its_scales_without_samples():
+    """The identity's rows round exactly, so they give back the weight."""
+    b, weight = anyshape.NetBuilder(), np.concatenate([FIRST[:32], np.zeros((32, 1), "f")], 1)
+    program = b.build(b.input("x", ["rows", 32]) @ b.constant(weight))
+    (found,) = anyshape.compile(program, weights="int4")(np.eye(32, dtype=np.float32))
+    scales = FIRST[np.abs(FIRST[:32]).argmax(0), np.arange(160)] / -8
+    nearest = np.minimum(np.rint(FIRST[:32] / scales), 7) * scales
+    assert not found[:, -1].any()
+    assert error(found, weight) < 0.98 * error(nearest, FIRST[:32])
+
+
 def test_error_feedback_corrects_the_bias():
     x = np.concatenate(SAMPLES)
     statistics = calibration.Statistics(np.abs(x).max(0)[None], (x.T @ x)[None, None], len(x))
@@ -172,6 +183,14 @@ def test_statistics_keep_within_their_memory(monkeypatch):
     assert_close(seen[1].gram[0], np.einsum("rbi,rbj->bij", blocks, blocks), 1e-3, 1e-3)
     assert_close(seen[1].peaks[0], hidden.max(0)[:160], 1e-4, 1e-5)
     assert seen[1].rows == len(hidden)
+
+
+def test_a_large_model_is_calibrated_in_eight_bits(monkeypatch):
+    usual = anyshape.quantize(mlp(), SAMPLES, weights="int4")
+    monkeypatch.setattr(calibration, "MAX_FLOAT_BYTES", 0)
+    lean, x = anyshape.quantize(mlp(), SAMPLES, weights="int4"), tokens(99, 200)
+    errors = [error(anyshape.interpret(program, x)[0], exact_mlp(x)) for program in (lean, usual)]
+    assert errors[0] != errors[1] and errors[0] < 1.1 * errors[1]
 
 
 def spellings():

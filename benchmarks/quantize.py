@@ -1,0 +1,228 @@
+"""Races `anyshape.quantize` against f32 and against the quantisers of ONNX Runtime and NNCF.
+
+Errors are on text and photographs that no quantiser saw. The row `smollm2` compares 4-bit codes.
+"""
+
+import argparse
+import logging
+import os
+import statistics
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import engines
+import numpy as np
+from race import Engine, Worker
+from workloads import exports
+
+# isort: split
+import real_data
+
+ERROR_MARGIN = 1.2
+"""A program meets a budget if its error on unseen inputs is at most this many times that."""
+UNSEEN = 12
+
+
+def _texts(model, inputs, count, unseen=False):
+    ids = real_data.tokens(model, count, 128, unseen)
+    return [(x, np.ones_like(x), np.zeros_like(x))[:inputs] for x in ids]
+
+
+def _pictures(source, count, unseen=False):
+    return [(x,) for x in source(count, unseen)]
+
+
+MODELS = {
+    "minilm": (exports.minilm, partial(_texts, exports.MINILM, 3)),
+    "bert": (exports.bert, partial(_texts, exports.BERT, 2)),
+    "vit": (exports.vit, partial(_pictures, real_data.photographs)),
+    "resnet50": (exports.resnet50, partial(_pictures, real_data.photographs)),
+    "mobilenet": (exports.mobilenet, partial(_pictures, real_data.photographs)),
+    "ocr_recogniser": (exports.ocr_recogniser, partial(_pictures, real_data.lines_of_print)),
+}
+
+
+def _file(path):
+    return SimpleNamespace(onnx=lambda: path, precision="f32")
+
+
+def _anyshape(path, samples, threads, folder, budget):
+    import anyshape
+
+    program = anyshape.load(path)
+    if budget:
+        program = anyshape.quantize(program, samples, max_error=budget, threads=threads)
+    exe = anyshape.compile(program, threads=threads)
+    return lambda xs: partial(exe, *xs)
+
+
+def _feeds(path, samples):
+    import onnx
+
+    names = [x.name for x in onnx.load(path, load_external_data=False).graph.input]
+    return [dict(zip(names, xs)) for xs in samples]
+
+
+def _onnxruntime(path, samples, threads, folder, static, seven_bits):
+    import onnx
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        feeds = iter(_feeds(path, samples))
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    logging.disable(logging.WARNING)
+    model, output = onnx.load(path), Path(folder) / f"{static}-{seven_bits}.onnx"
+    del model.graph.value_info[:]
+    options = {"per_channel": True, "reduce_range": seven_bits}
+    if static:
+        options["activation_type"] = quantization.QuantType.QUInt8
+        options["op_types_to_quantize"] = ["Conv", "MatMul", "Gemm", "Add", "Relu", "Clip"]
+        quantization.quantize_static(model, output, Reader(), **options)
+    else:
+        quantization.quantize_dynamic(model, output, ["MatMul"], **options)
+    return engines.onnxruntime(_file(output), threads)
+
+
+def _nncf(path, samples, threads, folder, transformer):
+    import nncf
+    import openvino
+
+    nncf.set_log_level(logging.ERROR)
+    options = {"model_type": nncf.ModelType.TRANSFORMER} if transformer else {}
+    data, output = nncf.Dataset(_feeds(path, samples)), Path(folder) / f"{transformer}.xml"
+    model = openvino.Core().read_model(path)
+    model = nncf.quantize(model, data, preset=nncf.QuantizationPreset.MIXED, **options)
+    openvino.save_model(model, output, compress_to_fp16=False)
+    return engines.openvino(_file(output), threads)
+
+
+PEERS = {
+    "onnxruntime f32": lambda path, _, threads, folder: engines.onnxruntime(_file(path), threads),
+    "onnxruntime dynamic": partial(_onnxruntime, static=False, seven_bits=False),
+    "onnxruntime dynamic, 7 bits": partial(_onnxruntime, static=False, seven_bits=True),
+    "onnxruntime static": partial(_onnxruntime, static=True, seven_bits=False),
+    "onnxruntime static, 7 bits": partial(_onnxruntime, static=True, seven_bits=True),
+    "openvino f32": lambda path, _, threads, folder: engines.openvino(_file(path), threads),
+    "nncf": partial(_nncf, transformer=False),
+    "nncf for transformers": partial(_nncf, transformer=True),
+}
+"""The first gives the exact results."""
+
+
+class Contestant(Engine):
+    def prepare(self, name, engine, count, threads, folder):
+        """`engine` is a peer or a budget. Gives the seconds to get ready, and the outputs."""
+        path, calls = MODELS[name]
+        make = PEERS.get(engine) or partial(_anyshape, budget=engine)
+        samples, unseen, start = calls(count), calls(UNSEEN, unseen=True), time.perf_counter()
+        bind = make(path(), samples, threads, folder)
+        seconds, self.call = time.perf_counter() - start, bind(unseen[0])
+        return seconds, np.concatenate([np.array(bind(xs)()[0]) for xs in unseen])
+
+
+def _race(name, entrants, args):
+    """The seconds to get ready, the error and the seconds of a call, for each that works."""
+    workers, ready, outputs = {}, {}, {}
+    MODELS[name][0]()
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            for engine in entrants:
+                workers[engine] = Worker(f"{folder}/cache-{engine}", Contestant)
+                request = "prepare", name, engine, args.samples, args.threads, folder
+                try:
+                    ready[engine], outputs[engine] = workers[engine].ask(*request, patience=1800)
+                except (RuntimeError, EOFError) as error:
+                    if engine not in PEERS or not outputs:
+                        raise
+                    print(f"| {name} | {engine} failed: {str(error).splitlines()[:1]} |")
+            rounds = [{x: workers[x].ask("burst")[0] for x in ready} for _ in range(args.rounds)]
+        finally:
+            for worker in workers.values():
+                worker.process.kill()
+    exact = outputs[entrants[0]]
+    errors = {x: np.linalg.norm(y - exact) / np.linalg.norm(exact) for x, y in outputs.items()}
+    return ready, errors, {x: statistics.median(found[x] for found in rounds) for x in ready}
+
+
+def budgets(names, args):
+    print(
+        "| Model | Budget | Error | Against f32 | Fastest peer within it | Ratio | To quantise, s |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    peers, ratios = list(PEERS)[: 1 if args.no_peers else None], {x: [] for x in args.budgets}
+    for name in names:
+        ready, errors, seconds = _race(name, [*peers, 0, *args.budgets], args)
+        for budget in args.budgets:
+            within = [x for x in peers if errors.get(x, np.inf) <= ERROR_MARGIN * budget]
+            peer = min(within, key=seconds.get)
+            gain, ratio = (seconds[x] / seconds[budget] for x in (0, peer))
+            ratios[budget].append((gain, ratio))
+            missed = " (over)" if errors[budget] > ERROR_MARGIN * budget else ""
+            cells = f"{errors[budget]:.2%}{missed} | {gain:.2f}x | {peer} | {ratio:.2f}x"
+            print(f"| {name} | {budget:.0%} | {cells} | {ready[budget]:.0f} |", flush=True)
+    for budget, found in ratios.items():
+        gain, ratio = map(statistics.geometric_mean, zip(*found))
+        print(f"\nGeometric means at {budget:.0%}: {gain:.2f}x f32, {ratio:.2f}x the peers")
+
+
+def _to_nearest(blocks):
+    """llama.cpp's Q4_0: the weight of the largest magnitude gets the code 0."""
+    from anyshape.runtime.dtypes import DType
+
+    high, low = (blocks.reduce(kind, -1, keepdim=True) for kind in ("max", "min"))
+    scale = (blocks.graph.where(high > -low, high, low) / -8).cast(DType.bf16)
+    codes = ((blocks / scale.widened()).apply("round") + 8).minimum(15)
+    return codes.cast(DType.u8), scale.squeeze(-1)
+
+
+def four_bits(args):
+    """The KL divergence from f32 of the next token, after 200 unseen texts."""
+    import anyshape
+    from anyshape.transforms.precision.formats import WeightFormat
+
+    nearest = WeightFormat("nearest", bits=4, block=32, quantize=_to_nearest, zero=8)
+    program = anyshape.load(exports.smollm2())
+    empty = [np.zeros((1, x.shape[1], 0, x.shape[3]), np.float32) for x in program.inputs[1:]]
+    samples = [(x, *empty) for x in real_data.tokens(exports.SMOLLM2, args.samples, 256)]
+    unseen = real_data.tokens(exports.SMOLLM2, 200, 32, unseen=True)
+
+    def log_probabilities(program, **options):
+        exe = anyshape.compile(program, threads=args.threads, **options)
+        logits = np.float64([exe(x, *empty)[0][0] for x in unseen])
+        return logits - np.logaddexp.reduce(logits, -1, keepdims=True)
+
+    exact, start = log_probabilities(program), time.perf_counter()
+    calibrated = anyshape.quantize(program, samples, weights="int4", threads=args.threads)
+    print(f"\nQuantising SmolLM2 took {time.perf_counter() - start:.0f} s")
+    print("\n| Codes | KL |\n|---|---|")
+    for codes, found in (
+        ("round to nearest", log_probabilities(program, weights=nearest)),
+        ("without samples", log_probabilities(program, weights="int4")),
+        ("with samples", log_probabilities(calibrated)),
+    ):
+        print(f"| {codes} | {(np.exp(exact) * (exact - found)).sum(-1).mean():.3f} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help=f"any of {', '.join(MODELS)}, smollm2")
+    parser.add_argument("--budgets", type=float, nargs="+", default=[0.01, 0.05])
+    parser.add_argument("--samples", type=int, default=24)
+    parser.add_argument("--no-peers", action="store_true", help="race ONNX Runtime's f32 alone")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    args = parser.parse_args()
+    if names := [x for x in args.models or MODELS if x != "smollm2"]:
+        budgets(names, args)
+    if not args.models or "smollm2" in args.models:
+        four_bits(args)
+
+
+if __name__ == "__main__":
+    main()
