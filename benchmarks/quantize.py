@@ -1,6 +1,6 @@
 """Races `anyshape.quantize` against f32 and against the quantisers of ONNX Runtime and NNCF.
 
-Errors are on text and photographs that no quantiser saw. The row `smollm2` compares 4-bit codes.
+Errors are on text and photographs that no quantiser saw. SmolLM2's rows compare 4-bit codes.
 """
 
 import argparse
@@ -23,11 +23,15 @@ import real_data
 
 ERROR_MARGIN = 1.2
 """A program meets a budget if its error on unseen inputs is at most this many times that."""
-UNSEEN = 12
+UNSEEN, TEXT_LENGTH = 12, 128
+LANGUAGE_MODELS = {
+    "smollm2": exports.SMOLLM2,
+    "smollm2_360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+}
 
 
 def _texts(model, inputs, count, unseen=False):
-    ids = real_data.tokens(model, count, 128, unseen)
+    ids = real_data.tokens(model, count, TEXT_LENGTH, unseen)
     return [(x, np.ones_like(x), np.zeros_like(x))[:inputs] for x in ids]
 
 
@@ -181,47 +185,65 @@ def _to_nearest(blocks):
     return codes.cast(DType.u8), scale.squeeze(-1)
 
 
-def four_bits(args):
-    """The KL divergence from f32 of the next token, after 200 unseen texts."""
+def _language_model(name):
+    """From `[1, TEXT_LENGTH]` tokens to the logits at each position."""
+    import anyshape
+    import torch
+
+    class Logits(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = exports.pretrained("AutoModelForCausalLM", name)
+
+        def forward(self, ids):
+            return self.model(ids, use_cache=False).logits
+
+    example = torch.ones(1, TEXT_LENGTH, dtype=torch.int64)
+    with torch.no_grad():
+        return anyshape.load(torch.export.export(Logits(), (example,)))
+
+
+def four_bits(name, args):
+    """The KL divergence from f32 of each next token in unseen text."""
     import anyshape
     from anyshape.transforms.precision.formats import WeightFormat
 
     nearest = WeightFormat("nearest", bits=4, block=32, quantize=_to_nearest, zero=8)
-    program = anyshape.load(exports.smollm2())
-    empty = [np.zeros((1, x.shape[1], 0, x.shape[3]), np.float32) for x in program.inputs[1:]]
-    samples = [(x, *empty) for x in real_data.tokens(exports.SMOLLM2, args.samples, 256)]
-    unseen = real_data.tokens(exports.SMOLLM2, 200, 32, unseen=True)
+    program = _language_model(LANGUAGE_MODELS[name])
+    samples = real_data.tokens(exports.SMOLLM2, args.samples, TEXT_LENGTH)
+    unseen = real_data.tokens(exports.SMOLLM2, 6, TEXT_LENGTH, unseen=True)
 
     def log_probabilities(program, **options):
         exe = anyshape.compile(program, threads=args.threads, **options)
-        logits = np.float64([exe(x, *empty)[0][0] for x in unseen])
-        return logits - np.logaddexp.reduce(logits, -1, keepdims=True)
+        logits = np.concatenate([exe(x)[0] for x in unseen])
+        logits -= logits.max(-1, keepdims=True)
+        return logits - np.log(np.exp(logits).sum(-1, keepdims=True))
+
+    def show(codes, found):
+        print(f"| {codes} | {(np.exp(exact) * (exact - found)).sum(-1).mean():.3f} |", flush=True)
 
     exact, start = log_probabilities(program), time.perf_counter()
     calibrated = anyshape.quantize(program, samples, weights="int4", threads=args.threads)
-    print(f"\nQuantising SmolLM2 took {time.perf_counter() - start:.0f} s")
+    print(f"\nQuantising {name} took {time.perf_counter() - start:.0f} s")
     print("\n| Codes | KL |\n|---|---|")
-    for codes, found in (
-        ("round to nearest", log_probabilities(program, weights=nearest)),
-        ("without samples", log_probabilities(program, weights="int4")),
-        ("with samples", log_probabilities(calibrated)),
-    ):
-        print(f"| {codes} | {(np.exp(exact) * (exact - found)).sum(-1).mean():.3f} |")
+    show("with samples", log_probabilities(calibrated))
+    show("round to nearest", log_probabilities(program, weights=nearest))
+    show("without samples", log_probabilities(program, weights="int4"))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", help=f"any of {', '.join(MODELS)}, smollm2")
+    parser.add_argument("models", nargs="*", help=f"any of {', '.join(MODELS | LANGUAGE_MODELS)}")
     parser.add_argument("--budgets", type=float, nargs="+", default=[0.01, 0.05])
     parser.add_argument("--samples", type=int, default=24)
     parser.add_argument("--no-peers", action="store_true", help="race ONNX Runtime's f32 alone")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     args = parser.parse_args()
-    if names := [x for x in args.models or MODELS if x != "smollm2"]:
+    if names := [x for x in args.models or MODELS if x not in LANGUAGE_MODELS]:
         budgets(names, args)
-    if not args.models or "smollm2" in args.models:
-        four_bits(args)
+    for name in LANGUAGE_MODELS.keys() & (args.models or {"smollm2"}):
+        four_bits(name, args)
 
 
 if __name__ == "__main__":
