@@ -71,7 +71,7 @@ def _feeds(path, samples):
 
 
 def _onnxruntime(path, samples, threads, folder, static, seven_bits):
-    import onnx
+    import onnx.version_converter
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
@@ -85,6 +85,8 @@ def _onnxruntime(path, samples, threads, folder, static, seven_bits):
     del model.graph.value_info[:]
     options = {"per_channel": True, "reduce_range": seven_bits}
     if static:
+        if next(x.version for x in model.opset_import if not x.domain) < 13:
+            model = onnx.version_converter.convert_version(model, 13)  # For scales by channel.
         options["activation_type"] = quantization.QuantType.QUInt8
         options["op_types_to_quantize"] = ["Conv", "MatMul", "Gemm", "Add", "Relu", "Clip"]
         quantization.quantize_static(model, output, Reader(), **options)
