@@ -44,9 +44,11 @@ bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/python benchmarks/exchange.py
 	$(BIN)/python benchmarks/train_step.py
 	$(BIN)/python benchmarks/precision.py
+	$(BIN)/python benchmarks/quantize.py
 	$(BIN)/python benchmarks/decoding.py
 	$(BIN)/python benchmarks/kv_cache.py
 	$(BIN)/python benchmarks/tuning.py
+	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/second_start.py
 	$(BIN)/python benchmarks/large_model.py

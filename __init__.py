@@ -9,7 +9,18 @@ from .hosts.aliases import add_alias
 from .runtime.forking import delaying_fork
 
 if TYPE_CHECKING:
-    from .api import compile, emit, grad, interpret, link, load, parse, register_dialect, run_passes
+    from .api import (
+        compile,
+        emit,
+        grad,
+        interpret,
+        link,
+        load,
+        parse,
+        quantize,
+        register_dialect,
+        run_passes,
+    )
     from .dialects.graph.program import Program
     from .driver.artifacts import load_executable
     from .driver.inference_session import (
@@ -50,6 +61,7 @@ __all__ = [
     "load",
     "load_executable",
     "parse",
+    "quantize",
     "register_dialect",
     "release_memory",
     "replace_onnxruntime",

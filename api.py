@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TextIO, overload
 
 import numpy as np
@@ -26,6 +26,8 @@ from .driver.targets import Target, target_named
 from .errors import InputError
 from .frontend.functions import as_program
 from .frontend.stated_shapes import Shapes
+from .quantization.metrics import Metric
+from .quantization.quantizer import quantize_program
 from .reference.interpreter import run_function
 from .runtime.executable import Executable
 from .runtime.forking import delaying_fork
@@ -127,6 +129,38 @@ def grad(
     with compiler.compiling():
         passes = [BindIOPass(), GradPass(tuple(names or ()), of, pullbacks=program.pullbacks)]
         return with_module(program, compiler.primitives_of(program, passes))
+
+
+def quantize(
+    program: Program | te.Function,
+    samples: Iterable[Any],
+    max_error: float | None = None,
+    *,
+    metric: Metric | None = None,
+    weights: str | None = None,
+    cpu: str = "host",
+    threads: int | None = None,
+) -> Program:
+    """A program with the same inputs and outputs, whose products use narrower arithmetic.
+
+    `samples` are typical calls: each a tuple or a dict of arrays, or one array.
+
+    With `max_error`, each layer gets the arithmetic that is cheapest on `cpu` while the relative
+    error of each float output, in the 2-norm, stays within that on held-out samples. Or
+    `metric(exact, quantised)` gives the error, from one call's two tuples of outputs. If nothing
+    can be gained, a warning says so and `program` comes back.
+
+    With `weights="int4"` or `"int8"`, all layers get the most accurate codes of that width.
+    """
+    return quantize_program(
+        as_program(program),
+        samples,
+        max_error=max_error,
+        metric=metric,
+        weights=weights,
+        cpu=cpu,
+        threads=threads,
+    )
 
 
 def emit(

@@ -20,6 +20,7 @@ from ..runtime.files import replacing
 from . import options
 from .arrays import add_inputs, gather_inputs
 from .progress import progress
+from .quantize import layer_rows
 from .tables import print_tables, spec_row
 from .tuning import add_tuning, tuned_target
 
@@ -60,11 +61,12 @@ def _kernel_rows(
 
 def _for_people(kernels: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
     """Strategies without their parameters, and a table of those that did not apply."""
-    rows, slower = [], []
+    rows: list[dict[str, Any]] = []
+    slower = []
     for kernel in kernels:
         names = dict.fromkeys(re.sub(r"\{.*?\}", "", kernel["strategy"]).split(","))
-        rows.append(row := kernel | {"strategy": ", ".join(names) or None})
-        slower += [{"name": row["name"], "why": reason} for reason in row.pop("declined")]
+        rows.append(kernel | {"strategy": ", ".join(names) or None})
+        slower += [{"name": kernel["name"], "why": reason} for reason in rows[-1].pop("declined")]
     return {"kernels": rows, "declined": slower}
 
 
@@ -125,4 +127,6 @@ def run(args: Namespace) -> None:
     if found.merging:
         steps = zip(found.outline.launches, found.merging, strict=True)
         tables["ragged"] = [{"kernel": step["kernel"]} | row for step, row in steps]
+    if layers := layer_rows(program):
+        tables["layers"] = layers
     print_tables(tables, args.json)

@@ -22,6 +22,7 @@ COMMANDS = {
     "run": "run a model or a saved executable",
     "compile": "write a saved executable, or the generated code",
     "export": "write a C object file or WebAssembly, which run without Python",
+    "quantize": "make a model faster within an error budget",
     "e2e": "run the self-checking test functions of a module",
     "explain": "report on fusion, shapes, generated code and time per kernel",
     "cache": "show or clear the cache",

@@ -11,8 +11,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    "cli", "__init__", "hosts", "api", "checking", "export", "driver", "frontend", "te",
-    "lowering", "transforms", "reference", "dialects", "shape_infer", "runtime", "errors",
+    "cli", "__init__", "hosts", "api", "quantization", "checking", "export", "driver", "frontend",
+    "te", "lowering", "transforms", "reference", "dialects", "shape_infer", "runtime", "errors",
 ]  # fmt: skip
 
 

@@ -20,6 +20,8 @@ SIGNATURES = {
     "load_executable": "(path, *, threads=None, mmap=False)",
     "load": "(path, shapes=None, *, entry=None, input_spec=None)",
     "parse": "(text, weights=None, *, entry=None)",
+    "quantize": "(program, samples, max_error=None, *, metric=None, weights=None, cpu='host', "
+    "threads=None)",
     "register_dialect": "(dialect)",
     "release_memory": "()",
     "replace_onnxruntime": "()",
@@ -58,6 +60,7 @@ def test_names():
         "explain",
         "export",
         "import",
+        "quantize",
         "run",
         "shapes",
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -41,15 +42,34 @@ class WeightFormat:
         return self.quantize(x.reshape([*x.shape[:-1], -1, self.block]))
 
 
-def _symmetric(x: Tensor, zero: int) -> tuple[Tensor, Tensor]:
-    """The element of the largest magnitude gets the code 0, whose side has one more step."""
+def _symmetric(x: Tensor, zero: int, factors: tuple[float, ...] = ()) -> tuple[Tensor, Tensor]:
+    """The element of the largest magnitude gets the code 0, whose side has one more step.
+
+    That scale is then tried with each of `factors`, and the least squared error wins.
+    """
+    where = x.graph.where
+
+    def rounded(scale: Tensor) -> tuple[Tensor, Tensor]:
+        steps = x / where(scale.widened().eq(0), 1, scale.widened())
+        return steps, steps.apply("round").clip(-zero, zero - 1)
+
+    def loss(scale: Tensor, factor: float) -> Tensor:
+        errors = operator.sub(*rounded(scale))
+        return (errors * errors).reduce("sum", -1, keepdim=True) * factor**2
+
     high, low = (x.reduce(kind, -1, keepdim=True) for kind in ("max", "min"))
-    scale = (x.graph.where(high > -low, high, low) / -zero).cast(DType.bf16)
-    divisor = x.graph.where(scale.widened().eq(0), 1, scale.widened())
-    codes = ((x / divisor).apply("round") + zero).minimum(2 * zero - 1)
-    return codes.cast(DType.u8), scale.squeeze(-1)
+    plain = where(high > -low, high, low) / -zero
+    scale = plain.cast(DType.bf16)
+    if factors:
+        least = loss(scale, 1)
+        for factor in factors:
+            found = loss(other := (plain * factor).cast(DType.bf16), factor)
+            scale, least = where(found < least, other, scale), least.minimum(found)
+    return (rounded(scale)[1] + zero).cast(DType.u8), scale.squeeze(-1)
 
 
 INT8 = WeightFormat("int8", bits=8, block=32, quantize=partial(_symmetric, zero=128), zero=128)
-INT4 = WeightFormat("int4", bits=4, block=32, quantize=partial(_symmetric, zero=8), zero=8)
+INT4 = WeightFormat(
+    "int4", bits=4, block=32, quantize=partial(_symmetric, zero=8, factors=(0.95, 1.05)), zero=8
+)
 FORMATS = {x.name: x for x in (INT8, INT4)}
