@@ -74,6 +74,12 @@ class Tuning:
     """Above this M, packing a B with wide rows costs less than its conflict misses."""
     wide_row_bytes: int = 512
     """Rows that lie so far apart compete for a few sets of the cache."""
+    streamed_b_bytes: int = 1 << 19
+    """A larger B with wide rows is read row by row, if M is at most `streamed_m`."""
+    streamed_m: int = 9
+    kc_streamed: int = 16
+    strip_panels: int = 48
+    """The most panels of such a B in one task."""
     resident_bytes: int = 1 << 17
     """A B up to this size stays in the cache, so each micro-tile can meet all its panels."""
     prefetching_tiles: int = 8

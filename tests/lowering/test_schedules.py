@@ -81,6 +81,16 @@ def test_batched_products_with_a_transposed_left_operand(cpu, dtype, threads):
     )  # fmt: skip
 
 
+def test_products_that_stream_a_weight(cpu, dtype, threads):
+    shapes = [(17, 8208), (411, 400)]
+    sweep(
+        lambda b, x, y, v, w: [x @ v, y @ w + w[0]],
+        lambda x, y, v, w: [product(x, v), product(y, w) + w[0]],
+        [*(("m", k) for k, _ in shapes), *shapes], "m",
+        [(m,) for m in (0, 1, 5, 7, Tuning.streamed_m, Tuning.streamed_m + 1)], cpu, dtype, threads,
+    )  # fmt: skip
+
+
 def test_products_with_packed_weights(cpu, dtype, threads):
     shapes = [(14 * Tuning.kc + 20, 70), (3 * Tuning.kc // 2 + 1, 17), (17, 128)]
     weights = [numbers(shape, dtype) for shape in shapes]

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import math
 
-from ....dialects.scalar import Body, Pointer, Scratch
+from ....dialects.kernel import THREADS
+from ....dialects.scalar import Body, Loop, LoopKind, Pointer, Scratch
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim
 from ...schedule.contraction import Contraction, plain_load
-from ...schedule.steps import block, known_stride, merge_axes, unflatten
+from ...schedule.steps import block, define, known_stride, merge_axes, unflatten
 from ..plan import Plan
-from .epilogue import Span, Sums, transposing_epilogue
+from .epilogue import Span, Sums, epilogue, transposing_epilogue
 from .microkernels import ONE_STEP, STEPS_AHEAD, DepthLoop, Prefetched, TileArguments, call_tile
 from .nest import Blocking, LoopNest, size_of
 from .packing import Panels
@@ -103,6 +104,42 @@ class DenseNest(LoopNest):
             return [n for n in range(lanes, nr + 1, lanes) if dx.bounds(columns)[1] > n - lanes]
         first, last = min(columns, nr), (columns - 1) % nr + 1
         return sorted({math.ceil(n / lanes) * lanes for n in (first, last)})
+
+
+class StreamingNest(DenseNest):
+    """For a few rows by a large row-major B, which is read once and where it lies.
+
+    Walking down one panel would miss the cache and the TLB at every step. So a task has a strip of
+    panels, and each short pass reads its rows of B across the whole strip. All of M is one block.
+    """
+
+    def build(self) -> Body:
+        plan, (mr, nr, mc, _), panels = self.plan, self.sizes, self.panel_count
+        strip, number, count = plan.axis("strip"), plan.axis("pass"), plan.axis("count")
+        first, stop, most = plan.axis("left"), plan.axis("right"), plan.tuning.strip_panels
+        threads = THREADS if plan.worth_parallelising(self.work) else 1
+        strips, stride = dx.ceildiv(panels, most * threads) * threads, most * nr
+        place = self.tile * mr * stride + (self.panel - first) * nr
+        body = self.multiply(Sums(Pointer(self.sums, place), stride), number if self.passes else 0)
+        body = (
+            Loop(self.panel, stop - first, self._each_tile(body), LoopKind.SERIAL, start=first),
+        )
+        sums, rows = Sums(Pointer(self.sums, 0), stride), Span(0, self.m)
+        finish = epilogue(plan, self.product, sums, rows, Span(first * nr, count))
+        width = dx.minimum(stop * nr, self.product.columns) - first * nr
+        body = self._each_pass(number, body) + define({count: width}, (finish,))
+        bounds = {
+            first: panels * strip // strips,
+            stop: panels * (strip + 1) // strips,
+            self.first: 0,
+            self.stop: self.tile_count,
+        }
+        task = define(bounds, (Scratch(self.sums, mc * mr * stride, body),))
+        return plan.tasks((*self.product.batch, (strip, strips)), task, self.work)
+
+    def prefetched(self, steps: Dim, row_stride: Dim) -> Prefetched:
+        """The same columns, in the next pass."""
+        return Prefetched(Pointer(self.b.buffer, self.b.offset + steps * row_stride), row_stride)
 
 
 class TransposingNest(DenseNest):

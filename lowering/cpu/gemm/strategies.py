@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,12 +18,13 @@ from ...schedule.strategy import Strategy, decline_unless
 from ..plan import Plan
 from ..pointwise import schedule_pointwise
 from ..routines import transpose_block
-from .dense import DenseNest, TransposingNest
+from .dense import DenseNest, StreamingNest, TransposingNest
 from .epilogue import Span, Sums, epilogue
 from .microkernels import MAX_ROWS, Prefetched
 from .nest import Blocking, size_of
 from .packing import (
     Packing,
+    Panels,
     copy_to_panels,
     has_fixed_strides,
     has_wide_rows,
@@ -129,18 +131,36 @@ class Gemm(Blocked):
         nest.sizes, nest.is_resident = self.sizes._replace(mc=1), True
         return packing.around(nest.in_fixed_blocks(whole_rows=True))
 
+    def _few_rows(self, plan: Plan, product: Contraction, panels: Panels) -> Body:
+        """Up to `pack_wide_m` rows, by a B with wide rows."""
+        tuning, row_bytes = plan.tuning, product.columns * panels.column_bytes
+        size = size_of(product.depth) * row_bytes
+        is_large = isinstance(size, int) and size > tuning.streamed_b_bytes
+        is_wide = is_large and dx.fixed(row_bytes) >= 2 * tuning.wide_row_bytes
+        is_compute_bound = above(size_of(product.rows), tuning.streamed_m)
+        if not is_wide or is_compute_bound.always_holds:
+            return self._multiply(plan, product, Packing(panels))
+        sizes = self.sizes._replace(
+            mc=math.ceil(tuning.streamed_m / self.mr), kc=tuning.kc_streamed
+        )
+        streamed = StreamingNest(plan, product, sizes, panels).build()
+        if is_compute_bound.never_holds:
+            return streamed
+        return (When(is_compute_bound, self._multiply(plan, product, Packing(panels)), streamed),)
+
     def build(self, plan: Plan, problem: Contraction) -> Body:
         def copied() -> Body:
             return self._multiply(plan, problem, copy_to_panels(plan, problem, self.nr))
 
         if (panels := panels_in_place(plan, problem, self.nr)) is None:
             return with_small_m_fallback(plan, problem, copied())
-        pays = above(size_of(problem.rows), plan.tuning.pack_wide_m)
-        if pays.never_holds or not has_wide_rows(plan, problem, panels):
+        if not has_wide_rows(plan, problem, panels):
             return self._multiply(plan, problem, Packing(panels))
+        pays = above(size_of(problem.rows), plan.tuning.pack_wide_m)
         if pays.always_holds:
             return copied()
-        return (When(pays, copied(), self._multiply(plan, problem, Packing(panels))),)
+        in_place = self._few_rows(plan, problem, panels)
+        return in_place if pays.never_holds else (When(pays, copied(), in_place),)
 
 
 @dataclass(frozen=True)
