@@ -64,6 +64,16 @@ class Engine:
         cache.is_recurrent = facts["is_recurrent"]
         return Row(step.session(), source, np.zeros(0, bool))
 
+    def _step_together(self, rows: list[Row], tokens: Array, count: int) -> Array:
+        """For rows without padding. With `ragged=True`, the weights are read once for all."""
+        step, _ = self._compiled[exporting.export_step.__name__]
+        kept = np.arange(tokens.shape[1])[-count:]
+        calls = [(x[None], kept, *row.source) for row, x in zip(rows, tokens)]
+        results = step.map(calls, sessions=[row.session for row in rows])
+        for row in rows:
+            row.is_fed = np.concatenate([row.is_fed, np.ones(tokens.shape[1], bool)])
+        return np.stack([on_host(outputs[0]) for outputs in results])
+
     def decode(
         self,
         cache: SessionCache,
@@ -75,6 +85,8 @@ class Engine:
         """The logits of each row's last `count` positions. `hidden` gives a row's encoding."""
         if cache.rows and len(cache.rows) != len(tokens):
             raise InputError(f"the cache has {len(cache.rows)} rows, and the batch {len(tokens)}")
+        if cache.rows and not cache.is_recurrent and 0 < count <= mask.shape[1] and mask.all():
+            return torch.from_numpy(self._step_together(cache.rows, tokens, count))
         if cache.rows:
             step = partial(Row.step, count=count, is_recurrent=cache.is_recurrent)
             return torch.from_numpy(np.stack(list(map(step, cache.rows, tokens, mask))))

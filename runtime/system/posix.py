@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 NATIVE_FILE = "posix.ll"
 CGROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CPUS = Path("/sys/devices/system/cpu")
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _LINUX_FEATURES = {"dotprod": (_AT_HWCAP, 1 << 20), "bf16": (_AT_HWCAP2, 1 << 14)}
 _MACOS_FEATURES = {"dotprod": b"hw.optional.arm.FEAT_DotProd", "bf16": b"hw.optional.arm.FEAT_BF16"}
@@ -69,9 +70,20 @@ def _quotas() -> Iterator[float]:
                 yield quota / period if quota > 0 else math.inf
 
 
+def _physical_core(cpu: int) -> str:
+    """Equal for the hardware threads of one core."""
+    path = CPUS / f"cpu{cpu}" / "topology" / "thread_siblings_list"
+    return path.read_text() if path.exists() else str(cpu)
+
+
 def usable_cores() -> int:
-    """Those that the process may run on, or fewer if a container's quota pays for fewer."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    """The physical cores that the process may run on, or fewer if a container's quota says so.
+
+    Two threads on one core would share its FMA units, and one that spins would slow the other.
+    """
+    cores = os.cpu_count()
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(set(map(_physical_core, os.sched_getaffinity(0))))
     return max(int(min([cores or 1, *_quotas()])), 1)
 
 

@@ -123,3 +123,9 @@ def test_pretrained(name, auto):
     for beams in (1, 2):
         options = {**inputs, "max_new_tokens": 8, "num_beams": beams}
         assert fast.generate(**options).tolist() == eager.generate(**options).tolist()
+
+
+def test_rows_and_beams_decode_as_one(tmp_path):
+    eager, fast = saved("qwen3", tmp_path), from_pretrained(tmp_path, ragged=True)
+    ids = torch.tensor([[0, 0, 9], [3, 4, 5]])
+    agree(eager, fast, ids, attention_mask=(ids > 0).long(), num_beams=3)

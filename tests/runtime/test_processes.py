@@ -1,6 +1,7 @@
 """One executable serves many threads and forked processes, and its idle pool sleeps."""
 
 import ctypes
+import os
 import signal
 import sys
 import threading
@@ -215,3 +216,16 @@ def test_a_compile_without_memory_raises_an_error():
     """
     statuses = output_of(python(script)).split()
     assert statuses == sorted(statuses, reverse=True) and set(statuses) == {"3", "0"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's topology")
+def test_hardware_threads_of_one_core_count_once(tmp_path, monkeypatch):
+    from anyshape.runtime.system import posix
+
+    for cpu in range(8):
+        (folder := tmp_path / f"cpu{cpu}" / "topology").mkdir(parents=True)
+        (folder / "thread_siblings_list").write_text(f"{cpu % 4},{cpu % 4 + 4}\n")
+    monkeypatch.setattr(posix, "CPUS", tmp_path)
+    monkeypatch.setattr(posix, "OWN_GROUPS", tmp_path / "absent")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1, 2, 4, 5})
+    assert posix.usable_cores() == 3
