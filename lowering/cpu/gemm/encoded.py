@@ -21,7 +21,6 @@ from ....dialects.scalar import (
     Store,
     When,
     above,
-    at_least,
 )
 from ....dialects.scalar.structured import Code, panel_width
 from ....runtime.dtypes import DType
@@ -91,15 +90,18 @@ class _InlineNest(LoopNest):
 
     def multiply(self, sums: Sums, accumulate: Dim) -> Body:
         def store(row: Dim) -> Store:
-            value = scalar.substitute(self.dot, unflatten(self.rows, self.tile * mr + row))
+            """The rows past the last repeat it, and the epilogue leaves them out."""
+            place = self.tile * mr + (row if is_whole else dx.minimum(row, self.tile_rows - 1))
+            value = scalar.substitute(self.dot, unflatten(self.rows, place))
             return Store(self.sums, sums.start.offset + row * sums.stride + self.lanes.lane, value)
 
         mr, row = self.sizes.mr, self.plan.axis("row")
+        is_whole = self.m % mr == 0
         singly = (Loop(row, self.tile_rows, self.lanes.across((store(row),)), LoopKind.SERIAL),)
-        if mr == 1 or dx.bounds(self.m)[1] < mr:
+        if mr == 1 or dx.bounds(self.m)[1] <= mr // 2:
             return singly
         whole = self.lanes.across(tuple(map(store, range(mr))))
-        return whole if self.m % mr == 0 else (When(at_least(self.tile_rows, mr), whole, singly),)
+        return whole if is_whole else (When(above(self.tile_rows, mr // 2), whole, singly),)
 
 
 def _prefetching(code: Code) -> Scalar:
