@@ -86,15 +86,15 @@ class OnnxModel:
     @staticmethod
     def recall(source: Path | bytes, replacements: Replacements) -> OnnxModel | None:
         """What the cache knows of a model. It can be imported only if it has a `snapshot`."""
-        if not cache.limit():
+        if not cache.limit() or not isinstance(source, Path):
             return None
         try:
-            digest = file_digest(source) if isinstance(source, Path) else digest_of(source)
+            digest = file_digest(source)
         except OSError:
             return None
         if not (data := cache.get(_description_key(digest))):
             return None
-        model = OnnxModel(source if isinstance(source, Path) else None, Description.decoded(data))
+        model = OnnxModel(source, Description.decoded(data))
         model._identify(digest, replacements(model.description.initializers))
         model._external = None
         if model.key and model.description.has_variants:
@@ -114,7 +114,7 @@ class OnnxModel:
         parsed = parse_model(data, path or "the given bytes")
         model = OnnxModel(path, describe(parsed.model))
         replace_initializers(parsed.model, replaced := replacements(model.description.initializers))
-        if cache.limit():
+        if cache.limit() and path:  # Bytes may have been decrypted, and must not stay on the disk.
             cache.put(_description_key(digest := digest_of(data)), model.description.encoded())
             model._identify(digest, replaced)
         if model.description.has_variants:

@@ -135,13 +135,21 @@ def test_data_that_changes_during_a_compile_is_not_stored(tmp_path, monkeypatch)
     check(anyshape.InferenceSession(path))
 
 
+@pytest.mark.parametrize("text", [PLAIN, TIED])
+def test_a_model_in_bytes_leaves_no_weights_on_the_disk(text, tmp_path, folder):
+    session = anyshape.InferenceSession(save(tmp_path, text).read_bytes())
+    y = X if text == TIED else X[0]
+    assert_close(session.run(None, {"x": X, "y": y})[0], (X + y) @ W, 1e-4, 1e-4)
+    assert not large_entries(folder)
+
+
 def test_added_initializers_are_part_of_the_key(tmp_path, builds):
-    data = save(tmp_path).read_bytes()
+    path = save(tmp_path)
     for scale in 1, 2, 3, 2, 1:
         options = anyshape.SessionOptions()
         if scale > 1:
             options.add_initializer("w", scale * W)
-        check(anyshape.InferenceSession(data, options), weight=scale * W)
+        check(anyshape.InferenceSession(path, options), weight=scale * W)
     assert len(builds) == 3
 
 
