@@ -40,6 +40,8 @@ def _is_exact(step: Step) -> bool:
     """Whether compiled code gives the reference's result, so that the choice changes no weight."""
     if step.kind in _MOVES or step.kind.role is Role.VIEW:
         return True
+    if step.kind is cinn.REDUCTIONS["sum"]:
+        return step.dtype.is_integer
     return step.kind.name in _EXACT and step.dtype not in (DType.f16, DType.bf16)
 
 

@@ -54,8 +54,9 @@ def _symmetric(x: Tensor, zero: int, factors: tuple[float, ...] = ()) -> tuple[T
         return steps, steps.apply("round").clip(-zero, zero - 1)
 
     def loss(scale: Tensor, factor: float) -> Tensor:
-        errors = operator.sub(*rounded(scale))
-        return (errors * errors).reduce("sum", -1, keepdim=True) * factor**2
+        """Summed in fixed point, so that no choice depends on the order of the terms."""
+        errors = (operator.sub(*rounded(scale)).clip(-2, 2) * 1024).cast(DType.i16).cast(DType.i32)
+        return (errors * errors).reduce("sum", -1, keepdim=True).cast(DType.f32) * factor**2
 
     high, low = (x.reduce(kind, -1, keepdim=True) for kind in ("max", "min"))
     plain = where(high > -low, high, low) / -zero
