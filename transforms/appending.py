@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from ..dialects import cinn
 from ..dialects.graph import Graph
 from ..dialects.sym import type_of
+from .canonicalize import hoist_requirements
 from .rewriting import blocks_of, replace
 
 
@@ -53,6 +54,7 @@ class AppendInLoopsPass(ModulePass):
     name = "cinn-append-in-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        hoist_requirements(op)  # As fusion will, which makes the runs of ops longer.
         for body in [x for x in blocks_of(op) if isinstance(x.parent_op(), cinn.While)]:
             for x in list(body.ops):
                 if isinstance(x, cinn.Concat) and _appends(x, body):

@@ -335,11 +335,9 @@ def test_a_loop_appends_in_place():
         return [b.op("shape64", rows)[0] < count, rows]
 
     program = b.build(b.while_loop(b.constant(True), [x], body))
-    assert "host.grow" in str(
-        anyshape.run_passes(
-            program, "to-primitives,cpu-optimise,cinn-lower-groups,host-plan-memory"
-        )
-    )
+    passes = "to-primitives,cpu-optimise,cinn-lower-groups,host-plan-memory"
+    loop = str(anyshape.run_passes(program, passes)).partition("host.while")[2]
+    assert "host.grow" in loop and "host.copy" not in loop
     checked = anyshape.compile(program, check=True)
     for run, count in ((checked, 5), (anyshape.compile(program), 300_000)):
         (found,) = run(np.float32([[1, 2, 3, 4], [0, 0, 0, 0]]), np.int64(count))
