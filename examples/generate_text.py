@@ -5,6 +5,7 @@ MODEL is the name or the folder of a `transformers` model. Needs `torch` and `tr
 
 import argparse
 
+import numpy as np
 from anyshape.transformers import from_pretrained
 from transformers import AutoTokenizer, TextStreamer
 
@@ -21,6 +22,17 @@ if tokenizer.chat_template:
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
 else:
     prompt = tokenizer(args.text, return_tensors="pt")
-streamer = TextStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True)
 model = from_pretrained(args.model, weights=args.weights)
-model.generate(**prompt, max_new_tokens=args.tokens, do_sample=False, streamer=streamer)
+stops = {tokenizer.eos_token_id, *np.ravel(model.generation_config.eos_token_id).tolist()} - {None}
+
+
+class Printer(TextStreamer):
+    """Leaves out the stop token, which the tokenizer may not know to be special."""
+
+    def put(self, ids):
+        if self.next_tokens_are_prompt or ids.item() not in stops:
+            super().put(ids)
+
+
+options = {"max_new_tokens": args.tokens, "do_sample": False, "eos_token_id": list(stops) or None}
+model.generate(**prompt, **options, streamer=Printer(tokenizer, skip_prompt=True))
