@@ -221,12 +221,10 @@ def test_files(form, tmp_path):
 
 
 def test_an_op_that_is_not_supported_is_named_with_its_line(tmp_path):
-    text = exported(lambda x: lax.reduce_precision(x + 1, 5, 2), ["n"]).mlir_module()
+    text = exported(lambda x: lax.rng_uniform(x.min(), x.max() + 1, (3,)), ["n"]).mlir_module()
     (path := tmp_path / "m.mlir").write_text(text)
-    line = next(n for n, x in enumerate(text.splitlines(), 1) if "hlo.reduce_precision" in x)
-    with pytest.raises(
-        anyshape.UnsupportedError, match=rf"m.mlir:{line}:.*reduce_precision is not"
-    ):
+    line = next(n for n, x in enumerate(text.splitlines(), 1) if "hlo.rng" in x)
+    with pytest.raises(anyshape.UnsupportedError, match=rf"m.mlir:{line}:.*rng is not"):
         anyshape.load(path)
     path.write_text(text.replace("stablehlo.add", "stablehlo.ad"))
     with pytest.raises(anyshape.ModelError, match=r"m.mlir: .*line \d+: .*stablehlo.ad"):
