@@ -38,7 +38,7 @@ def main():
     os.environ["ANYSHAPE_CACHE_SIZE"] = "0"
     print("| Model | Sizes | Time to tune | Speed-up |\n|---|---|---|---|")
     for name in parser.parse_args().models or MODELS:
-        print(f"| {' | '.join(row(MODELS[name], MODELS[name].rows[0]))} |", flush=True)
+        print(f"| {' | '.join(row(MODELS[name], next(iter(MODELS[name].rows))))} |", flush=True)
 
 
 if __name__ == "__main__":
