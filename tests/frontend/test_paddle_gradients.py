@@ -3,7 +3,7 @@
 import anyshape
 import numpy as np
 import pytest
-from gradient_sweep import differences, weights_like
+from gradient_sweep import differences, sweep_cases, weights_like
 from harness import normal
 
 paddle = pytest.importorskip("paddle")
@@ -102,15 +102,7 @@ OF_IMAGES = {
         for mode in ("zeros", "border", "reflection")
     },
 }
-CASES = [
-    pytest.param(function, shapes, id=name)
-    for table, shapes in [
-        (OF_MATRICES, [(4, 6)]),
-        (OF_PAIRS, [(4, 6), (4, 6)]),
-        (OF_IMAGES, [(1, 2, 5, 5)]),
-    ]
-    for name, function in table.items()
-]
+CASES = sweep_cases(OF_MATRICES, OF_PAIRS, OF_IMAGES)
 
 
 def exported(folder, function, shapes):

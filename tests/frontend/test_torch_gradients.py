@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gradient_sweep import sweep_cases
 from harness import normal
 
 torch = pytest.importorskip("torch")
@@ -75,15 +76,7 @@ OF_IMAGES = {
 
 @pytest.mark.parametrize(
     "function, shapes",
-    [
-        pytest.param(function, shapes, id=name)
-        for table, shapes in [
-            (OF_MATRICES, [(4, 6)]),
-            (OF_PAIRS, [(4, 6), (4, 6)]),
-            (OF_IMAGES, [(1, 2, 5, 5)]),
-        ]
-        for name, function in table.items()
-    ],
+    sweep_cases(OF_MATRICES, OF_PAIRS, OF_IMAGES),
 )
 def test_matches_eager(function, shapes):
     examples = [torch.tensor(normal(*shape, seed=n)).double() for n, shape in enumerate(shapes)]

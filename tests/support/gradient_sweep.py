@@ -2,6 +2,7 @@
 
 import anyshape
 import numpy as np
+import pytest
 
 POINTS = [
     [0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 6, 20],
@@ -34,3 +35,13 @@ def differences(loss, oracle, examples, tolerance=1e-6):
             if wrong.any() and (np.isfinite(value) or not np.isfinite(theirs).all()):
                 found.append(f"at {x[wrong][:4]}: {ours[wrong][:4]}, not {theirs[wrong][:4]}")
     return found
+
+
+def sweep_cases(of_matrices, of_pairs, of_images):
+    """Each function of the three tables, with the shapes of its inputs."""
+    tables = (of_matrices, [(4, 6)]), (of_pairs, [(4, 6), (4, 6)]), (of_images, [(1, 2, 5, 5)])
+    return [
+        pytest.param(function, shapes, id=name)
+        for table, shapes in tables
+        for name, function in table.items()
+    ]
