@@ -42,6 +42,8 @@ def _sizes_as_values() -> Iterator[None]:
 @contextmanager
 def tracing() -> Iterator[Any]:
     """Inside, Paddle's ops are added to the program that this gives."""
+    # Paddle's converted functions hold copies of their globals and closures, which may be old.
+    program_translator._FUNCTION_CACHE._converted_static_func_caches.clear()
     program = _paddle.static.Program()
     with (
         framework._dygraph_guard(None),

@@ -1,15 +1,31 @@
-"""What a trace has read from its layers, so that a change to any of that is noticed."""
+"""What a trace has read from Python, so that a change to any of that is noticed."""
 
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from ...frontend.paddle.internals import SETTLED_BY_A_CALL, layer_tables
 from ...frontend.paddle.live import TRACING, map_leaves, paddle
+from .reachable import Reader, readers_from
 
 Slot = tuple[dict[str, Any], str]
 _PLAIN = bool | int | float | str | None
+
+
+class Identity:
+    """Compares a value by identity, and keeps it alive so that no other gets its address."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Identity) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
 
 
 def describe(tensor: Any) -> Any:
@@ -20,8 +36,16 @@ def describe(tensor: Any) -> Any:
 
 
 def _snapshot(value: Any) -> Any:
-    """Numbers and text by value, anything else by identity."""
-    return map_leaves(lambda x: (type(x), x) if isinstance(x, _PLAIN) else id(x), value)
+    """Numbers, text, sets and arrays by value, anything else by identity."""
+
+    def leaf(x: Any) -> Any:
+        if isinstance(x, np.ndarray | np.generic):
+            return x.dtype, x.shape, x.tobytes()
+        if isinstance(x, set):
+            return frozenset(x)
+        return (type(x), x) if isinstance(x, _PLAIN) else Identity(x)
+
+    return map_leaves(leaf, value)
 
 
 def _is_setting(name: str, value: Any) -> bool:
@@ -31,7 +55,10 @@ def _is_setting(name: str, value: Any) -> bool:
 
 
 class Guards:
-    """Layers' attributes (`training` is one), sublayers and hooks, and where their weights are."""
+    """Layers' attributes (`training` is one), sublayers and hooks, and where their weights are.
+
+    Also the globals, closed-over variables and fields of other objects that the code can read.
+    """
 
     def __init__(self) -> None:
         self._layers: dict[int, Any] = {}
@@ -40,6 +67,7 @@ class Guards:
         self._slots: list[tuple[Slot, Any]] = []
         self._weights: list[list[Slot]] = []
         self._assigned: list[tuple[Slot, Any]] = []
+        self._values: list[tuple[Reader, Any]] = []
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -74,16 +102,23 @@ class Guards:
         for (table, name), value in self._assigned:
             table[name] = value
 
-    def watch(self, weights: list[Any]) -> None:
-        """A layer's weight is looked up in each call, since the layer may get another tensor."""
+    def watch(self, weights: list[Any], call: list[Any]) -> None:
+        """A layer's weight is looked up in each call, since the layer may get another tensor.
+
+        `call` has the function and its arguments.
+        """
         homes: dict[int, list[Slot]] = {}
+        held = [value for _, _, value in self._attributes.values()]
+        roots = [*call, *held, *self._layers.values()]
         for layer in self._layers.values():
             tensors, parts = layer_tables(layer)
             self._parts += [(table, list(table.values())) for table in parts]
+            roots += parts
             for table in tensors:
                 self._slots += [((table, name), None) for name, x in table.items() if x is None]
                 for name, x in table.items():
                     homes.setdefault(id(x), []).append((table, name))
+        self._values = [(read, _snapshot(read())) for read in readers_from(roots)]
         for x in weights:
             self._weights.append(slots := homes.get(id(x), [({"": x}, "")]))
             self._slots.append((slots[0], describe(x)))
@@ -94,6 +129,8 @@ class Guards:
             now = table.get(name)
             if not (now is old and isinstance(old, _PLAIN)) and _snapshot(now) != snapshot:
                 return None
+        if any(_snapshot(read()) != old for read, old in self._values):
+            return None
         for table, old in self._parts:
             if len(table) != len(old) or not all(map(operator.is_, table.values(), old)):
                 return None

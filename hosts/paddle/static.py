@@ -17,7 +17,7 @@ from ...errors import Error, InputError
 from ...frontend.paddle import internals, live
 from ...frontend.paddle.live import InputSpec, map_leaves, paddle
 from .compiled import CompiledTrace
-from .guards import Guards
+from .guards import Guards, Identity
 
 Axis = tuple[int, int]
 """The position of a tensor among a call's, and one of its axes."""
@@ -28,19 +28,6 @@ _PADDLE_OPTIONS = ("build_strategy", "backend", "full_graph")
 """They choose among Paddle's own compilers."""
 _FIXED_OPTIONS = ("program", "entry", "state", "tune", "weights")
 _CACHE = "_anyshape_variants"
-
-
-class _Identity:
-    """An argument that is neither a tensor nor a plain value, as part of a key."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
-
-    def __hash__(self) -> int:
-        return id(self.value)
 
 
 class _Arguments:
@@ -64,7 +51,7 @@ class _Arguments:
         elif isinstance(x, int | float | str | np.generic | None):
             self.key.append(repr(x))
         else:
-            self.key.append(_Identity(x))
+            self.key.append(Identity(x))
 
     def with_specs(self, fixed: Mapping[Axis, int]) -> tuple[Any, Any]:
         """The positional and the named arguments, with an `InputSpec` for each tensor."""
@@ -133,7 +120,8 @@ class _Dispatcher:
                 return run([*call.tensors, *weights])
         with compiler.compiling():
             found = self._most_general(call) if self.specs is None else self._declared(call)
-        found.guards.watch(weights := list(found.functional.weights.values()))
+        weights = list(found.functional.weights.values())
+        found.guards.watch(weights, [self.function, args, named])
         tensors = [*call.tensors, *weights]
         wanted = [n for n, x in enumerate(tensors) if not x.stop_gradient and x.is_floating_point()]
         variables = wanted if call.records_gradients else []

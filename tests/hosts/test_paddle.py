@@ -1,6 +1,7 @@
 """Paddle's layers, `to_static` and Paddle Inference, against Paddle itself."""
 
 import copy
+from types import SimpleNamespace
 
 import anyshape
 import numpy as np
@@ -100,6 +101,52 @@ def test_every_change_of_a_layer_is_followed(compiles):
         other = copy.deepcopy(fast)
         other.used.weight.set_value(paddle.zeros([4, 3]))
         close(other(x)["z"], np.zeros((2, 3)))
+
+
+SHIFT = 0.0
+
+
+def shifted(x):
+    return x + SHIFT
+
+
+def test_globals_closures_and_fields_are_followed(compiles, monkeypatch):
+    held, given = SimpleNamespace(factor=2.0, unread=0), SimpleNamespace(factor=1.0)
+    power, table = 1, np.ones(4, np.float32)
+
+    class Scaled(nn.Layer):
+        offset = 0.0
+
+        def __init__(self):
+            super().__init__()
+            self.settings = held
+
+        def forward(self, x, more):
+            y = shifted(x) ** power * self.settings.factor * more.factor
+            return y * paddle.to_tensor(table) + self.offset
+
+    eager, compiled, x = Scaled(), to_static(Scaled()), paddle.rand([3, 4])
+
+    def compiles_so_far():
+        for _ in range(2):
+            close(compiled(x, given), eager(x, given))
+        return len(compiles)
+
+    assert compiles_so_far() == 1
+    held.unread = 1
+    assert compiles_so_far() == 1
+    power = 2
+    assert compiles_so_far() == 2
+    monkeypatch.setitem(globals(), "SHIFT", 3.0)
+    assert compiles_so_far() == 3
+    held.factor, given.factor = 5.0, 1.0
+    assert compiles_so_far() == 4
+    given.factor = -1.0
+    assert compiles_so_far() == 5
+    table[2] = 7
+    assert compiles_so_far() == 6
+    Scaled.offset = 1.0
+    assert compiles_so_far() == 7
 
 
 def test_dropout_follows_the_seed_and_keeps_its_mask_for_the_gradient():
