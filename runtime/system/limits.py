@@ -2,6 +2,7 @@
 
 LIMITS = {
     "SPIN_NANOSECONDS": 1_000_000,
+    "MAX_JOBS": 4,
     "STACK_BYTES": 8 << 20,
     "MAX_BYTES": 1 << 56,
     "MIN_MAPPED": 1 << 16,
