@@ -243,12 +243,20 @@ class Emitter:
 
     @handles(*_BINARY)
     def binary(self, op: Operation, a: SSAValue, b: SSAValue) -> str:
-        return self.put(f"{_BINARY[op.name]} {self.typed(a)}, {self.names[b]}")
+        name = _BINARY[op.name]
+        result = self.put(f"{name} {self.typed(a)}, {self.names[b]}")
+        return self._opaque(result, a) if name in ("udiv", "urem") else result
+
+    def _opaque(self, result: str, like: SSAValue) -> str:
+        """Hides how an index is computed, which strength reduction would repeat in inner loops."""
+        is_index = isinstance(like.type, builtin.IndexType)
+        return self.put(f"freeze i64 {result}") if is_index else result
 
     @handles(*_INTRINSICS)
     def intrinsic(self, op: Operation, *xs: SSAValue) -> str:
         kind = self.kind(xs[0])
-        return self.call(kind, f"llvm.{_INTRINSICS[op.name]}.{suffix(kind)}", *map(self.typed, xs))
+        name = f"llvm.{_INTRINSICS[op.name]}.{suffix(kind)}"
+        return self._opaque(self.call(kind, name, *map(self.typed, xs)), xs[0])
 
     @handles("arith.negf")
     def negate(self, op: Operation, x: SSAValue) -> str:
