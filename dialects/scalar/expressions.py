@@ -287,7 +287,10 @@ class Prefetch(Access):
 
 
 class Reduce(Scalar):
-    """Combines `body` over `loops`, the last of which runs `lanes` wide."""
+    """Combines `body` over `loops`, the last of which runs `lanes` wide.
+
+    If an outer loop has the vector's lanes, up to `lanes` steps are unrolled instead.
+    """
 
     __slots__ = ("kind", "loops", "lanes")  # noqa: RUF023
     kind: ReduceKind
@@ -405,6 +408,7 @@ def choose(guard: Condition | Dim, inside: Scalar, outside: Scalar) -> Scalar:
 
 def identity(kind: ReduceKind | str, dtype: DType) -> Const:
     values = {ReduceKind.PROD: 1, ReduceKind.MAX: dtype.lowest, ReduceKind.MIN: dtype.highest}
+    values[ReduceKind.LARGEST] = dtype.lowest
     return const(values.get(ReduceKind(kind), 0), dtype)
 
 

@@ -172,6 +172,8 @@ class ReduceKind(StrEnum):
     PROD = auto()
     MAX = auto()
     MIN = auto()
+    LARGEST = auto()
+    """As `MAX`, in one instruction, where any result will do if there is a NaN."""
 
 
 COMBINERS: dict[str, Opcode] = {
@@ -182,6 +184,7 @@ COMBINERS: dict[str, Opcode] = {
     ReduceKind.PROD: Opcode.MULTIPLY,
     ReduceKind.MAX: Opcode.MAXIMUM,
     ReduceKind.MIN: Opcode.MINIMUM,
+    ReduceKind.LARGEST: Opcode.LARGER,
 }
 
 

@@ -2,7 +2,10 @@
 
 // What a config leaves out keeps its default.
 // CHECK: config = "gemm{mr=4 nr=16 mc=32 kc=320
-// CHECK: kernel.func {name = "tile_{{.*}}4x16
+// CHECK: kernel.func {name = "tile_f32_f32_f32_4x16"
+// Whole tiles take a routine with the strides built in, which passes the others on.
+// CHECK: kernel.func {name = "tile_f32_f32_f32_4x16_a1_b32_by4"
+// CHECK: kernel.call {routine = "tile_f32_f32_f32_4x16"
 kernel.func {name = "fn_contract", buffers = [["in0", f32], ["in1", f32], ["out0", f32]], sizes = [<n0>], config = "gemm{mr=4}"} : none {
   kernel.loop {axis = <_i0>, extent = <n0>, kind = "free"} : none {
     kernel.loop {axis = <_i1>, extent = 32, kind = "free"} : none {

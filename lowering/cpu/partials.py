@@ -9,6 +9,7 @@ from ...dialects.kernel import THREADS
 from ...dialects.scalar import (
     Body,
     Choose,
+    Load,
     Loop,
     LoopKind,
     Reduce,
@@ -36,12 +37,14 @@ def _applies(plan: Plan, nest: Nest, vector: DimExpr | None) -> bool:
     top = set(costs.surface(scalar.values_in(nest.body), (Reduce, Choose)))
     if any(isinstance(x, Reduce) for x in scalar.walk(*(x.body for x in found))):
         return False
-    if any(x not in top or not x.axes >= names or x.kind is ReduceKind.DOT for x in found):
+    if any(x not in top or not x.axes >= names for x in found):
+        return False
+    if any(x.kind is ReduceKind.DOT and (len(x.loops) > 1 or not nest.axes) for x in found):
         return False
     if not nest.axes:
         return plan.worth_parallelising(costs.nest_work(nest))
     return (
-        vector is nest.axes[-1][0] and dx.bounds(found[0].dims[0])[1] > 4 * plan.tuning.rows_at_once
+        vector is nest.axes[-1][0] and dx.bounds(found[0].dims[0])[1] > 2 * plan.tuning.rows_at_once
     )
 
 
@@ -63,10 +66,17 @@ def schedule_partials(
     offset = linearize([part, *extents], shape := [count, *extents.values()])
     partials = {x: plan.buffer("partial", reductions.wide_type(x)) for x in found}
 
+    def distance(load: Load) -> Dim:
+        """Further along a long row. Short ones are prefetched a step of rows ahead."""
+        if not axis.symbols <= load.axes or (stride := costs.stride(load, axis)) is None:
+            return 0
+        is_short = dx.minimum(4 * ahead // dx.maximum(stride, 1), 1)
+        return ahead + is_short * (rows_at_once * stride - ahead)
+
     def piece(x: Reduce, start: Dim, length: Dim) -> Scalar:
         body = scalar.substitute(x.body, {axis: start + axis})
         if vector is not None:
-            body = prefetching(body, vector, lambda load: ahead if axis.symbols <= load.axes else 0)
+            body = prefetching(body, vector, distance)
         node = scalar.reduce(x.kind, ((axis, length), *x.loops[1:]), body)
         if isinstance(node, Reduce):
             node = reductions.schedule_reduction(plan.cpu, node, vector)

@@ -16,6 +16,7 @@ from ...dialects.scalar import (
     Loop,
     LoopKind,
     Reduce,
+    ReduceKind,
     Scalar,
     Scratch,
     Store,
@@ -49,6 +50,8 @@ from .transposes import schedule_transposed
 
 MAX_COPIED_NODES = 30
 MIN_GATHERED = 4
+MAX_SHORT_ROW = 7
+"""Up to this length, rows are reduced side by side, one in each lane."""
 
 
 def _ordered(nest: Nest) -> Nest:
@@ -105,6 +108,22 @@ def _without_short_rows(nest: Nest) -> Nest | None:
     return merge_loops(unroll_cases(written, outer[-1][0]))
 
 
+def _dynamic_row(nest: Nest) -> Dim | None:
+    """The length of the rows that `nest` makes one number of, if only some calls fill a vector."""
+    (first, *others), stored = nest.reductions, dense_axis(nest)
+    if others or len(first.loops) > 1 or stored is None or _vector_axis(nest) is not None:
+        return None
+    (length,), is_each = first.dims, stored.symbols <= first.axes
+    may_be_short = dx.bounds(length)[0] < MAX_SHORT_ROW and not scalar.axes_in([length])
+    return length if is_each and may_be_short and first.kind is not ReduceKind.DOT else None
+
+
+def _with_row_length(nest: Nest, length: Dim) -> Nest:
+    (node,) = nest.reductions
+    shorter = scalar.reduce(node.kind, ((node.loops[0][0], length),), node.body)
+    return nest.with_values(lambda root: scalar.replace_nodes(root, {node: shorter}))
+
+
 def schedule_pointwise(plan: Plan, nest: Nest) -> Body:
     def plainly(nest: Nest) -> Body:
         return _Loops(plan, nest).build()
@@ -116,7 +135,11 @@ def schedule_pointwise(plan: Plan, nest: Nest) -> Body:
         if stored is not None and (last := _gathering_axis(nest, stored)) is not None:
             nest = Nest(tuple(sorted(nest.axes, key=lambda pair: pair[0] is last)), nest.body)
             return plainly(nest)
-        return schedule_partials(plan, nest, _vector_axis(nest), plainly) or plainly(nest)
+        body = schedule_partials(plan, nest, _vector_axis(nest), plainly) or plainly(nest)
+        if (length := _dynamic_row(nest)) is None:
+            return body
+        short = _with_row_length(nest, dx.minimum(length, MAX_SHORT_ROW))
+        return (When(above(length, MAX_SHORT_ROW), body, plainly(short)),)
     split, nest = nest, merge_loops(unroll_cases(nest, dense_axis(nest)))
     if short := _without_short_rows(nest) or _without_short_rows(split):
         column, _ = short.axes[-1]

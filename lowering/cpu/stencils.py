@@ -17,10 +17,10 @@ from ...dialects.scalar import (
     Load,
     Loop,
     LoopKind,
-    Opcode,
+    Prefetch,
     Reduce,
-    ReduceKind,
     Scalar,
+    Store,
     When,
     all_of,
     at_least,
@@ -34,10 +34,10 @@ from ..schedule.strategy import Strategy, decline_unless
 from .plan import Plan
 
 MAX_RESULTS = 16
-MAX_UNROLLED = 9
-"""How many taps are written out."""
+MAX_UNROLLED = 8
+"""Up to this many taps of a line are written out."""
 MAX_SEPARATED = 49
-"""The same for a pool."""
+"""Up to this many taps, a pool is written out as a whole."""
 
 
 class _Slide(NamedTuple):
@@ -75,21 +75,22 @@ def _separated(window: Reduce, slide: DimExpr) -> Scalar:
     return x
 
 
-def _unrolled(window: Reduce, first: DimExpr) -> Scalar:
-    """With the taps along `first` written out, and as many others as fit."""
-    loops, terms = dict(window.loops), [window.body]
-    for tap in sorted(loops, key=lambda x: x is not first):
-        if len(terms) * (count := dx.fixed(loops[tap])) > MAX_UNROLLED:
-            break
-        terms = [scalar.substitute(x, {tap: n}) for n in range(count) for x in terms]
-        del loops[tap]
-    total, *others = terms
-    for term in others:
-        if window.kind is ReduceKind.DOT and term.opcode is Opcode.MULTIPLY and term.dtype.is_float:
-            total = scalar.apply(Opcode.FMA, *term.args, total)
-        else:
-            total = scalar.apply(scalar.COMBINERS[window.kind], total, term)
-    return scalar.reduce(window.kind, tuple(loops.items()), total)
+def _unrolled(window: Reduce, slide: DimExpr) -> Scalar:
+    """With the taps along `slide` written out. A whole window's would not fit the registers."""
+    loops = tuple(sorted(window.loops, key=lambda pair: pair[0] is slide))
+    return scalar.reduce(window.kind, loops, window.body, MAX_UNROLLED)
+
+
+def _prefetching(slide: _Slide, store: Store, ahead: int) -> Store:
+    """`store`, which also fetches the result `ahead` places on, and what is new in its window."""
+    (image,) = costs.loads_along(scalar.walk(slide.window.body), slide.axis)
+    last = {tap: count - 1 for tap, count in slide.window.loops}
+    is_strided = costs.stride(image, slide.axis) != costs.stride(image, slide.tap)
+    value, later = store.value, {slide.axis: slide.axis + ahead}
+    for back in itertools.product((0, 1) if is_strided else (0,), repeat=len(last)):
+        taps = {tap: n - steps for (tap, n), steps in zip(last.items(), back)}
+        value = Prefetch(value, image.buffer, dx.substitute(image.offset, taps | later))
+    return replace(store, value=Prefetch(value, store.buffer, dx.substitute(store.offset, later)))
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,8 @@ class Stencil(Strategy[_Slide]):
         is_small = dx.fixed(dx.product(window.dims)) <= MAX_SEPARATED
         unrolled = (_separated if is_pool and is_small else _unrolled)(window, tap)
         body = nest.with_values(lambda root: scalar.replace_nodes(root, {window: unrolled})).body
+        if plan.threaded and isinstance(first := body[0], Store):
+            body = (_prefetching(problem, first, 2 * self.results), *body[1:])
         copies = [scalar.substitute_body(body, {axis: axis + n}) for n in range(self.results)]
         step, part = plan.axis("step"), plan.axis("part")
         start = dx.minimum(part * lanes, width - lanes) if width % lanes != 0 else part * lanes

@@ -6,7 +6,6 @@ import itertools
 
 from ...dialects import scalar
 from ...dialects.scalar import Axes, Body, Call, Choose, Loop, LoopKind, Pointer, Scalar, Scratch
-from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import DimExpr
 from ..schedule import costs
@@ -21,12 +20,13 @@ def _with_long_rows(plan: Plan, nest: Nest, column: DimExpr) -> Nest:
     others = [pair for pair in nest.axes if pair[0] is not column]
     for x in costs.loads_along(nest.nodes, column):
         for (outer, count), (inner, size) in itertools.permutations(others, 2):
-            if size in (2, 3) and (costs.stride(x, outer), costs.stride(x, inner)) == (size, 1):
+            is_short = isinstance(size, int) and size < 2 * plan.cpu.lanes() and size % 4 != 0
+            if is_short and (costs.stride(x, outer), costs.stride(x, inner)) == (size, 1):
                 both = plan.axis("both")
                 axes = [pair for pair in nest.axes if pair[0] not in (outer, inner)]
-                return nest.rebuilt(
-                    ((both, count * size), *axes), {outer: both // size, inner: both % size}
-                )
+                values = {outer: both // size, inner: both % size}
+                joined = nest.rebuilt(((both, count * size), *axes), values)
+                return _with_long_rows(plan, joined, column)
     return nest
 
 
@@ -38,7 +38,7 @@ def schedule_transposed(plan: Plan, nest: Nest, column: DimExpr) -> Body:
     loads = [
         x
         for x in costs.loads_along(nodes, column)
-        if not (x.args or x.dtype is DType.bool or x.buffers & written or costs.is_dense(x, column))
+        if not (x.args or x.buffers & written or costs.is_dense(x, column))
         and costs.stride(x, column) is not None
     ]
     rows = [axis for axis, n in nest.axes if dx.bounds(n)[1] >= MIN_LANES]

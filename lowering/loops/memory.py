@@ -127,8 +127,14 @@ class Memory:
         lanes = self.scopes.current.lanes
         stride = dx.stride_along(offset, lanes.axis) if lanes and width else 1
         group = stride if isinstance(stride, int) and stride in (2, 4) else 1
-        for n in range(0, max(width, 1) * group, line_elements(buffer.dtype)):
-            self.code.add(native.Prefetch, (self.buffers[buffer], self.sizes.value(offset + n)))
+
+        def ask() -> SSAValue:
+            base = self.buffers[buffer]
+            for n in range(0, max(width, 1) * group, line_elements(buffer.dtype)):
+                self.code.add(native.Prefetch, (base, self.sizes.value(offset + n)))
+            return base
+
+        self.scopes.once(("prefetch", buffer, offset, width), dx.symbols(offset), ask)
 
     def pointer(self, pointer: Pointer) -> SSAValue:
         return self.code.offset(self.buffers[pointer.buffer], self.sizes.value(pointer.offset))

@@ -70,7 +70,7 @@ class Reductions:
         width = self.scopes.width(first.axes)
         if not width and first.lanes > 1:
             return self._along_lanes(nodes, writes)
-        copies = UNROLLED_NODES // len(inside) if width else 0
+        copies = max(UNROLLED_NODES // len(inside), first.lanes) if width else 0
         step = partial(self._accumulate, nodes)
         return self._nest(first.loops, self._identities(nodes, width), step, writes, copies)
 

@@ -35,6 +35,13 @@ def exp_of_sum(x: Scalar, tail: Scalar | None) -> Scalar:
     return near_one * power_of_two(half, x.dtype) * power_of_two(word - half, x.dtype)
 
 
+def exp_up_to_one(x: Scalar) -> Scalar:
+    """`exp(x)` for `x <= 0`, with 0 in place of the denormals."""
+    bias = FORMATS[x.dtype].bias
+    _, r, word = _reduce(at_least(-bias * math.log(2), x), bias)
+    return polynomial("exp", r) * power_of_two(word, x.dtype)
+
+
 def exp(x: Scalar, has_scale: bool) -> Scalar:
     if not has_scale or x.dtype is not DType.f32:
         return exp_of_sum(x, None)

@@ -81,18 +81,28 @@ def test_batched_products_with_a_transposed_left_operand(cpu, dtype, threads):
     )  # fmt: skip
 
 
+def test_batched_products_of_one_row(cpu, dtype, threads):
+    sweep(
+        lambda b, x, y: [x @ y],
+        lambda x, y: [product(x, y)],
+        [("b", 1, "k"), "bkn"], "bkn",
+        list(itertools.product([0, 1, 3], [0, 1, 16, 17, 300], [1, 17, 2000])), cpu, dtype, threads,
+    )  # fmt: skip
+
+
 def test_products_that_stream_a_weight(cpu, dtype, threads):
     shapes = [(17, 8208), (411, 400)]
     sweep(
         lambda b, x, y, v, w: [x @ v, y @ w + w[0]],
         lambda x, y, v, w: [product(x, v), product(y, w) + w[0]],
         [*(("m", k) for k, _ in shapes), *shapes], "m",
-        [(m,) for m in (0, 1, 5, 7, Tuning.streamed_m, Tuning.streamed_m + 1)], cpu, dtype, threads,
+        [(m,) for m in (0, 5, 7, Tuning.streamed_m, Tuning.streamed_m + 1, 19, 80, *ROWS)],
+        cpu, dtype, threads,
     )  # fmt: skip
 
 
 def test_products_with_packed_weights(cpu, dtype, threads):
-    shapes = [(14 * Tuning.kc + 20, 70), (3 * Tuning.kc // 2 + 1, 17), (17, 128)]
+    shapes = [(14 * Tuning.kc + 20, 70), (3 * Tuning.kc // 2 + 1, 17), (17, 128), (64, 1100)]
     weights = [numbers(shape, dtype) for shape in shapes]
     sweep(
         lambda b, *xs: [b.relu(x @ w) for x, w in zip(xs, weights)],

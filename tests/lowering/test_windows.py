@@ -52,6 +52,16 @@ def test_convolutions(channels, filters, side, stride, cpu):
     compare(channels, build, compute, cpu)
 
 
+def test_filters_that_are_an_input(cpu):
+    b, weight = anyshape.NetBuilder(), numbers(40, 130, 3, 3)
+    x, w = b.input("x", ["n", 130, "h", "w"]), b.input("filters", list(weight.shape))
+    run = anyshape.compile(b.build(b.conv2d(x, w, strides=[2, 2], paddings=[1, 1])), cpu=cpu)
+    for n, h, w in SIZES:
+        x = numbers(n, 130, h, w)
+        expected = np.einsum("nchwxy,fcxy->nfhw", windows(x, 3, 2), weight, optimize=True)
+        np.testing.assert_array_equal(*run(x, weight), expected)
+
+
 @pytest.mark.parametrize("depth", [5, 17])
 def test_grouped_convolutions(depth, cpu):
     weight = numbers(3, 11, depth, 3, 3)

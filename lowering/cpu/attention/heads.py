@@ -21,6 +21,8 @@ from ..plan import Plan
 
 MAX_GROUP = 8
 MAX_WIDTH = 512
+QUERY_WORK = 32
+"""What it costs to load a query and store its result, in keys."""
 LOWEST = float(np.finfo(np.float32).min)
 """A running maximum starts here, since `-inf - -inf` would be NaN."""
 
@@ -99,8 +101,8 @@ class Heads:
     @property
     def work(self) -> Dim:
         """Of all queries with all keys."""
-        sizes = [n for _, n in (*self.batch, self.attention.rows, self.attention.keys)]
-        return dx.product(sizes) * self.group * (self.depth + self.width + 32)
+        queries = dx.product(n for _, n in (*self.batch, self.attention.rows)) * self.group
+        return queries * (self.attention.keys[1] + QUERY_WORK) * (self.depth + self.width + 32)
 
     def within(
         self,

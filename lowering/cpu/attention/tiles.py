@@ -6,16 +6,17 @@
             copy its keys and values
             for each panel:
                 scores = keys @ panel                          (the micro-kernel)
-                weights = their share of the softmax so far
+                weights = exp(scores - the highest so far) * unit
                 mixed = mixed * what is left + values.T @ weights
 
 With the queries in the lanes, the softmax needs no sum across lanes, and neither keys nor values
-are transposed. `mixed` is always a weighted mean, so it cannot overflow where the result does not.
+are transposed. Weights add up to at most 1, so `mixed` overflows only where the result does.
 """
 
 from __future__ import annotations
 
 from ....dialects import scalar
+from ....dialects.kernel import THREADS
 from ....dialects.scalar import (
     Axes,
     Body,
@@ -37,24 +38,33 @@ from ....dialects.scalar import (
 from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim, DimExpr
+from ...maths.exponential import exp_up_to_one
+from ...maths.floats import bits
 from ...schedule import costs
 from ...schedule.attention import PRODUCT
 from ...schedule.steps import Nest, define
 from ..gemm.microkernels import ONE_STEP, DepthLoop, Prefetched, TileArguments, call_tile
+from ..gemm.nest import size_of
 from ..plan import Plan
 from ..pointwise import schedule_pointwise
 from .heads import LOWEST, Heads, reciprocal
+
+EXPONENT_BITS = 0xFF << 23
 
 
 class QueryTiles:
     def __init__(self, plan: Plan, heads: Heads, mr: int, queries: int, keys: int) -> None:
         self.plan, self.heads, self.found = plan, heads, heads.attention
         self.mr, self.width, self.block_keys = mr, plan.nr(), keys
-        self.panels = max(queries // (heads.group * self.width), 1)
+        self.most_panels = max(queries // (heads.group * self.width), 1)
+        self.panels = plan.axis("panels")
         """How many a task has for each member of the group."""
+        keys_in_all = scalar.index_value(dx.maximum(self.found.keys[1], 1)).to(DType.f32)
+        self.inverse_unit = 2 * (bits(keys_in_all) & EXPONENT_BITS).bits_as(DType.f32)
+        """A power of two above the number of keys, so that scaling by it is exact."""
         self.block, self.panel, self.lane = map(plan.axis, ("block", "panel", "lane"))
         self.task_rows, self.height = plan.axis("rows"), plan.axis("height")
-        self.slot = heads.member * self.panels + self.panel
+        self.slot = heads.member * self.most_panels + self.panel
         self.top = (self.block * self.panels + self.panel) * self.width
         self.at_lane = {self.found.rows[0]: self.top + self.lane}
         self.queries, self.mixed, self.highest, self.total, self.keys, self.values, self.scores = (
@@ -64,7 +74,8 @@ class QueryTiles:
 
     def build(self) -> Body:
         heads, (row, rows), width = self.heads, self.found.rows, self.width
-        span, slots = self.panels * width, heads.group * self.panels
+        panels = self._panels_per_task()
+        span, slots = panels * width, heads.group * self.most_panels
         start, count, number = map(self.plan.axis, ("start", "count", "keys"))
         first, length = start + number * self.block_keys, self.plan.axis("length")
         block = define(
@@ -90,10 +101,19 @@ class QueryTiles:
         }
         for buffer, size in sizes.items():
             body = (Scratch(buffer, size, body),)
-        body = define({self.task_rows: dx.minimum(rows - self.block * span, span)}, body)
+        body = define(
+            {self.panels: panels, self.task_rows: dx.minimum(rows - self.block * span, span)}, body
+        )
         return self.plan.tasks(
             (*heads.batch, (self.block, dx.ceildiv(rows, span))), body, heads.work
         )
+
+    def _panels_per_task(self) -> Dim:
+        """Fewer than a task can hold, if threads would otherwise have too few tasks."""
+        if not self.plan.worth_parallelising(self.heads.work):
+            return self.most_panels
+        count = dx.ceildiv(self.found.rows[1], self.width) * size_of(self.heads.batch)
+        return dx.minimum(dx.maximum(count // (3 * THREADS + 1), 1), self.most_panels)
 
     def _own_axes(self, *axes: tuple[DimExpr, Dim]) -> tuple[Axes, dict[DimExpr, Dim]]:
         """New axes with the same extents, and the values that put them in place of `axes`."""
@@ -140,7 +160,9 @@ class QueryTiles:
         column, count = self.found.columns
         mixed = scalar.load(self.mixed, (self.slot * count + column) * self.width + self.lane)
         total = scalar.load(self.total, self.slot * self.width + self.lane)
-        store = self.heads.stored(mixed, total, self.at_lane)
+        store = self.heads.stored(
+            mixed * (self.inverse_unit * reciprocal(total)), total, self.at_lane
+        )
         nest = Nest(((self.lane, self.height), (column, count)), (store,))
         return schedule_pointwise(self.plan.serial, nest)
 
@@ -205,7 +227,7 @@ class QueryTiles:
         return Loop(tile, dx.ceildiv(rows, self.mr), body, LoopKind.SERIAL)
 
     def _softmax(self, start: Dim, count: Dim) -> Body:
-        """Makes the scores into weights, and scales `mixed` down to make room for them."""
+        """Makes the scores into weights, and scales `mixed` to the new highest score."""
         heads, lane, j, c = self.heads, self.lane, self.plan.axis("j"), self.plan.axis("c")
         keys, place, own = ((j, count),), j * self.width + lane, self.slot * self.width + lane
         score = scalar.substitute(heads.score, self.at_lane | {self.found.keys[0]: start + j})
@@ -215,23 +237,20 @@ class QueryTiles:
             score, changes | {PRODUCT: (stored := scalar.load(self.scores, place))}
         )
         before = scalar.load(self.highest, own)
-        highest = scalar.reduce(ReduceKind.MAX, keys, StoreThrough(score, self.scores, place))
+        score = score if score is stored else StoreThrough(score, self.scores, place)
+        highest = scalar.reduce(ReduceKind.LARGEST, keys, score)
         highest = scalar.apply(Opcode.MAXIMUM, before, highest)
-        power = StoreThrough(scalar.apply(Opcode.EXP, stored - highest), self.scores, place)
-        kept = scalar.load(self.total, own) * scalar.apply(Opcode.EXP, before - highest)
-        total = kept + scalar.reduce(ReduceKind.SUM, keys, power)
-        share, mixed = reciprocal(total), (self.slot * heads.width + c) * self.width + lane
+        weight = exp_up_to_one(stored - highest) * (1 / self.inverse_unit)
+        added = scalar.reduce(ReduceKind.SUM, keys, StoreThrough(weight, self.scores, place))
+        kept = exp_up_to_one(before - highest)
+        total = scalar.load(self.total, own) * kept + added * self.inverse_unit
+        mixed = (self.slot * heads.width + c) * self.width + lane
+        rescaled = Store(self.mixed, mixed, scalar.load(self.mixed, mixed) * kept)
         steps = (
-            *map(Let, (highest, kept, total, share, kept * share)),
+            *map(Let, (highest, kept, total)),
             Store(self.highest, own, highest),
             Store(self.total, own, total),
-            Loop(j, count, (Store(self.scores, place, stored * share),), LoopKind.SERIAL),
-            Loop(
-                c,
-                heads.width,
-                (Store(self.mixed, mixed, scalar.load(self.mixed, mixed) * (kept * share)),),
-                LoopKind.SERIAL,
-            ),
+            Loop(c, heads.width, (rescaled,), LoopKind.SERIAL),
         )
         body: Body = (Loop(lane, self.height, steps, LoopKind.VECTOR, 2 * self.plan.cpu.lanes()),)
         for x, buffer in biases.items():

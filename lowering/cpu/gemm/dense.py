@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import math
 
-from ....dialects.kernel import THREADS
-from ....dialects.scalar import Body, Loop, LoopKind, Pointer, Scratch
+from ....dialects.scalar import Body, Pointer, Scratch
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim
+from ...loops.memory import line_elements
 from ...schedule.contraction import Contraction, plain_load
-from ...schedule.steps import block, define, known_stride, merge_axes, unflatten
+from ...schedule.steps import block, known_stride, merge_axes, unflatten
 from ..plan import Plan
-from .epilogue import Span, Sums, epilogue, transposing_epilogue
+from .epilogue import Span, Sums, transposing_epilogue
 from .microkernels import ONE_STEP, STEPS_AHEAD, DepthLoop, Prefetched, TileArguments, call_tile
 from .nest import Blocking, LoopNest, size_of
 from .packing import Panels
@@ -49,15 +49,20 @@ class DenseNest(LoopNest):
         self.b = Pointer(panels.buffer, dx.substitute(offsets[1], starts))
 
     def build(self) -> Body:
-        return self.in_even_blocks(
-            dx.hint(size_of(self.product.dot.loops)) * self.a.buffer.dtype.size
-        )
+        row_bytes = dx.hint(size_of(self.product.dot.loops)) * self.a.buffer.dtype.size
+        # Smaller blocks would each fill their panel again.
+        return self.in_even_blocks(0 if self.panels.fill else row_bytes)
 
     def multiply(self, sums: Sums, accumulate: Dim) -> Body:
         outer, inner = self.loops if len(self.loops) == 2 else (ONE_STEP, *self.loops)
         rows, dropped = merge_axes(self.product.rows, [self.a.offset])
         offset, top = dx.substitute(self.a.offset, dropped), self.tile * self.sizes.mr
-        places = (dx.substitute(offset, unflatten(rows, top + n)) for n in range(self.sizes.mr))
+        places = [dx.substitute(offset, unflatten(rows, top + n)) for n in range(self.sizes.mr)]
+        if self.is_resident:
+            stride = dx.stride_along(offset, rows[-1][0]) if rows else None
+            prefetched = self._next_rows(places[0], stride, outer, inner)
+        else:
+            prefetched = self.prefetched(outer.steps * inner.steps, inner.b_stride)
         arguments = TileArguments(
             c=sums.start,
             c_stride=sums.stride,
@@ -67,11 +72,22 @@ class DenseNest(LoopNest):
             b=self.b,
             outer=outer,
             inner=inner,
-            prefetched=self.prefetched(outer.steps * inner.steps, inner.b_stride),
+            prefetched=prefetched,
         )
         columns_left = self.product.columns - self.panel * self.sizes.nr
         widths = self._panel_widths()
         return call_tile(self.plan, arguments, columns_left, widths, self.product.instruction)
+
+    def _next_rows(
+        self, place: Dim, stride: Dim | None, outer: DepthLoop, inner: DepthLoop
+    ) -> Prefetched:
+        """With B in the cache: A of the micro-tile after next. Of a window, only its last line."""
+        if stride is None or self.a.buffer.dtype is not self.b.buffer.dtype:
+            return Prefetched(self.b, 0)
+        size, steps = self.sizes.mr * stride, dx.maximum(outer.steps * inner.steps, 1)
+        start = place + 2 * size + (outer.steps - 1) * outer.a_stride
+        most = line_elements(self.a.buffer.dtype) // 2
+        return Prefetched(Pointer(self.a.buffer, start), dx.minimum(dx.ceildiv(size, steps), most))
 
     def around_task(self, body: Body) -> Body:
         if not self.panels.fill:
@@ -83,16 +99,14 @@ class DenseNest(LoopNest):
 
         A block of one micro-tile has no time for that, and runs a few steps ahead in its panel.
         """
-        if self.is_resident:
-            return Prefetched(self.b, 0)
         sharers = dx.maximum(dx.minimum(self.block_tiles, self.plan.tuning.prefetching_tiles), 1)
         turn = dx.minimum(self.tile - self.block_start, sharers - 1)
         row = self.sizes.nr * self.panels.column_stride
         share = dx.ceildiv(row, sharers)
         if row_stride == row:  # Packed panels follow each other, and a share is one run.
-            next_panel, per_step = steps * (row + turn * share), share
+            next_panel, per_step = steps * (self.strip * row + turn * share), share
         else:  # The next panel lies beside this one, and a share is some of its columns.
-            next_panel, per_step = row + turn * share, row_stride
+            next_panel, per_step = self.strip * row + turn * share, row_stride
         is_shared = dx.minimum(sharers - 1, 1)  # 0 or 1, so that the choice needs no branch.
         distance = is_shared * next_panel + (1 - is_shared) * STEPS_AHEAD * row_stride
         return Prefetched(Pointer(self.b.buffer, self.b.offset + distance), per_step)
@@ -104,42 +118,6 @@ class DenseNest(LoopNest):
             return [n for n in range(lanes, nr + 1, lanes) if dx.bounds(columns)[1] > n - lanes]
         first, last = min(columns, nr), (columns - 1) % nr + 1
         return sorted({math.ceil(n / lanes) * lanes for n in (first, last)})
-
-
-class StreamingNest(DenseNest):
-    """For a few rows by a large row-major B, which is read once and where it lies.
-
-    Walking down one panel would miss the cache and the TLB at every step. So a task has a strip of
-    panels, and each short pass reads its rows of B across the whole strip. All of M is one block.
-    """
-
-    def build(self) -> Body:
-        plan, (mr, nr, mc, _), panels = self.plan, self.sizes, self.panel_count
-        strip, number, count = plan.axis("strip"), plan.axis("pass"), plan.axis("count")
-        first, stop, most = plan.axis("left"), plan.axis("right"), plan.tuning.strip_panels
-        threads = THREADS if plan.worth_parallelising(self.work) else 1
-        strips, stride = dx.ceildiv(panels, most * threads) * threads, most * nr
-        place = self.tile * mr * stride + (self.panel - first) * nr
-        body = self.multiply(Sums(Pointer(self.sums, place), stride), number if self.passes else 0)
-        body = (
-            Loop(self.panel, stop - first, self._each_tile(body), LoopKind.SERIAL, start=first),
-        )
-        sums, rows = Sums(Pointer(self.sums, 0), stride), Span(0, self.m)
-        finish = epilogue(plan, self.product, sums, rows, Span(first * nr, count))
-        width = dx.minimum(stop * nr, self.product.columns) - first * nr
-        body = self._each_pass(number, body) + define({count: width}, (finish,))
-        bounds = {
-            first: panels * strip // strips,
-            stop: panels * (strip + 1) // strips,
-            self.first: 0,
-            self.stop: self.tile_count,
-        }
-        task = define(bounds, (Scratch(self.sums, mc * mr * stride, body),))
-        return plan.tasks((*self.product.batch, (strip, strips)), task, self.work)
-
-    def prefetched(self, steps: Dim, row_stride: Dim) -> Prefetched:
-        """The same columns, in the next pass."""
-        return Prefetched(Pointer(self.b.buffer, self.b.offset + steps * row_stride), row_stride)
 
 
 class TransposingNest(DenseNest):

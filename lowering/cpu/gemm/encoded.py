@@ -98,10 +98,10 @@ class _InlineNest(LoopNest):
         mr, row = self.sizes.mr, self.plan.axis("row")
         is_whole = self.m % mr == 0
         singly = (Loop(row, self.tile_rows, self.lanes.across((store(row),)), LoopKind.SERIAL),)
-        if mr == 1 or dx.bounds(self.m)[1] <= mr // 2:
+        if mr == 1 or dx.bounds(self.m)[1] <= 1:
             return singly
         whole = self.lanes.across(tuple(map(store, range(mr))))
-        return whole if is_whole else (When(above(self.tile_rows, mr // 2), whole, singly),)
+        return whole if is_whole else (When(above(self.tile_rows, 1), whole, singly),)
 
 
 def _prefetching(code: Code) -> Scalar:

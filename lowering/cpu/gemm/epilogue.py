@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ....dialects import scalar
 from ....dialects.scalar import Body, Loop, LoopKind, Pointer, Prefetch, Scalar, Store
+from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim, DimExpr
 from ...schedule.contraction import Contraction
 from ...schedule.steps import Nest, define, merge_axes, unflatten
@@ -64,10 +65,13 @@ def epilogue(
 def transposing_epilogue(
     plan: Plan, product: Contraction, sums: Sums, rows: Span, columns: Span
 ) -> Body:
-    """For results that are dense along the product's rows."""
+    """For results that are dense along the product's rows. It prefetches the next panel's."""
     row, column = plan.axis("row"), plan.axis("column")
     offset = sums.start.offset + row * sums.stride + column
-    body = _reading_sums(product.nest.body, product, sums, offset)
+    first, *others = product.nest.stores
+    ahead = dx.substitute(first.offset, {product.column: product.column + sums.stride})
+    first = replace(first, value=Prefetch(first.value, first.buffer, ahead))
+    body = _reading_sums((first, *others), product, sums, offset)
     axes, values = merge_axes(product.rows, scalar.dims_in(body))
     values |= unflatten(axes, rows.first + row) | {product.column: columns.first + column}
     nest = Nest(

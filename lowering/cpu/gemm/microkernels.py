@@ -6,7 +6,8 @@ It is a routine in the kernel IR, which every product calls, so that it is compi
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -28,7 +29,9 @@ from ....dialects.scalar import (
     Store,
     When,
     above,
+    all_of,
     at_least,
+    at_most,
 )
 from ....runtime.dtypes import DType
 from ....shape_infer.dim_expr import Dim, DimExpr, Shape
@@ -40,6 +43,8 @@ MEMORY_BOUND_ROWS = 3
 """Tiles of up to this many rows are memory-bound, so they prefetch every line of B."""
 STEPS_AHEAD = 16
 """How many steps of the depth that prefetch runs ahead."""
+UNROLLS = (4, 3)
+"""How many steps of the depth may be written out. The first that divides them is taken."""
 
 
 class MicroKernel(NamedTuple):
@@ -123,14 +128,17 @@ def _parameters(micro: MicroKernel) -> TileArguments:
     )
 
 
-def _tile_body(micro: MicroKernel, rows: int, lines: int) -> Body:
-    """A tile of exactly `rows` rows, which prefetches `lines` cache lines in each step."""
-    p = _parameters(micro)
-    j, outer, inner = map(scalar.axis, ("j", "r0", "r1"))
-    depth = (outer, p.outer.steps), (inner, p.inner.steps)
-    a_offset = outer * p.outer.a_stride + inner * p.inner.a_stride
-    b_offset = outer * p.outer.b_stride + inner * p.inner.b_stride
-    ahead = (outer * p.inner.steps + inner) * p.prefetched.per_step
+def _tile_body(
+    micro: MicroKernel, p: TileArguments, rows: int, lines: int, unroll: int = 1
+) -> Body:
+    """A tile of exactly `rows` rows, which prefetches `lines` cache lines in each iteration."""
+    j, outer, inner, copy = map(scalar.axis, ("j", "r0", "r1", "r2"))
+    depth, step = ((outer, p.outer.steps), (inner, p.inner.steps // unroll)), inner
+    if unroll > 1:
+        depth, step = (*depth, (copy, unroll)), inner * unroll + copy
+    a_offset = outer * p.outer.a_stride + step * p.inner.a_stride
+    b_offset = outer * p.outer.b_stride + step * p.inner.b_stride
+    ahead = (outer * p.inner.steps + inner * unroll) * p.prefetched.per_step
     # LLVM makes poor code of vectors that are no power of two.
     lanes = micro.width & -micro.width
 
@@ -148,7 +156,7 @@ def _tile_body(micro: MicroKernel, rows: int, lines: int) -> Body:
         for line in range(lines if row == 0 else 0):
             a = Prefetch(a, p.prefetched.start.buffer, ahead + line * line_elements(micro.b))
         term = scalar.dot(micro.dot, a, b) if micro.dot else a * b
-        return scalar.reduce(ReduceKind.DOT, depth, term)
+        return scalar.reduce(ReduceKind.DOT, depth, term, unroll)
 
     c, places = p.c.buffer, itertools.product(range(rows), range(0, micro.width, lanes))
     sums = {row * p.c_stride + column + j: dot(row, column) for row, column in places}
@@ -158,33 +166,85 @@ def _tile_body(micro: MicroKernel, rows: int, lines: int) -> Body:
     return (Loop(j, lanes, body, LoopKind.VECTOR, lanes),)
 
 
+def _routine(name: str, p: TileArguments, body: Body) -> Kernel:
+    buffers = tuple(x.buffer for x in p.pointers())
+    sizes = tuple(x for x in p.sizes() if isinstance(x, DimExpr))
+    return Kernel(name, buffers, sizes, body, Schedule.ROUTINE)
+
+
+def _call(name: str, p: TileArguments, arguments: TileArguments) -> Call:
+    """It leaves out the sizes that the routine, whose parameters are `p`, has built in."""
+    output, *inputs = arguments.pointers()
+    sizes = (x for own, x in zip(p.sizes(), arguments.sizes()) if isinstance(own, DimExpr))
+    return Call(name, output, tuple(inputs), tuple(sizes))
+
+
 @cache
 def tile_routine(micro: MicroKernel) -> Kernel:
     """It branches to a body for its number of rows. `TileArguments` says what it computes."""
     p = _parameters(micro)
-    body = _tile_body(micro, rows=1, lines=1)
-    for rows in range(2, micro.rows):
-        body = (When(at_least(p.rows, rows), _tile_body(micro, rows, lines=2), body),)
-    needs_two_lines = above(p.prefetched.per_step, line_elements(micro.b))
-    two_lines, one_line = (_tile_body(micro, micro.rows, lines) for lines in (2, 1))
-    full = (When(needs_two_lines, two_lines, one_line),)
-    body = (When(at_least(p.rows, micro.rows), full, body),)
-    buffers = tuple(x.buffer for x in p.pointers())
-    sizes = tuple(x for x in p.sizes() if isinstance(x, DimExpr))
-    return Kernel(micro.name, buffers, sizes, body, Schedule.ROUTINE)
+    body = _tile_body(micro, p, rows=1, lines=1)
+    for rows in range(2, micro.rows + 1):
+        body = (When(at_least(p.rows, rows), _tile_body(micro, p, rows, lines=2), body),)
+    return _routine(micro.name, p, body)
+
+
+class _Unrolled(NamedTuple):
+    """A micro-kernel for whole tiles with these strides, whose loop has less to count.
+
+    It passes any other tile on to the general routine.
+    """
+
+    micro: MicroKernel
+    a_stride: int
+    b_stride: int
+    unroll: int
+    has_outer_loop: bool
+
+    @staticmethod
+    def of(micro: MicroKernel, arguments: TileArguments) -> _Unrolled | None:
+        steps, a_stride, b_stride = arguments.inner
+        unroll = next((n for n in UNROLLS if not isinstance(steps, int) or steps % n == 0), None)
+        if not isinstance(a_stride, int) or not isinstance(b_stride, int) or unroll is None:
+            return None
+        if at_least(arguments.rows, micro.rows).never_holds or min(a_stride, b_stride) < 0:
+            return None
+        return _Unrolled(micro, a_stride, b_stride, unroll, arguments.outer != ONE_STEP)
+
+    @property
+    def parameters(self) -> TileArguments:
+        p = _parameters(self.micro)
+        inner = DepthLoop(p.inner.steps, self.a_stride, self.b_stride)
+        return p._replace(inner=inner, outer=p.outer if self.has_outer_loop else ONE_STEP)
+
+
+@cache
+def _unrolled_routine(form: _Unrolled) -> Kernel:
+    micro, p, line = form.micro, form.parameters, line_elements(form.micro.b)
+    # Enough for two micro-tiles to prefetch the next panel between them.
+    lines = min(math.ceil(form.unroll * micro.width * micro.column_stride / (2 * line)), 4)
+    fits = all_of(
+        at_least(p.rows, micro.rows),
+        at_most(p.inner.steps % form.unroll, 0),
+        at_most(form.unroll * p.prefetched.per_step, lines * line),
+    )
+    general = _call(micro.name, _parameters(micro), p)
+    body = When(fits, _tile_body(micro, p, micro.rows, lines, form.unroll), (general,))
+    suffix = f"a{form.a_stride}_b{form.b_stride}_by{form.unroll}{'_2d' * form.has_outer_loop}"
+    return _routine(f"{micro.name}_{suffix}", p, (body,))
 
 
 def call_tile(
-    plan: Plan, arguments: TileArguments, columns: Dim, widths: Iterable[int], dot: Opcode | None
+    plan: Plan, arguments: TileArguments, columns: Dim, widths: Sequence[int], dot: Opcode | None
 ) -> Body:
     """Calls the narrowest micro-kernel that covers `columns`, among the rising `widths`."""
-    output, *inputs = arguments.pointers()
-    a, b, result = (x.buffer.dtype for x in (arguments.a_rows[0], arguments.b, output))
+    a, b, result = (x.buffer.dtype for x in (arguments.a_rows[0], arguments.b, arguments.c))
     body: Body = ()
     for width in widths:
         micro = MicroKernel(a, b, result, width, dot, len(arguments.a_rows))
-        routine = plan.routine(tile_routine(micro))
-        call = Call(routine, output, tuple(inputs), arguments.sizes())
+        call = _call(plan.routine(tile_routine(micro)), _parameters(micro), arguments)
+        if width == widths[-1] and (form := _Unrolled.of(micro, arguments)):
+            call = _call(plan.routine(_unrolled_routine(form)), form.parameters, arguments)
         needs_width = above(columns, width - plan.cpu.lanes(result))
         body = (When(needs_width, (call,), body),) if body else (call,)
     return body

@@ -13,6 +13,7 @@ micro-kernel, and may defer the epilogue to the end of a task.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import NamedTuple
 
 from ....dialects.kernel import THREADS
@@ -35,7 +36,7 @@ class Blocking(NamedTuple):
     nr: int
     mc: int
     """In micro-tiles."""
-    kc: int = 0
+    kc: Dim = 0
 
 
 def size_of(axes: Axes) -> Dim:
@@ -47,6 +48,8 @@ class LoopNest(ABC):
     """The loops over the blocks of KC steps, if there are several."""
     defers_epilogue = False
     tile_outside_passes = False
+    strip = 1
+    """How many panels a micro-tile meets before the epilogue runs along them all."""
 
     def __init__(self, plan: Plan, product: Contraction, sizes: Blocking, panel: DimExpr) -> None:
         self.plan, self.product, self.sizes, self.panel = plan, product, sizes, panel
@@ -69,7 +72,7 @@ class LoopNest(ABC):
     def finish(self, sums: Sums, rows: Span, columns: Span) -> Body:
         """The epilogue. Small-K GEMM is store-bound, so it prefetches the next panel's output."""
         is_store_bound = dx.hint(self.k) <= self.plan.tuning.small_k and not self.defers_epilogue
-        ahead = self.sizes.nr if is_store_bound and self.panel_count != 1 else 0
+        ahead = self.strip * self.sizes.nr if is_store_bound and self.panel_count != 1 else 0
         return (epilogue(self.plan, self.product, sums, rows, columns, ahead),)
 
     @property
@@ -77,15 +80,20 @@ class LoopNest(ABC):
         columns = size_of(self.product.batch) * self.panel_count * self.sizes.nr
         return columns * (self.m * (self.k + EPILOGUE_WORK) + self.k * PANEL_WORK)
 
+    @cached_property
+    def _strips(self) -> tuple[DimExpr, Dim]:
+        axis = self.panel if self.strip == 1 else self.plan.axis("strip")
+        return axis, dx.ceildiv(self.panel_count, self.strip)
+
     def in_even_blocks(self, row_bytes: int = 0) -> Body:
         """Blocks of equal size, which are split into parts if there are too few for the threads."""
         tuning, tiles, (mr, _, mc, _) = self.plan.tuning, self.tile_count, self.sizes
         blocks = dx.ceildiv(tiles, mc)
         if row_bytes * mr * mc > tuning.mc_bytes:
             blocks = dx.minimum(2 * blocks, dx.maximum(3 * blocks - 2, 0))  # One stays one.
-        some_blocks, parts = dx.maximum(blocks, 1), 1
+        some_blocks, parts, strips = dx.maximum(blocks, 1), 1, self._strips
         if self.plan.worth_parallelising(self.work):
-            tasks = dx.maximum(size_of(self.product.batch) * blocks * self.panel_count, 1)
+            tasks = dx.maximum(size_of((*self.product.batch, strips)) * blocks, 1)
             wanted = dx.ceildiv(tuning.tasks_per_thread * THREADS, tasks)
             most = tiles // (tuning.min_part_tiles * some_blocks)
             parts = dx.maximum(dx.minimum(wanted, most), 1)
@@ -96,13 +104,13 @@ class LoopNest(ABC):
             self.first: self.block_start + self.block_tiles * part // parts,
             self.stop: self.block_start + self.block_tiles * (part + 1) // parts,
         }
-        axes = (block, blocks), (self.panel, self.panel_count), (part, parts)
+        axes = (block, blocks), strips, (part, parts)
         return self.plan.tasks(
             (*self.product.batch, *axes), define(values, self._task()), self.work
         )
 
-    def in_fixed_blocks(self, whole_rows: bool = False) -> Body:
-        """Blocks of MC, whose bounds take no division. `whole_rows` gives each task all panels."""
+    def in_fixed_blocks(self) -> Body:
+        """Blocks of MC, whose bounds take no division."""
         block, mc = self.plan.axis("block"), self.sizes.mc
         values = {
             self.block_start: block * mc,
@@ -110,22 +118,22 @@ class LoopNest(ABC):
             self.first: self.block_start,
             self.stop: self.block_start + self.block_tiles,
         }
-        axes = (*self.product.batch, (block, dx.ceildiv(self.tile_count, mc)))
-        axes += () if whole_rows else ((self.panel, self.panel_count),)
-        return self.plan.tasks(axes, define(values, self._task(whole_rows)), self.work)
+        axes = (*self.product.batch, (block, dx.ceildiv(self.tile_count, mc)), self._strips)
+        return self.plan.tasks(axes, define(values, self._task()), self.work)
 
-    def _task(self, whole_rows: bool = False) -> Body:
+    def _task(self) -> Body:
         (mr, nr, mc, _), number = self.sizes, self.plan.axis("pass")
-        stride = self.panel_count * nr if whole_rows else nr
-        columns = Span(0, self.product.columns) if whole_rows else self._panel_columns()
+        stride, columns = self.strip * nr, self._strip_columns()
         # Sums that outlive their micro-tile's turn need a place for each.
         is_kept = bool(self.passes) or self.defers_epilogue
         place = (self.tile - self.first) * mr * stride if is_kept else 0
         own = Sums(Pointer(self.sums, place), stride)
         direct = None if self.defers_epilogue else self.output_as_sums()
-        if whole_rows:
-            body = self.multiply(Sums(Pointer(self.sums, place + self.panel * nr), stride), 0)
-            body = (Loop(self.panel, self.panel_count, body, LoopKind.SERIAL),)
+        if self.strip > 1:
+            left = columns.first // nr
+            start = Pointer(self.sums, place + (self.panel - left) * nr)
+            body, count = self.multiply(Sums(start, stride), 0), dx.ceildiv(columns.length, nr)
+            body = (Loop(self.panel, count, body, LoopKind.SERIAL, start=left),)
         else:
             body = self.multiply(direct or own, number if self.passes else 0)
         if direct is None and not self.defers_epilogue:
@@ -157,12 +165,12 @@ class LoopNest(ABC):
         body = define({self.tile_rows: rows}, body)
         return (Loop(self.tile, self.stop - self.first, body, LoopKind.SERIAL, start=self.first),)
 
-    def _panel_columns(self) -> Span:
-        columns, nr = self.product.columns, self.sizes.nr
-        if self.panel_count == 1:
-            return Span(self.panel * nr, columns)
-        length = nr if columns % nr == 0 else dx.minimum(columns - self.panel * nr, nr)
-        return Span(self.panel * nr, length)
+    def _strip_columns(self) -> Span:
+        (strip, count), width = self._strips, self.strip * self.sizes.nr
+        columns, first = self.product.columns, strip * width
+        if count == 1:
+            return Span(first, columns)
+        return Span(first, width if columns % width == 0 else dx.minimum(columns - first, width))
 
     def output_as_sums(self) -> Sums | None:
         """The output itself, if there is no epilogue and a micro-tile's vectors fit its rows."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ....dialects import scalar
 from ....dialects.scalar import (
@@ -108,34 +108,58 @@ def panels_in_place(plan: Plan, product: Contraction, width: int) -> Panels | No
     return None
 
 
+def _panel_copy(
+    plan: Plan, product: Contraction, value: Scalar, to: Panels, width: int, pitch: Dim
+) -> Body:
+    """Fills one panel of `to`, whose rows are `pitch` apart."""
+    column, lanes = product.column, plan.cpu.lanes(product.dot.dtype)
+
+    def copy(count: Dim, x: Scalar) -> Body:
+        nest = Nest((*product.depth, (column, count)), (Store(to.buffer, to.offset + column, x),))
+        return schedule_pointwise(plan.serial, _with_own_axes(plan, nest, product.depth))
+
+    left = product.columns - to.axis * width
+    value = scalar.substitute(value, {column: to.axis * width + column})
+    body = copy(width if product.columns % width == 0 else dx.minimum(left, width), value)
+    if product.columns % lanes == 0:
+        return body
+    # The lanes past the last column are never used, but denormals there would cost time.
+    return (When(below(left, pitch), copy(pitch, scalar.const(0, value.dtype))), *body)
+
+
+def _packed_value(product: Contraction) -> Scalar:
+    if (grouping := product.grouping) and (b := plain_load(product.b)) is not None:
+        return grouping.word(b, grouping.dot.words[1])
+    return product.b
+
+
+def copy_in_each_task(plan: Plan, product: Contraction, width: int) -> Panels:
+    """A task copies the one panel that it reads, which so stays in its own cache."""
+    value, depth = _packed_value(product), dict(product.depth)
+    row = linearize([*depth, 0], [*depth.values(), width])
+    panels = Panels(plan.buffer("packed", value.dtype), plan.axis("panel"), row)
+    return replace(panels, fill=_panel_copy(plan, product, value, panels, width, width))
+
+
 def copy_to_panels(plan: Plan, product: Contraction, width: int, is_tight: bool = False) -> Packing:
     """A copy in which the rows of each panel follow each other.
 
     If `is_tight`, a single panel is only as wide as its columns need.
     """
-    column, panel, lanes = product.column, plan.axis("panel"), plan.cpu.lanes(product.dot.dtype)
+    panel, lanes, value = (
+        plan.axis("panel"),
+        plan.cpu.lanes(product.dot.dtype),
+        _packed_value(product),
+    )
     pitch = dx.minimum(dx.ceildiv(product.columns, lanes) * lanes, width) if is_tight else width
-    value = product.b
-    if (grouping := product.grouping) and (b := plain_load(value)) is not None:
-        value = grouping.word(b, grouping.dot.words[1])
-    packed = plan.buffer("packed", value.dtype)
     batch = [(axis, extent) for axis, extent in product.batch if axis.symbols <= product.b.axes]
     outer = (*batch, (panel, dx.ceildiv(product.columns, width)))
     shape = [*dict(outer + product.depth).values(), pitch]
     row = linearize([*dict(outer + product.depth), 0], shape)
-    value = scalar.substitute(value, {column: panel * width + column})
-
-    def copy(count: Dim, x: Scalar) -> Body:
-        nest = Nest((*product.depth, (column, count)), (Store(packed, row + column, x),))
-        return schedule_pointwise(plan.serial, _with_own_axes(plan, nest, product.depth))
-
-    left = product.columns - panel * width
-    body = copy(width if product.columns % width == 0 else dx.minimum(left, width), value)
-    if product.columns % lanes != 0:
-        # The lanes past the last column are never used, but denormals there would cost time.
-        body = (When(below(left, pitch), copy(pitch, scalar.const(0, packed.dtype))), *body)
+    panels = Panels(plan.buffer("packed", value.dtype), panel, row)
+    body = _panel_copy(plan, product, value, panels, width, pitch)
     body = plan.tasks(outer, body, 2 * costs.STORE * dx.product(shape))
-    return Packing(Panels(packed, panel, row), dx.product(shape) + lanes, body)
+    return Packing(panels, dx.product(shape) + lanes, body)
 
 
 def _with_own_axes(plan: Plan, nest: Nest, depth: Axes) -> Nest:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,13 +18,14 @@ from ...schedule.strategy import Strategy, decline_unless
 from ..plan import Plan
 from ..pointwise import schedule_pointwise
 from ..routines import transpose_block
-from .dense import DenseNest, StreamingNest, TransposingNest
+from .dense import DenseNest, TransposingNest
 from .epilogue import Span, Sums, epilogue
 from .microkernels import MAX_ROWS, Prefetched
 from .nest import Blocking, size_of
 from .packing import (
     Packing,
     Panels,
+    copy_in_each_task,
     copy_to_panels,
     has_fixed_strides,
     has_wide_rows,
@@ -32,6 +33,7 @@ from .packing import (
     panels_in_place,
     with_instruction,
 )
+from .strips import PackingNest, StreamingNest
 
 
 def tiled_product(nest: Nest, column: dx.DimExpr | None = None) -> Contraction | None:
@@ -52,13 +54,25 @@ def default_nr(plan: Plan, product: Contraction) -> int:
     return width if width and fits else plan.nr(product.dot.dtype)
 
 
-def with_small_m_fallback(plan: Plan, product: Contraction, body: Body) -> Body:
-    """`body`, which packs an operand, or plain dot products where that does not pay."""
-    pays = above(size_of(product.rows), plan.tuning.small_m)
-    if pays.always_holds:
-        return body
-    direct = schedule_pointwise(plan, product.nest)
-    return direct if pays.never_holds else (When(pays, body, direct),)
+_Version = tuple[int, Callable[[], Body]]
+"""The most rows that a schedule is for, and what builds it."""
+
+
+def by_rows(product: Contraction, versions: list[_Version], general: Callable[[], Body]) -> Body:
+    """Chooses at run time the first of `versions` that has enough rows, or else `general`."""
+    if not versions:
+        return general()
+    (most, build), *others = versions
+    is_more = above(size_of(product.rows), most)
+    if is_more.never_holds:
+        return build()
+    rest = by_rows(product, others, general)
+    return rest if is_more.always_holds else (When(is_more, rest, build()),)
+
+
+def _without_packing(plan: Plan, product: Contraction) -> _Version:
+    """Plain dot products."""
+    return plan.tuning.small_m, lambda: schedule_pointwise(plan, product.nest)
 
 
 @dataclass(frozen=True)
@@ -98,9 +112,10 @@ class Blocked(Strategy[Contraction]):
 
 @dataclass(frozen=True)
 class Gemm(Blocked):
-    """Packs B, unless it lies in panels. With `whole_rows`, a B that fits the cache is one task's.
+    """Packs B, unless it lies in panels.
 
-    A micro-tile then meets every panel in turn, and the epilogue runs along whole rows.
+    With `whole_rows`, a micro-tile meets as many panels as fit the cache, if those are all or if K
+    is small. The epilogue then runs along long rows.
     """
 
     name = "gemm"
@@ -109,7 +124,11 @@ class Gemm(Blocked):
 
     @classmethod
     def match(cls, plan: Plan, nest: Nest) -> Contraction | None:
-        return (product := tiled_product(nest)) and with_instruction(plan, product)
+        if (product := tiled_product(nest)) is None:
+            return None
+        is_streamed = product.batch and not product.rows and panel_width(product.b) is None
+        decline_unless(not is_streamed, "each B meets one row, so it is best read along its rows")
+        return with_instruction(plan, product)
 
     @classmethod
     def default(cls, plan: Plan, product: Contraction) -> Self:
@@ -124,43 +143,54 @@ class Gemm(Blocked):
 
     def _multiply(self, plan: Plan, product: Contraction, packing: Packing) -> Body:
         nest = DenseNest(plan, product, self.sizes, packing.panels)
-        size = nest.k * nest.panel_count * self.nr * packing.panels.column_bytes
-        fits = isinstance(size, int) and 0 < size <= plan.tuning.resident_bytes and not nest.passes
-        if not (self.whole_rows and fits) or nest.panel_count == 1 or nest.output_as_sums():
+        tuning, panels = plan.tuning, nest.panel_count
+        size = nest.k * panels * self.nr * packing.panels.column_bytes
+        is_fixed = isinstance(size, int) and size > 0 and not nest.passes
+        if not (self.whole_rows and is_fixed) or panels == 1 or nest.output_as_sums():
+            return packing.around(nest.build())
+        strips = math.ceil(dx.fixed(size) / tuning.resident_bytes)
+        if strips == 1 or dx.fixed(nest.k) <= tuning.small_k:
+            nest.strip = math.ceil(dx.fixed(panels) / strips)
+        if strips > 1:
             return packing.around(nest.build())
         nest.sizes, nest.is_resident = self.sizes._replace(mc=1), True
-        return packing.around(nest.in_fixed_blocks(whole_rows=True))
+        return packing.around(nest.in_fixed_blocks())
 
-    def _few_rows(self, plan: Plan, product: Contraction, panels: Panels) -> Body:
-        """Up to `pack_wide_m` rows, by a B with wide rows."""
+    def _versions(self, plan: Plan, product: Contraction, panels: Panels) -> list[_Version]:
+        """What is faster than packing all of a B with wide rows, by the number of rows."""
         tuning, row_bytes = plan.tuning, product.columns * panels.column_bytes
         size = size_of(product.depth) * row_bytes
         is_large = isinstance(size, int) and size > tuning.streamed_b_bytes
         is_wide = is_large and dx.fixed(row_bytes) >= 2 * tuning.wide_row_bytes
-        is_compute_bound = above(size_of(product.rows), tuning.streamed_m)
-        if not is_wide or is_compute_bound.always_holds:
-            return self._multiply(plan, product, Packing(panels))
-        sizes = self.sizes._replace(
-            mc=math.ceil(tuning.streamed_m / self.mr), kc=tuning.kc_streamed
-        )
-        streamed = StreamingNest(plan, product, sizes, panels).build()
-        if is_compute_bound.never_holds:
-            return streamed
-        return (When(is_compute_bound, self._multiply(plan, product, Packing(panels)), streamed),)
+        if not is_wide or len(product.depth) > 1:
+            return [(tuning.pack_wide_m, lambda: self._multiply(plan, product, Packing(panels)))]
+        few = self.sizes._replace(mc=math.ceil(tuning.streamed_m / self.mr), kc=tuning.kc_streamed)
+        tiles = dx.ceildiv(size_of(product.rows), self.mr)
+        many = self.sizes._replace(kc=tuning.kc_streamed * dx.minimum(dx.maximum(tiles, 2), 12))
+        streamed = StreamingNest(plan, product, few, panels, tuning.strip_panels)
+        packed = PackingNest(plan, product, many, panels, tuning.strip_panels // 2)
+        return [(tuning.streamed_m, streamed.build), (self.mc * self.mr, packed.build)]
+
+    def packing_once(self, plan: Plan, product: Contraction) -> Body:
+        return self._multiply(plan, product, copy_to_panels(plan, product, self.nr))
 
     def build(self, plan: Plan, problem: Contraction) -> Body:
-        def copied() -> Body:
-            return self._multiply(plan, problem, copy_to_panels(plan, problem, self.nr))
+        def packing_in_each_task() -> Body:
+            return DenseNest(
+                plan, problem, self.sizes, copy_in_each_task(plan, problem, self.nr)
+            ).build()
 
         if (panels := panels_in_place(plan, problem, self.nr)) is None:
-            return with_small_m_fallback(plan, problem, copied())
-        if not has_wide_rows(plan, problem, panels):
+            versions = [_without_packing(plan, problem)]
+        elif has_wide_rows(plan, problem, panels):
+            versions = self._versions(plan, problem, panels)
+        else:
             return self._multiply(plan, problem, Packing(panels))
-        pays = above(size_of(problem.rows), plan.tuning.pack_wide_m)
-        if pays.always_holds:
-            return copied()
-        in_place = self._few_rows(plan, problem, panels)
-        return in_place if pays.never_holds else (When(pays, copied(), in_place),)
+        size = size_of(problem.depth) * problem.columns * problem.b.dtype.size
+        is_small = dx.bounds(size)[1] <= plan.tuning.resident_bytes and not problem.batch
+        if not is_small and versions[-1][0] < self.mc * self.mr:
+            versions.append((2 * self.mc * self.mr, packing_in_each_task))
+        return by_rows(problem, versions, lambda: self.packing_once(plan, problem))
 
 
 @dataclass(frozen=True)
@@ -258,5 +288,15 @@ class SwappedGemm(Blocked):
         return replace(super().default(plan, product), mc=plan.tuning.mc_swapped)
 
     def build(self, plan: Plan, problem: Contraction) -> Body:
-        nest = _SwappedNest(plan, problem, self.sizes)
-        return with_small_m_fallback(plan, problem, nest.packing.around(nest.in_fixed_blocks()))
+        def swapped() -> Body:
+            nest = _SwappedNest(plan, problem, self.sizes)
+            return nest.packing.around(nest.in_fixed_blocks())
+
+        def packed() -> Body:
+            product = with_instruction(plan, problem)
+            return Gemm.default(plan, product).packing_once(plan, product)
+
+        # Swapping transposes A and the result, which for many rows is more than B.
+        k, n = dx.fixed(size_of(problem.depth)), dx.fixed(problem.columns)
+        versions = [_without_packing(plan, problem), (2 * k * n // (k + n), swapped)]
+        return by_rows(problem, versions, packed)

@@ -42,7 +42,7 @@ from ....transforms.shapes.facts import facts_at
 
 BLOCK_TILES = 384
 """About so many tiles are transformed and multiplied at a time, which keeps them in the cache."""
-MAX_CHANGING = 256 * 256
+MAX_CHANGING = 128 * 128
 """Filters that are not constant are transformed in each run, which pays up to so many of them."""
 _FILTER = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 _WINDOW = {"axes": (1, 2), "size": (3, 3), "stride": (1, 1), "dilation": (1, 1)}
