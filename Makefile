@@ -48,6 +48,7 @@ bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/python benchmarks/decoding.py
 	$(BIN)/python benchmarks/kv_cache.py
 	$(BIN)/python benchmarks/tuning.py
+	$(BIN)/python benchmarks/many_cores.py
 	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/second_start.py

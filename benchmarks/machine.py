@@ -3,6 +3,7 @@
 import ctypes
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -11,7 +12,7 @@ CHAINS = 12
 STEPS = 20_000_000
 
 
-def _best(task, threads, rounds=7):
+def _best(task, threads, rounds=5):
     with ThreadPoolExecutor(threads) as pool:
         seconds = []
         for _ in range(rounds):
@@ -113,3 +114,22 @@ def peak_flops(threads, precision="f32"):
     zeros = np.zeros(16, np.float32)
     seconds = _best(lambda _: spin(zeros.ctypes.data), threads)
     return 2 * products * CHAINS * STEPS * threads / seconds
+
+
+class Limits(NamedTuple):
+    """What this machine can do in a second."""
+
+    flops: float
+    read_bytes: float
+    copied_bytes: float
+
+    @staticmethod
+    def of(threads, precision="f32"):
+        return Limits(peak_flops(threads, precision), read_bandwidth(threads), bandwidth(threads))
+
+    def share(self, seconds, flops=0, read=0, copied=0):
+        """The share of whichever limit is nearest, as a cell of a table."""
+        least = {"FMA": flops / self.flops, "read": read / self.read_bytes}
+        least["copy"] = copied / self.copied_bytes
+        name = max(least, key=least.get)
+        return f"{least[name] / seconds:.0%} of {name}"

@@ -5,12 +5,13 @@ import os
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import machine
 import numpy as np
 from race import race
-from workloads import NARROW, WORKLOADS
+from workloads import NARROW, WORKLOADS, work_of
 
 ERROR_MARGIN = 1.25
 """A row counts only if anyshape's error is at most this many times that of the peer."""
@@ -24,12 +25,15 @@ def _peers(workload):
 
 
 def models(names, threads, rounds):
-    print("| Model | Size | anyshape, ms | Fastest peer, ms | Ratio | Error | The peer's |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Model | Size | anyshape, ms | Fastest peer, ms | Ratio | Share | Error | The peer's |")
+    print("|---|---|---|---|---|---|---|---|")
     ratios = []
     for name in names:
-        found = race(name, ["exact", "anyshape", *_peers(NARROW[name])], threads, rounds)
-        for size, row in found["rows"].items():
+        found = race(
+            name, ["exact", "anyshape", *_peers(NARROW[name])], threads, rounds, cold=False
+        )
+        limits = machine.Limits.of(threads, "bf16" if NARROW[name].precision == "bf16" else "int8")
+        for (size, row), work in zip(found["rows"].items(), work_of(NARROW[name])):
             seconds, errors = row["seconds"], row["errors"]
             ours, peer = seconds.pop("anyshape"), min(seconds, key=seconds.get)
             counts = errors["anyshape"] <= ERROR_MARGIN * errors[peer]
@@ -37,7 +41,8 @@ def models(names, threads, rounds):
             ratio = f"{seconds[peer] / ours:.2f}x" if counts else f"({seconds[peer] / ours:.2f}x)"
             times = f"{ours * 1e3:.3g} | {peer} {seconds[peer] * 1e3:.3g}"
             errors = f"{errors['anyshape']:.1e} | {errors[peer]:.1e}"
-            print(f"| {name} | {size} | {times} | {ratio} | {errors} |", flush=True)
+            share = limits.share(ours, *work)
+            print(f"| {name} | {size} | {times} | {ratio} | {share} | {errors} |", flush=True)
     if ratios:
         print(f"\nGeometric mean of the rows that count: {statistics.geometric_mean(ratios):.2f}x")
 
@@ -81,6 +86,18 @@ def limits(threads):
         rate = weight.size * bits / 8 / _least_seconds(lambda: exe(x))  # noqa: B023
         peak = machine.read_bandwidth(threads)
         _share(f"one row by {weights} weights", "GB/s", rate, peak)
+
+
+def few_tokens(threads, counts=range(1, 9)):
+    """On weights that are too large for the caches."""
+    weight = np.random.default_rng(0).standard_normal((2048, 65536), np.float32)
+    print(f"\n| Milliseconds for tokens | {' | '.join(map(str, counts))} |")
+    print("|---" * (1 + len(counts)) + "|")
+    for weights in ("bf16", "int8", "int4"):
+        exe = _linear(weight, "float32", threads, weights=weights)
+        calls = [partial(exe, np.ones((n, len(weight)), np.float32)) for n in counts]
+        seconds = np.median([[_least_seconds(x, 1) for x in calls] for _ in range(21)], axis=0)
+        print(f"| {weights} | {' | '.join(f'{1e3 * x:.1f}' for x in seconds)} |")
 
 
 def _saved_bytes(executable):
@@ -131,6 +148,7 @@ def main():
     models(args.workloads or NARROW, args.threads, args.rounds)
     if not args.workloads:
         limits(args.threads)
+        few_tokens(args.threads)
         sizes()
         settings(args.threads)
 

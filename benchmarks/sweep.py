@@ -1,6 +1,7 @@
 """Races each family of ONNX ops against the peers, at a realistic size and at ten times that."""
 
 import argparse
+import math
 import os
 import re
 import statistics
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 from engines import ENGINES
+from machine import Limits
 from op_cases import CASES, Input
 from race import TOLERANCE, Engine, Worker
 
@@ -48,6 +50,21 @@ def arrays(case, scale):
     return [np.asarray(x.draw(rng, [sizes.get(n, n) for n in x.dims]), x.dtype) for x in inputs]
 
 
+def flops(case, scale, moved):
+    """Of a product or a convolution whose inputs and output have `moved` bytes, and else 0."""
+    if case.kind not in ("MatMul", "Gemm", "Conv"):
+        return 0
+    sizes = case.sizes | {"n": case.sizes["n"] * scale}
+    shapes = [
+        [sizes.get(n, n) for n in x.dims] if isinstance(x, Input) else x.shape
+        for x in case.operands
+    ]
+    inputs = [math.prod(shape) for shape, x in zip(shapes, case.operands) if isinstance(x, Input)]
+    results = moved // np.dtype(case.operands[0].dtype).itemsize - sum(inputs)
+    depth = shapes[0][0 if case.attrs.get("transA") else -1]
+    return 2 * results * (math.prod(shapes[1][1:]) if case.kind == "Conv" else depth)
+
+
 class _Sweeper(Engine):
     def start(self, engine, name, path, threads):
         self.workload = SimpleNamespace(
@@ -60,7 +77,10 @@ class _Sweeper(Engine):
 
 
 def race_case(name, workers, folder, threads, rounds):
-    """For each scale, the seconds of each engine that runs the case and gives the right results."""
+    """For each scale, the seconds of each engine that runs the case and gives the right results.
+
+    With them come the flops and the bytes of the inputs and outputs.
+    """
     write_model(CASES[name], path := folder / "model.onnx")
     ready = {}
     for engine, worker in workers.items():
@@ -74,7 +94,7 @@ def race_case(name, workers, folder, threads, rounds):
         right = {}
         for engine, worker in ready.items():
             try:
-                error, _ = worker.ask("choose", scale, folder / "reference.npz")
+                error, moved = worker.ask("choose", scale, folder / "reference.npz")
             except RuntimeError:
                 error = np.inf
             if error <= (F64_TOLERANCE if "f64" in name else 10 * TOLERANCE):
@@ -83,7 +103,8 @@ def race_case(name, workers, folder, threads, rounds):
                 raise RuntimeError(f"{name}: {engine} is wrong by {error}")
         (folder / "reference.npz").unlink()
         bursts = [{k: worker.ask("burst")[0] for k, worker in right.items()} for _ in range(rounds)]
-        yield {engine: statistics.median(x[engine] for x in bursts) for engine in right}
+        seconds = {engine: statistics.median(x[engine] for x in bursts) for engine in right}
+        yield seconds, flops(CASES[name], scale, moved), moved
 
 
 def main():
@@ -95,16 +116,20 @@ def main():
     args = parser.parse_args()
     workers = {x: Worker(None, _Sweeper) for x in [*args.peers.split(","), "anyshape"]}
     ratios, growths = [], []
-    print("| Case | anyshape | Ratio | At ten times | Ratio |\n|---|---|---|---|---|")
+    limits = Limits.of(args.threads)
+    print("| Case | anyshape | Ratio | Share | At ten times | Ratio | Share |")
+    print("|---|---|---|---|---|---|---|")
     try:
         with tempfile.TemporaryDirectory() as folder:
             for name in (x for x in CASES if re.search(args.pattern, x)):
                 cells, own = [], []
-                for seconds in race_case(name, workers, Path(folder), args.threads, args.rounds):
+                rows = race_case(name, workers, Path(folder), args.threads, args.rounds)
+                for seconds, work, moved in rows:
                     own.append(seconds.pop("anyshape"))
                     peer = min(seconds, key=seconds.get)
                     ratios.append(seconds[peer] / own[-1])
                     cells += [f"{own[-1] * 1000:.3g} ms", f"{ratios[-1]:.2f}x {peer}"]
+                    cells.append(limits.share(own[-1], work, copied=moved))
                 growths.append(own[1] / own[0])
                 print(f"| {name} | {' | '.join(cells)} |", flush=True)
     finally:

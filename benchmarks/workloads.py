@@ -165,7 +165,7 @@ def linear(torch, weight):
     return lambda x: tuple(torch.nn.functional.linear(x, *layer) for layer in layers)
 
 
-def model(name, rows, inputs, kind, source, forward):
+def model(name, rows, inputs, kind, source, forward, export=None):
     def module():
         import torch
 
@@ -180,7 +180,9 @@ def model(name, rows, inputs, kind, source, forward):
         return Model().eval()
 
     named = {" x ".join(map(str, sizes)): sizes for sizes in rows}
-    WORKLOADS[name] = Workload(name, "model", named, inputs, module, exports.EXPORTS[name])
+    WORKLOADS[name] = Workload(
+        name, "model", named, inputs, module, exports.EXPORTS[export or name]
+    )
 
 
 def _tokens(rng, *shape):
@@ -291,3 +293,28 @@ def workload_named(name):
 
 def bytes_in(arrays):
     return sum(math.prod(x.shape) * x.itemsize for x in arrays)
+
+
+def work_of(workload):
+    """For each row, the flops of its products and the bytes of the weights that they read.
+
+    Flops are counted as the model states them, and are 0 if they depend on the data.
+    """
+    import anyshape
+    from anyshape.cli.report.outline import flops_of
+    from anyshape.dialects import cinn
+    from anyshape.dialects.function import entry_function
+    from anyshape.driver.compiler import primitives_of
+    from anyshape.reference.interpreter import input_sizes
+    from anyshape.shape_infer import dim_expr
+
+    program = anyshape.load(workload.onnx())
+    function = entry_function(primitives_of(program))
+    flops, read = flops_of(function), {}
+    for op in (x for x in function.walk() if isinstance(x, cinn.Parameter)):
+        if not all(isinstance(use.operation, cinn.Gather) for use in op.results[0].uses):
+            read[op.props.name] = op.type.size * op.type.dtype.size
+    for row in workload.rows:
+        sizes = input_sizes(function, workload.arrays(row))
+        is_known = dim_expr.symbols(flops) <= sizes.keys()
+        yield dim_expr.evaluate(flops, sizes) if is_known else 0, sum(read.values())

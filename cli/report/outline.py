@@ -44,17 +44,22 @@ def _touched(x: SSAValue, kernel: Operation) -> Dim:
     return dx.minimum(total, size)
 
 
-def _work(kernel: Operation) -> tuple[Dim, Dim]:
-    """The bytes that must be read and written at least once, and the flops of matrix products."""
-    moved = sum(_touched(x, kernel) * type_of(x).dtype.size for x in outer_operands(kernel))
-    moved += sum(type_of(x).size * type_of(x).dtype.size for x in kernel.results)
+def flops_of(root: Operation) -> Dim:
+    """Those of the matrix products in `root`."""
     flops: Dim = 0
-    for op in kernel.walk():
+    for op in root.walk():
         if isinstance(op, cinn.Contract | cinn.SoftmaxContract):
             labels = "".join(parse_spec(op.props.spec)[:2])
             sizes = dict(zip(labels, (n for x in op.operands for n in type_of(x).shape)))
             flops += 2 * dx.product(sizes.values())
-    return moved, flops
+    return flops
+
+
+def _work(kernel: Operation) -> tuple[Dim, Dim]:
+    """The bytes that must be read and written at least once, and the flops."""
+    moved = sum(_touched(x, kernel) * type_of(x).dtype.size for x in outer_operands(kernel))
+    moved += sum(type_of(x).size * type_of(x).dtype.size for x in kernel.results)
+    return moved, flops_of(kernel)
 
 
 def _identity(op: Mapping[str, Any]) -> tuple[str, str, str]:
