@@ -5,18 +5,20 @@ import warnings
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.utils._sympy.printers import PythonPrinter
 
 from ...dialects.graph.program import Program
 from ...errors import ModelError, UnsupportedError
 from .decompositions import for_export
+from .expansion import expanded
 from .guards import Guards
 from .importer import Importer, body_of, traced
 from .internals import assume_sizes_from, shape_env_of
@@ -56,16 +58,20 @@ def _traced_guards(exported: ExportedProgram) -> dict[str, str]:
     return {text(x.expr): text(env.replace(x.expr)) for x in env.guards} if env else {}
 
 
-def _decomposed(exported: ExportedProgram, source: str) -> ExportedProgram:
+def _decomposed(exported: ExportedProgram, source: str) -> tuple[ExportedProgram, Graph]:
+    """The program whose signature the graph has, and that graph."""
     for guard in exported._guards_code:
         if "._base." in guard:
             raise UnsupportedError(
                 f"{source}the guard {guard} is about a tensor that an example input is a view of"
                 "\n  help: export with example.clone()"
             )
+    # Whatever a node cannot be traced alone for, the whole trace handles or reports.
+    with suppress(Exception):
+        return exported, expanded(exported.graph_module)
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            return exported.run_decompositions(for_export())
+            return (whole := exported.run_decompositions(for_export())), whole.graph
     except Exception as error:
         cause = str(error).partition("\n")[0]
         raise UnsupportedError(f"{source}PyTorch cannot decompose the program: {cause}") from error
@@ -89,21 +95,23 @@ def _gradient_stops(exported: ExportedProgram) -> Callable[[Node], bool]:
 
 def import_exported(exported: ExportedProgram, source: str = "") -> Program:
     guards, earlier = exported._guards_code, _traced_guards(exported)
-    stops_gradient, exported = _gradient_stops(exported), _decomposed(exported, source)
+    stops_gradient = _gradient_stops(exported)
+    exported, graph = _decomposed(exported, source)
     later = [now for guard, now in _traced_guards(exported).items() if guard not in earlier]
-    signature, module = exported.graph_signature, exported.graph_module
+    signature = exported.graph_signature
     kept = OutputKind.USER_OUTPUT, OutputKind.BUFFER_MUTATION
     if changed := [x.target for x in signature.output_specs if x.kind not in kept]:
         names = ", ".join(map(str, changed))
         raise UnsupportedError(f"{source}the program changes {names} in place; return new values")
-    module.graph.eliminate_dead_code()
+    graph.eliminate_dead_code()
     importer = Importer(source)
     importer.stops_gradient = stops_gradient
-    _require_guards(importer, exported, [*guards, *later], _bind_inputs(importer, exported))
-    if refused := importer.attempt(body_of(module)):
+    given = _bind_inputs(importer, exported, graph)
+    _require_guards(importer, exported, graph, [*guards, *later], given)
+    if refused := importer.attempt(body_of(graph)):
         reasons = ", ".join(sorted(set(refused.values())))
         raise UnsupportedError(f"{source}these ops are not supported: {reasons}")
-    outputs: Any = module.graph.output_node().args[0]
+    outputs: Any = graph.output_node().args[0]
     values = [
         (spec.target, importer.output(x))
         for spec, x in zip(signature.output_specs, outputs)
@@ -115,9 +123,9 @@ def import_exported(exported: ExportedProgram, source: str = "") -> Program:
     return importer.b.build([x for target, x in values if target not in buffers], buffers=buffers)
 
 
-def _bind_inputs(importer: Importer, exported: ExportedProgram) -> list[Any]:
+def _bind_inputs(importer: Importer, exported: ExportedProgram, graph: Graph) -> list[Any]:
     """Gives the values of the caller's inputs."""
-    nodes = exported.graph.find_nodes(op="placeholder")
+    nodes = graph.find_nodes(op="placeholder")
     specs = dict(zip(nodes, exported.graph_signature.input_specs, strict=True))
     given = [node for node, spec in specs.items() if spec.kind is InputKind.USER_INPUT]
     for size in (n for node in given for n in getattr(traced(node), "shape", ())):
@@ -145,7 +153,7 @@ def _bind_inputs(importer: Importer, exported: ExportedProgram) -> list[Any]:
 
 
 def _require_guards(
-    importer: Importer, exported: ExportedProgram, guards: list[str], given: list[Any]
+    importer: Importer, exported: ExportedProgram, graph: Graph, guards: list[str], given: list[Any]
 ) -> None:
     call: Any = exported.module_call_graph[0].signature
     args, named = call.in_spec.unflatten(given)
@@ -153,7 +161,7 @@ def _require_guards(
     arguments = defaultdict(lambda: args, known | named)  # Any other name is that of `*args`.
     numbers = {
         str(expression(traced(node))): importer.values[node]
-        for node in exported.graph.find_nodes(op="placeholder")
+        for node in graph.find_nodes(op="placeholder")
         if isinstance(traced(node), torch.SymInt)
     }
     with importer.b.at(f"{importer.source}torch.export"):

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
@@ -222,10 +222,10 @@ class Importer:
         """The results of a branch or of a loop's body."""
         with self._scope():
             self.values.update(zip(module.graph.find_nodes(op="placeholder"), args, strict=True))
-            for node in body_of(module):
+            for node in body_of(module.graph):
                 self.translate(node)
             return list(map(self.output, tree_leaves(module.graph.output_node().args)))
 
 
-def body_of(module: GraphModule) -> list[Node]:
-    return [node for node in module.graph.nodes if node.op not in ("placeholder", "output")]
+def body_of(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if node.op not in ("placeholder", "output")]

@@ -62,7 +62,9 @@ def _free_nodes(module: GraphModule, eager: Collection[Node]) -> set[Node]:
     """A view that is the only output of its base is not free: computing it alone is less work."""
     outputs = module.graph.output_node().all_input_nodes
     sharing = Counter(map(_base, outputs))
-    computed = {node for node in body_of(module) if node.op != "get_attr" and node not in eager}
+    computed = {
+        node for node in body_of(module.graph) if node.op != "get_attr" and node not in eager
+    }
     alone = {x for x in outputs if _is_alias(x) and _base(x) in computed and sharing[_base(x)] == 1}
     free = {node for node in computed if _is_alias(node) or _is_number(node)} - alone
     return free | set(module.graph.find_nodes(op="get_attr", sort=False)).difference(eager)
@@ -81,7 +83,7 @@ def _reach(nodes: Iterable[Node], free: Collection[Node]) -> set[Node]:
 def _steps(module: GraphModule, eager: Collection[Node]) -> list[Node | Region]:
     free, steps, homes = _free_nodes(module, eager), [], {}
     region = Region()
-    for node in body_of(module):
+    for node in body_of(module.graph):
         if node in free:
             continue
         if node in eager:
@@ -135,7 +137,7 @@ def partition(
     `weights` are placeholders of fixed shape. Programs hold `frozen` ones as constants.
     """
     refused: dict[Node, str] = {}
-    more = {node: reason for node in body_of(module) if (reason := screen(node))}
+    more = {node: reason for node in body_of(module.graph) if (reason := screen(node))}
     while True:
         for node, reason in more.items():
             parts = [user for user in node.users if user.target is operator.getitem]
