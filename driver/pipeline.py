@@ -5,17 +5,14 @@ A pass leaves alone what is past its stage, so the pipeline takes IR from any st
 
 from __future__ import annotations
 
-import itertools
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ..dialects.function import graph_functions, input_specs
@@ -37,7 +34,6 @@ from ..lowering.cuda.launches import CudaToLoopsPass
 from ..lowering.cuda.products import CudaFusionPass
 from ..lowering.cuda.schedule import ScheduleCudaPass
 from ..lowering.groups import LowerGroupsPass
-from ..lowering.kernel_pass import KernelPass, each_kernel
 from ..lowering.loops.upstream import NativeToUpstreamPass
 from ..te.passes import UnschedulePass
 from ..transforms.appending import AppendInLoopsPass
@@ -191,14 +187,3 @@ def run_passes(passes: Iterable[ModulePass], module: ModuleOp) -> ModuleOp:
                 with blaming_author(f"the pass {step.name}"):
                     _check_result(module)
     return module
-
-
-def run_by_kernel(passes: Sequence[ModulePass], module: ModuleOp) -> Iterator[list[Operation]]:
-    """`run_passes`, which gives the functions of each kernel as soon as they are lowered."""
-    for is_per_kernel, run in itertools.groupby(passes, lambda x: isinstance(x, KernelPass)):
-        if not is_per_kernel:
-            run_passes(run, module)
-            continue
-        for ops in each_kernel([x for x in run if isinstance(x, KernelPass)], module):
-            if all(isinstance(x, FuncOp) for x in ops):
-                yield ops

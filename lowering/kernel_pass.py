@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -27,8 +27,13 @@ class KernelPass(ModulePass):
         """What takes the kernel's place, and then the routines that it calls."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for _ in each_kernel([self], op):
-            pass
+        functions = [x for x in op.ops if isinstance(x, Func)]
+        names, block = {x.props.name for x in functions}, op.body.block
+        for function in (x for x in functions if self.takes(x.signature())):
+            first, *routines = through_all([self], function, names)
+            block.insert_op_before(first, function)
+            block.erase_op(function, safe_erase=False)
+            block.add_ops(routines)
 
 
 def _through(passes: Sequence[KernelPass], x: Kernel | FuncOp, names: set[str]) -> list[Operation]:
@@ -40,18 +45,10 @@ def _through(passes: Sequence[KernelPass], x: Kernel | FuncOp, names: set[str]) 
     return [op for y in (first, *routines) for op in _through(passes[1:], y, names)]
 
 
-def each_kernel(passes: Sequence[KernelPass], module: ModuleOp) -> Iterator[list[Operation]]:
-    """Takes each kernel through all of `passes` in turn, and gives the ops that it has become.
+def through_all(passes: Sequence[KernelPass], function: Func, names: set[str]) -> list[Operation]:
+    """What `function` becomes, and then those of its routines that are new to `names`.
 
-    So code generation can start on the first kernel, and no ops are built between the passes.
+    No ops are built between the passes.
     """
-    functions = [x for x in module.ops if isinstance(x, Func)]
-    names = {x.props.name for x in functions}
-    for function in functions:
-        if any(x.takes(function.signature()) for x in passes):
-            with blaming(kernel_label(function)):
-                first, *routines = _through(passes, function.read(), names)
-            module.body.block.insert_op_before(first, function)
-            module.body.block.erase_op(function, safe_erase=False)
-            module.body.block.add_ops(routines)
-            yield [first, *routines]
+    with blaming(kernel_label(function)):
+        return _through(passes, function.read(), names)

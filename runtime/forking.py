@@ -78,6 +78,13 @@ def delaying_fork() -> Iterator[None]:
             _gate.changed.notify_all()
 
 
+@contextmanager
+def may_fork_at_once() -> Iterator[bool]:
+    """Whether no other thread is in a section. None enters one meanwhile."""
+    with _gate.changed:
+        yield _gate.inside <= {threading.get_ident()}
+
+
 def hold_during_fork(lock: AbstractContextManager[Any]) -> None:
     """Registers a lock that threads also take outside any section."""
     _gate.locks.append(lock)

@@ -92,8 +92,9 @@ def generate(
     known = tuple(dict.fromkeys(portable.weights_of(graph)))
     derived = _copy_recipes(module, ModuleOp([]))
     with (
+        made.jobs(module) as jobs,
         compiled_recipe(known, derived).preparing(given) as prepared,
-        in_background(operator.call, made.jobs(module)) as pending,
+        in_background(operator.call, jobs) as pending,
     ):
         if (entry := lowered_entry(module)) is None:
             raise ModelError("expected one function over tensors, or one called @main")

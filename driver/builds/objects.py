@@ -8,21 +8,24 @@ import itertools
 import logging
 import marshal
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
 
 from ...dialects import kernel
 from ...dialects.graph.program import print_module
 from ...lowering.cpu import objects
-from ...lowering.kernel_pass import KernelPass
+from ...lowering.kernel_pass import KernelPass, through_all
 from ...runtime import cache
 from ...runtime.llvmlite_internals import take_bytes
 from .. import pipeline
 from ..targets import CpuTarget, Messages, Target
 from .fingerprint import fingerprint
+from .workers import in_processes
 
 
 class _Function(NamedTuple):
@@ -43,14 +46,14 @@ class Objects:
         self._lowered: dict[str, _Function] = {}
         self.messages: Messages = ()
 
-    def _may_share_kernels(self, module: ModuleOp) -> bool:
+    def _has_independent_kernels(self, module: ModuleOp) -> bool:
         """A kernel's text must decide its code, and that of the routines that it calls."""
         is_own = type(self._target) is CpuTarget and not self._target.strategies
         is_early = not any(
             isinstance(x, FuncOp) or (isinstance(x, kernel.Func) and x.signature().schedule)
             for x in module.ops
         )
-        return bool(cache.limit()) and is_own and is_early
+        return is_own and is_early
 
     def _recall_kernels(self, module: ModuleOp) -> None:
         """Takes the kernels whose code is in the cache out of `module`."""
@@ -73,35 +76,52 @@ class Objects:
     def _key(self, text: str) -> str:
         return cache.key_of(text, self._target.cpu.model, self._target.cpu.flags, fingerprint())
 
-    def _units(self, module: ModuleOp) -> Iterator[str]:
-        target, passes = self._target, self._target.lowering()
-        target.check_loops(module)
-        earlier = list(itertools.takewhile(lambda x: not isinstance(x, KernelPass), passes))
-        if shares := self._may_share_kernels(pipeline.run_passes(earlier, module)):
-            self._recall_kernels(module)
-        for functions in pipeline.run_by_kernel(passes[len(earlier) :], module):
-            detached = [module.body.block.detach_op(x) for x in functions]
-            texts, _ = target.host_units(ModuleOp(detached))
-            if not shares:
-                yield from texts
-                continue
-            for function, text in zip(detached, texts, strict=True):
-                assert isinstance(function, FuncOp)
-                name, symbols = function.sym_name.data, re.findall(r'@"?([\w.$-]+)', text)
-                self._lowered[name] = _Function(self._key(text), frozenset(symbols))
-                if name not in self._linked:
-                    yield text
-        texts, self.messages = target.host_units(module)
+    def _jobs_for(self, texts: Iterable[str]) -> Iterator[Callable[[], Any]]:
+        for text in texts:
+            if (key := self._key(text)) not in self._code:
+                self._code[key] = cache.get(key)
+                if self._code[key] is None:
+                    yield objects.code_generator(text, self._target.cpu)
+
+    def _rest(self, module: ModuleOp, passes: Sequence[ModulePass]) -> Iterator[str]:
+        texts, self.messages = self._target.host_units(pipeline.run_passes(passes, module))
         logging.getLogger("anyshape").debug("generating code")
         yield from texts
 
-    def jobs(self, module: ModuleOp) -> Iterator[Callable[[], Any]]:
-        """Lowers `module`, and gives LLVM's work on each unit as soon as that is ready."""
-        for text in self._units(module):
-            key = self._key(text)
-            self._code[key] = cache.get(key)
-            if self._code[key] is None:
-                yield objects.code_generator(text, self._target.cpu)
+    def _new_units(self, kernels: Iterable[dict[str, str]]) -> Iterator[str]:
+        for name, text in (x for units in kernels for x in units.items()):
+            symbols = frozenset(re.findall(r'@"?([\w.$-]+)', text))
+            self._lowered[name] = _Function(self._key(text), symbols)
+            if name not in self._linked:
+                self._linked.add(name)
+                yield text
+
+    @contextmanager
+    def jobs(self, module: ModuleOp) -> Iterator[Iterator[Callable[[], Any]]]:
+        """Lowers `module`, and gives LLVM's work on each unit as soon as that is ready.
+
+        It may fork on entry, so threads that compile must start after that.
+        """
+        target, passes = self._target, self._target.lowering()
+        target.check_loops(module)
+        earlier = list(itertools.takewhile(lambda x: not isinstance(x, KernelPass), passes))
+        later = passes[len(earlier) :]
+        if not self._has_independent_kernels(pipeline.run_passes(earlier, module)):
+            yield self._jobs_for(self._rest(module, later))
+            return
+        if cache.limit():
+            self._recall_kernels(module)
+        kernels = [x for x in module.ops if isinstance(x, kernel.Func)]
+        per_kernel = [x for x in later if isinstance(x, KernelPass)]
+        names = {module.body.block.detach_op(x).props.name for x in kernels}
+
+        def units(number: int) -> dict[str, str]:
+            functions = ModuleOp(through_all(per_kernel, kernels[number], names))
+            symbols = [x.sym_name.data for x in functions.ops if isinstance(x, FuncOp)]
+            return dict(zip(symbols, target.host_units(functions)[0], strict=True))
+
+        with in_processes(units, len(kernels)) as found:
+            yield self._jobs_for(itertools.chain(self._rest(module, later), self._new_units(found)))
 
     def _units_of(self, name: str) -> dict[str, str]:
         """The keys of a kernel's unit and of its routines', by their names."""
