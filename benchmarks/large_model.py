@@ -82,13 +82,34 @@ def start(folder):
     assert correlation > 0.5  # Random layers amplify the error of 4 bits; a wrong layout gives 0.
 
 
+def first_result(layers, width=512):
+    """Prints the seconds from an exported program to its first result, with anyshape's imports."""
+    program, logits = exported(layers, width)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["ANYSHAPE_CACHE_DIR"], began = folder, time.perf_counter()
+        import anyshape
+
+        (found,) = anyshape.compile(anyshape.load(program))(IDS)
+        print(time.perf_counter() - began)
+    assert np.corrcoef(found.ravel(), logits.ravel())[0, 1] > 0.99
+
+
+def depths():
+    command = [sys.executable, __file__, "--first-result"]
+    few, many = (float(subprocess.check_output([*command, str(n)])) for n in (4, 32))
+    print(f"\nTo a first result: {few:.1f} s for 4 layers, {many:.1f} s for 32, {many / few:.2f}x")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, default=24)
     parser.add_argument("--width", type=int, default=2048)
     parser.add_argument("--start", metavar="FOLDER", help=argparse.SUPPRESS)
+    parser.add_argument("--first-result", type=int, metavar="LAYERS", help=argparse.SUPPRESS)
     if (args := parser.parse_args()).start:
         return start(args.start)
+    if args.first_result:
+        return first_result(args.first_result)
     program, logits = exported(args.layers, args.width)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ANYSHAPE_CACHE_DIR"] = folder
@@ -101,6 +122,7 @@ def main():
                 f"{folder}/model.anyshape"
             )
         subprocess.run([sys.executable, __file__, "--start", folder], check=True)
+    depths()
 
 
 if __name__ == "__main__":

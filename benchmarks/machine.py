@@ -116,6 +116,9 @@ def peak_flops(threads, precision="f32"):
     return 2 * products * CHAINS * STEPS * threads / seconds
 
 
+_best_seen = {}
+
+
 class Limits(NamedTuple):
     """What this machine can do in a second."""
 
@@ -125,7 +128,12 @@ class Limits(NamedTuple):
 
     @staticmethod
     def of(threads, precision="f32"):
-        return Limits(peak_flops(threads, precision), read_bandwidth(threads), bandwidth(threads))
+        """The best that this process has seen, since a busy machine understates them."""
+        now = peak_flops(threads, precision), read_bandwidth(threads), bandwidth(threads)
+        _best_seen[threads, precision] = list(
+            map(max, now, _best_seen.get((threads, precision), now))
+        )
+        return Limits(*_best_seen[threads, precision])
 
     def share(self, seconds, flops=0, read=0, copied=0):
         """The share of whichever limit is nearest, as a cell of a table."""

@@ -303,9 +303,10 @@ def work_of(workload):
     import anyshape
     from anyshape.cli.report.outline import flops_of
     from anyshape.dialects import cinn
-    from anyshape.dialects.function import entry_function
+    from anyshape.dialects.function import entry_function, input_specs
     from anyshape.driver.compiler import primitives_of
     from anyshape.reference.interpreter import input_sizes
+    from anyshape.runtime.keys import Keys
     from anyshape.shape_infer import dim_expr
 
     program = anyshape.load(workload.onnx())
@@ -315,6 +316,7 @@ def work_of(workload):
         if not all(isinstance(use.operation, cinn.Gather) for use in op.results[0].uses):
             read[op.props.name] = op.type.size * op.type.dtype.size
     for row in workload.rows:
-        sizes = input_sizes(function, workload.arrays(row))
+        arrays = Keys(0).inserted(input_specs(function), workload.arrays(row))
+        sizes = input_sizes(function, arrays)
         is_known = dim_expr.symbols(flops) <= sizes.keys()
         yield dim_expr.evaluate(flops, sizes) if is_known else 0, sum(read.values())

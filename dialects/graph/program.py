@@ -7,20 +7,35 @@ from collections.abc import Callable, MutableMapping
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.ir import Attribute, Operation
 from xdsl.printer import Printer
 
+from ...runtime.forking import cached_property
 from ...runtime.keys import without_key
 from ...runtime.signature import TensorSpec
 from ..function import signature
 from ..literals import literal_text
+from ..sym import TensorType
 
 
 class _Printer(Printer):
+    @cached_property
+    def _texts(self) -> dict[int, tuple[Attribute, str]]:
+        return {}
+
     def print_string_literal(self, string: str) -> None:
         """xDSL's own goes byte by byte, which for locations is most of the time of printing."""
         self.print_string(literal_text(string))
+
+    def print_attribute(self, attribute: Attribute) -> None:
+        """Types and locations repeat in every layer, so each is spelt once."""
+        if self.printing_location or not isinstance(attribute, TensorType | LocationAttr):
+            return super().print_attribute(attribute)
+        if (found := self._texts.get(id(attribute))) is None:
+            Printer.print_attribute(_Printer(text := io.StringIO()), attribute)
+            found = self._texts[id(attribute)] = attribute, text.getvalue()
+        self.print_string(found[1])
 
 
 def print_module(module: Operation, locations: bool = False) -> str:
