@@ -35,6 +35,7 @@ RUNTIME = {
     "anyshape_alloc": Signature("pi", "p"),
     "anyshape_free": Signature("pp"),
     "anyshape_grow": Signature("ppii", "p"),
+    "anyshape_adopt": Signature("pp"),
     "anyshape_poll": Signature("p"),
     "anyshape_nanoseconds": Signature("", "i"),
     "memcpy": Signature("ppi"),

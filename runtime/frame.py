@@ -6,7 +6,7 @@ for the same of each output.
 
 The ragged entry runs many calls. Its `io` has a vector with an i64 for each call, then the inputs
 of each call in turn, and then the outputs of each. The vector's first element is set to the index
-of the call that is being worked on, or to -1 during work on all of them.
+of the call that has failed, or to -1 if the failure is no single call's.
 """
 
 STATUS, FIRST, SECOND, THREADS, LIVE, PYTHON, POLLED, DEVICE = range(8)

@@ -22,7 +22,8 @@ from .headroom import require_room_for_llvm
 from .llvmlite_internals import LOCK
 from .system.limits import LIMITS
 
-SERVICES = [f"anyshape_{x}" for x in ("alloc", "free", "grow", "nanoseconds", "parallel", "poll")]
+_SERVICES = "adopt", "alloc", "free", "grow", "nanoseconds", "parallel", "poll"
+SERVICES = [f"anyshape_{x}" for x in _SERVICES]
 """What compiled code may call."""
 _FASTCALL = 0x80
 _NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}

@@ -20,8 +20,11 @@
 // LOOPS:       func.func @layers(
 // LOOPS-NOT:     scf.for
 // LOOPS:       func.func @anyshape_ragged(
-// LOOPS:         scf.for
-// LOOPS:           callee = "memcpy"
+// LOOPS:         native.parallel
+// LOOPS:           scf.for
+// LOOPS:         callee = "anyshape_adopt"
+// LOOPS:         native.parallel
+// LOOPS:             callee = "memcpy"
 func.func @layers(%x: !sym.tensor<[b, s, 4], f32>) -> !sym.tensor<[b, s, 4], f32> {
   %w = pd_op.parameter {name = "w"} : !sym.tensor<[4, 4], f32>
   %0 = pd_op.matmul %x, %w : !sym.tensor<[b, s, 4], f32>

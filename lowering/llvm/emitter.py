@@ -518,9 +518,8 @@ class Emitter:
             self.lines.append(f"store {kind} {value}, ptr {(place := self.put(field))}")
             reads += [f"{place} = {field}", f"{value} = load {kind}, ptr {place}"]
         block = op.regions[0].block
-        head = (
-            f"define internal void @{name}(ptr {context}, {self.parameters(block.args)}) nounwind"
-        )
+        tail = "nounwind noinline optnone" if self.symbol == frame.RAGGED_ENTRY else "nounwind"
+        head = f"define internal void @{name}(ptr {context}, {self.parameters(block.args)}) {tail}"
         self.define(name, head, block, reads)
         first, *sizes = map(self.typed, xs)
         self.call("void", "anyshape_parallel", first, f"ptr @{name}", f"ptr {context}", *sizes)

@@ -259,13 +259,13 @@ own:
   %highest = load i64, ptr @memory.peak
   %higher = call i64 @llvm.umax.i64(i64 %highest, i64 %now)
   store i64 %higher, ptr @memory.peak
-  store atomic i32 0, ptr @memory.lock release, align 4
   %live = getelementptr i64, ptr %frame, i64 $LIVE
   %next = load ptr, ptr %live
   %next.at = getelementptr i64, ptr %buffer, i64 -4
   store ptr %next, ptr %next.at
   call void @memory.link(ptr %next.at, ptr %next)
   call void @memory.link(ptr %live, ptr %buffer)
+  store atomic i32 0, ptr @memory.lock release, align 4
   ret ptr %buffer
 fail:
   store i64 $OUT_OF_MEMORY, ptr %frame
@@ -338,8 +338,11 @@ drop:
   ret void
 }
 
+; The calls of a ragged run free buffers of one list on several threads, so that takes the lock.
 define void @anyshape_free(ptr %frame, ptr %buffer) {
+  call void @memory.acquire()
   call void @memory.disown(ptr %buffer)
+  store atomic i32 0, ptr @memory.lock release, align 4
   call void @memory.release(ptr %buffer)
   ret void
 }
@@ -364,6 +367,27 @@ copy:
   br label %done
 done:
   ret ptr %new
+}
+
+; Gives a run the buffers that one of its calls has allocated under a frame of its own.
+define void @anyshape_adopt(ptr %frame, ptr %other) {
+start:
+  %live = getelementptr i64, ptr %frame, i64 $LIVE
+  %theirs = getelementptr i64, ptr %other, i64 $LIVE
+  br label %check
+check:
+  %buffer = load ptr, ptr %theirs
+  %none = icmp eq ptr %buffer, null
+  br i1 %none, label %done, label %move
+move:
+  call void @memory.disown(ptr %buffer)
+  %next = load ptr, ptr %live
+  %next.at = getelementptr i64, ptr %buffer, i64 -4
+  call void @memory.link(ptr %next.at, ptr %next)
+  call void @memory.link(ptr %live, ptr %buffer)
+  br label %check
+done:
+  ret void
 }
 
 ; Frees what a run still owns at its end.

@@ -4,6 +4,7 @@ The text is Python's own documentation. The photographs are those that scikit-im
 """
 
 import importlib
+import re
 from importlib.util import find_spec
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -38,6 +39,17 @@ def tokens(model, count, length, unseen=False):
     words = " ".join(parts).split()
     starts = np.linspace(0, len(words) - length, count).astype(int)
     return [np.array([tokenizer.encode(" ".join(words[n : n + length])).ids]) for n in starts]
+
+
+def sentences(model, count):
+    """Whole sentences of the language reference, each `[1, its length]`."""
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
+    tokenizer.no_padding()
+    found = re.findall(r"[A-Z][a-z]* [\w ,'-]+\.", " ".join(" ".join(topics.values()).split()))
+    return [np.array([tokenizer.encode(x).ids]) for x in list(dict.fromkeys(found))[:count]]
 
 
 def _crops(names, count):
