@@ -18,7 +18,7 @@ from ..dialects.cinn.structure import yielded
 from ..dialects.function import input_specs
 from ..dialects.graph.input_sizes import input_axes, size_checks, solve_symbols
 from ..dialects.interfaces import PrimitiveInterface
-from ..dialects.literals import map_sizes
+from ..dialects.literals import map_sizes, value_of
 from ..dialects.sym import type_of
 from ..errors import ExecutionError, ModelError, ShapeError, UnsupportedError
 from ..runtime.signature import shapes_help
@@ -68,6 +68,13 @@ class Interpreter:
     def _evaluate(self, value: Any) -> Any:
         return map_sizes(value, lambda size: size.evaluate(self.sizes))
 
+    def derive(self, op: cinn.Derive) -> Array:
+        (found,) = self.block(op.body.block)
+        if op.like is None:
+            return found
+        block, source = op.template()
+        return Interpreter({value_of(source.properties["name"]): found}).block(block)[0]
+
     def op(self, op: Operation) -> list[Array]:
         xs = [self.values[x] for x in op.operands]
         blocks = [region.block for region in op.regions]
@@ -93,7 +100,7 @@ class Interpreter:
             case cinn.Stage():
                 pass
             case cinn.Derive():
-                self.weights[op.props.name] = self.block(blocks[0])[0]
+                self.weights[op.props.name] = self.derive(op)
             case cinn.Bind():
                 self.sizes[str(op.props.symbol)] = int(xs[0])
             case cinn.Require():

@@ -67,15 +67,27 @@ class Constants:
     def as_weight(self, value: SSAValue, before: Operation) -> SSAValue:
         """A parameter, placed before `before`, that holds the constant `value`."""
         if value not in self._derived:
-            number = len(self._names)
-            while f"derived_{number}" in self._names:
-                number += 1
-            self._names.add(self._derived.setdefault(value, f"derived_{number}"))
-            derive = cinn.Derive.make(attrs={"name": self._derived[value]}, regions=[recipe(value)])
-            self._module.body.block.add_op(derive)
-        found = type_of(value)
-        attrs = {"name": self._derived[value], "shape": found.shape, "dtype": found.dtype}
-        return insert(before, cinn.Parameter, **attrs).results[0]
+            self._derived[value] = self._add_recipe(value)
+        return _parameter(self._derived[value], value, before)
+
+    def as_weight_like(self, other: SSAValue, source: SSAValue, before: Operation) -> SSAValue:
+        """The weight that `as_weight` has given as `other`, but made from `source`."""
+        assert isinstance(other.owner, cinn.Parameter)
+        return _parameter(self._add_recipe(source, like=other.owner.props.name), other, before)
+
+    def _add_recipe(self, value: SSAValue, **attrs: str) -> str:
+        number = len(self._names)
+        while (name := f"derived_{number}") in self._names:
+            number += 1
+        self._names.add(name)
+        derive = cinn.Derive.make(attrs={"name": name, **attrs}, regions=[recipe(value)])
+        self._module.body.block.add_op(derive)
+        return name
+
+
+def _parameter(name: str, like: SSAValue, before: Operation) -> SSAValue:
+    shape, dtype = type_of(like).data
+    return insert(before, cinn.Parameter, name=name, shape=shape, dtype=dtype).results[0]
 
 
 def recipe(value: SSAValue) -> Region:

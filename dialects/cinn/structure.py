@@ -35,7 +35,7 @@ from ...shape_infer.constraints import Relation, Requirement
 from ...shape_infer.dim_expr import Dim
 from ..base import Op, blaming, expect, label_of
 from ..constraints import TENSOR, Symbol, opt_value_def, value_def
-from ..interfaces import PrimitiveInterface
+from ..interfaces import PrimitiveInterface, Role, role_of
 from ..literals import value_of
 from ..sym import symbols_used, type_of
 from ..templates import escape
@@ -230,10 +230,15 @@ class Assert(Op):
 
 @irdl_op_definition
 class Derive(RegionOp):
-    """The recipe for the weight `name`, from other weights. It runs once, before the first call."""
+    """The recipe for the weight `name`, from other weights. It runs once, before the first call.
+
+    With `like`, the region's result goes on through that earlier recipe, in place of the one weight
+    which that reads. So equal layers share a long recipe.
+    """
 
     name = "cinn_op.derive"
     weight_name = value_def(str, "name")
+    like = opt_value_def(str)
     body = _region_without_arguments()
     traits = traits_def(IsolatedFromAbove(), HasParent(ModuleOp))
 
@@ -243,6 +248,21 @@ class Derive(RegionOp):
             with blaming(label_of(op)):
                 expect(isinstance(op, PrimitiveInterface), "a recipe holds only primitives")
                 expect(not symbols_used(op), "the sizes in a recipe must be fixed")
+        if self.like is not None:
+            _, source = self.template()
+            is_fitting = source.results[0].type == yielded(self.body)[0].type
+            expect(is_fitting, f'the recipe "{self.props.like}" reads a weight of another type')
+
+    def template(self) -> tuple[Block, Operation]:
+        """The recipe that `like` names, and its op that reads a weight."""
+        op = self.parent.first_op if self.parent else self
+        while op is not None and op is not self:
+            if isinstance(op, Derive) and op.like is None and op.weight_name == self.like:
+                sources = [x for x in op.body.block.ops if role_of(x) is Role.MEMORY]
+                expect(len(sources) == 1, f'the recipe "{self.props.like}" must read one weight')
+                return op.body.block, sources[0]
+            op = op.next_op
+        raise ModelError(f'no earlier recipe, which has no like, is called "{self.props.like}"')
 
 
 def graph_ops(block: Block) -> Iterator[Operation]:

@@ -102,9 +102,14 @@ def flattened(
     named: dict[str, int] = {}
 
     def add_recipe(name: str) -> int:
-        block = recipes[name].regions[0].block
-        places: dict[SSAValue, int] = {}
-        for op in list(block.ops)[:-1]:
+        last = add_block((recipe := recipes[name]).body.block, {})
+        if recipe.like is None:
+            return last
+        block, source = recipe.template()
+        return add_block(block, {source.results[0]: last})
+
+    def add_block(block: Block, places: dict[SSAValue, int]) -> int:
+        for op in (x for x in list(block.ops)[:-1] if x.results[0] not in places):
             if not isinstance(op, cinn.Primitive) or len(steps) > MAX_STEPS:
                 raise _Unsuited
             found = type_of(op.results[0])

@@ -50,7 +50,7 @@ class _Weights(dict[str, Array]):
             return self._given[name]
         if name not in self._recipes:
             raise ModelError(f'the weight "{name}" is missing')
-        return Interpreter(self).block(self._recipes[name].regions[0].block)[0]
+        return Interpreter(self).derive(self._recipes[name])
 
     def _stored(self, spec: TensorSpec) -> Array | DeferredArray:
         found = unread(self._given, spec.name) if spec.name in self._given else self[spec.name]

@@ -244,3 +244,18 @@ def test_a_nan_or_an_infinity_is_not_lost_in_rounded_activations():
 def test_a_bad_option_is_an_error(options):
     with pytest.raises(anyshape.InputError, match=f"there is no {next(iter(options))}=.*choose"):
         anyshape.compile(language_model(), **options)
+
+
+@pytest.mark.parametrize("side", [64, 640])
+def test_layers_that_share_recipes_get_the_weights_that_each_would_alone(side):
+    rng = np.random.default_rng(0)
+    weights, x = rng.standard_normal((3, side, side), "f"), rng.standard_normal((5, side), "f")
+
+    def products(*numbers):
+        b = anyshape.NetBuilder()
+        given = b.input("x", ["n", side])
+        ys = [b.matmul(given, b.constant(weights[n]), transpose_y=n == 2) for n in numbers]
+        return anyshape.compile(b.build(ys), weights="int4")(x)
+
+    for number, found in enumerate(products(0, 1, 2)):
+        np.testing.assert_array_equal(found, *products(number))

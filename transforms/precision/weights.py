@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import cinn
+from ...dialects.base import structure_key
 from ...dialects.graph import Graph, Tensor
 from ...dialects.sym import type_of
 from ...runtime.dtypes import DType
@@ -36,6 +38,15 @@ def _encoded(weight: Tensor, form: WeightFormat, constants: Constants) -> Encode
         codes.move_axis(-3, -1), scales.move_axis(-2, -1), zero, form.bits, constants
     )
     return found._replace(levels=form.levels)
+
+
+def _origin(value: SSAValue) -> tuple[SSAValue, Hashable] | None:
+    """The one weight that `value` is made from, and a key for how."""
+    steps = []
+    while isinstance(op := value.owner, cinn.Primitive) and len(op.operands) == 1:
+        steps.append(structure_key(op))
+        value = op.operands[0]
+    return (value, (value.type, *steps)) if isinstance(op, cinn.Parameter) else None
 
 
 def _table_name(value: SSAValue) -> str | None:
@@ -84,6 +95,7 @@ class _Narrower:
         self.lookups = [x for block in blocks_of(module) for x in block.ops if _is_lookup(x)]
         self.tables = {_table_name(x.operands[0]) for x in self.lookups}
         self.tied: dict[str | None, list[Tensor]] = {}
+        self.first: dict[Hashable, Encoded] = {}
         self.halves: dict[str | SSAValue, Tensor] = {}
 
     def product(self, product: Product) -> None:
@@ -103,10 +115,27 @@ class _Narrower:
             name in self.tables and weight.shape[::-1] == type_of(Views.behind(b).source).shape
         )
         is_tied = is_tied and _is_transposed(b, product)
-        encoded = _encoded(weight, INT8 if is_tied else self.form, self.constants)
+        encoded = self._encoded_once(weight, INT8 if is_tied else self.form, op)
         if is_tied:
             self.tied[name] = list(encoded[:3])
         multiply_encoded(graph, product, encoded, may_round=not encoded.levels)
+
+    def _encoded_once(self, weight: Tensor, form: WeightFormat, at: Operation) -> Encoded:
+        """Weights that differ in their names alone share their recipes."""
+        graph = weight.graph
+        if form not in FORMATS.values() or (origin := _origin(graph.value(weight))) is None:
+            return _encoded(weight, form, self.constants)
+        source, key = origin[0], (origin[1], form)
+        if key not in self.first:
+            return self.first.setdefault(key, _encoded(weight, form, self.constants))
+
+        def part(x: Tensor) -> Tensor:
+            if isinstance((value := graph.value(x)).owner, cinn.Fill):
+                return _again(graph, x)
+            return graph.wrap(self.constants.as_weight_like(value, source, at))
+
+        first = self.first[key]
+        return Encoded(part(first.words), part(first.scales), part(first.zeros), *first[3:])
 
     def _bf16(self, graph: Graph, value: SSAValue) -> Tensor:
         views = Views.behind(value)
