@@ -27,7 +27,7 @@ class Engine:
     def start(self, engine, workload, threads):
         self.workload = workload_named(workload)
         self.bind = (ENGINES | REFERENCES)[engine](self.workload, threads)
-        row = list(self.workload.rows)[1]
+        row = list(self.workload.rows)[:2][-1]
         self.bind(self.workload.arrays(row))()
         return time.perf_counter() - clock["start"]
 

@@ -109,7 +109,8 @@ def runtime_source() -> str:
     return string.Template(text).substitute(
         vars(frame) | LIMITS | system.constants(),
         HEAD=object.__basicsize__,
-        DENSE=0x101,  # NumPy's flags: C order and aligned.
+        # NumPy's flag for C order. Inputs need no alignment, which mapped checkpoints often lack.
+        DENSE=0x1,
         WRITABLE=0x501,
         PAUSE="pause" if process_triple().startswith("x86_64") else "yield",
     )
