@@ -50,7 +50,6 @@ bench: $(VENV)/with-models $(VENV)/with-bench
 	$(BIN)/python benchmarks/tuning.py
 	$(BIN)/python benchmarks/many_cores.py
 	$(BIN)/python benchmarks/serving.py
-	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/second_start.py
 	$(BIN)/python benchmarks/large_model.py
 	$(BIN)/python benchmarks/footprint.py

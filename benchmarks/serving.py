@@ -4,6 +4,7 @@ BERT, the decoder and the experts have real shapes and random weights.
 """
 
 import argparse
+import itertools
 import os
 import runpy
 import statistics
@@ -100,7 +101,7 @@ def queries(engine, threads, count=None):
     return partial(run, calls), [y[0][0, 0] for y in run(calls[:40])]
 
 
-def _llama_cpp(model, prompts, threads):
+def _llama_cpp(model, prompts, threads, unified, flash):
     """One sequence for each prompt. A step decodes a token of each in one batch."""
     import llama_cpp as lib
 
@@ -111,6 +112,8 @@ def _llama_cpp(model, prompts, threads):
     settings = lib.llama_context_default_params()
     settings.n_seq_max, settings.n_ctx = len(prompts), len(prompts) * (max(DEPTHS) + 256)
     settings.n_threads = settings.n_threads_batch = threads
+    settings.kv_unified = unified
+    settings.flash_attn = settings.flash_attn_type = flash  # Its name depends on the release.
     context, batch = lib.llama_init_from_model(loaded, settings), lib.llama_batch_init(2048, 0, 1)
 
     def decode(tokens, has_logits):
@@ -141,7 +144,11 @@ def conversations(engine, threads):
     model, rng = LlamaForCausalLM(LlamaConfig(**SMOLLM2_360M)).eval(), np.random.default_rng(0)
     prompts = [rng.integers(0, 30000, (1, n)) for n in DEPTHS]
     if engine == "llama.cpp":
-        return (step := _llama_cpp(model, prompts, threads)), step()
+        short = LlamaForCausalLM(LlamaConfig(**SMOLLM2_360M | {"num_hidden_layers": 2}))
+        choices = itertools.product((False, True), repeat=2)
+        steps = {x: _llama_cpp(short, prompts, threads, *x) for x in choices}
+        best = min(steps, key=lambda x: min(_seconds(steps[x]) for _ in range(9)))
+        return (step := _llama_cpp(model, prompts, threads, *best)), step()
     options = {"threads": threads, "weights": "int8", "precision": "bf16"}
     exe = runpy.run_path(EXAMPLE)["compile_step"](model, **options)
     sessions, calls = [exe.session() for _ in DEPTHS], [(np.array([[7]]),)] * len(DEPTHS)

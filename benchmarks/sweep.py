@@ -114,9 +114,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     args = parser.parse_args()
+    limits = Limits.of(args.threads)
     workers = {x: Worker(None, _Sweeper) for x in [*args.peers.split(","), "anyshape"]}
     ratios, growths = [], []
-    limits = Limits.of(args.threads)
     print("| Case | anyshape | Ratio | Share | At ten times | Ratio | Share |")
     print("|---|---|---|---|---|---|---|")
     try:
