@@ -156,7 +156,7 @@ def _tile_body(
         for line in range(lines if row == 0 else 0):
             a = Prefetch(a, p.prefetched.start.buffer, ahead + line * line_elements(micro.b))
         term = scalar.dot(micro.dot, a, b) if micro.dot else a * b
-        return scalar.reduce(ReduceKind.DOT, depth, term, unroll)
+        return scalar.reduce(ReduceKind.DOT, depth, term, max(UNROLLS) if unroll > 1 else 1)
 
     c, places = p.c.buffer, itertools.product(range(rows), range(0, micro.width, lanes))
     sums = {row * p.c_stride + column + j: dot(row, column) for row, column in places}
