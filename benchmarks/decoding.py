@@ -1,6 +1,7 @@
 """Races SmolLM2-135M against llama.cpp, and prints the tables of docs/state.md."""
 
 import argparse
+import ctypes
 import os
 import re
 import statistics
@@ -27,8 +28,25 @@ _GGUF_NAMES = {
 }  # fmt: skip
 
 
-def write_gguf(model, width, path):
-    """As llama.cpp's own quantiser would: under Q4_0, the tied embedding keeps 8 bits."""
+def _with_importance(x, kind, importance):
+    """ggml's own quantiser, with a row of an importance matrix."""
+    import gguf
+    import llama_cpp
+
+    library = ctypes.CDLL(str(Path(llama_cpp.llama_cpp._base_path) / "libggml-base.so"))
+    x, shape = np.ascontiguousarray(x), gguf.quants.quant_shape_to_byte_shape(x.shape, kind)
+    codes = np.empty(shape, np.uint8)
+    source, target, energies = (ctypes.c_void_p(y.ctypes.data) for y in (x, codes, importance))
+    sizes = map(ctypes.c_int64, (0, *x.shape))
+    library.ggml_quantize_chunk(int(kind), source, target, *sizes, energies)
+    return codes
+
+
+def write_gguf(model, width, path, importance=None):
+    """As llama.cpp's own quantiser would: under 4 bits, the tied embedding keeps 8.
+
+    `importance` has the mean squares of the inputs of each layer, by the name of its weight.
+    """
     import gguf
 
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
@@ -46,11 +64,14 @@ def write_gguf(model, width, path):
         x = tensor.detach().numpy()
         if "q_proj" in name or "k_proj" in name:  # It wants the halves of each head interleaved.
             x = x.reshape(-1, 2, config.head_dim // 2, x.shape[1]).swapaxes(1, 2).reshape(x.shape)
-        kind = "F32" if x.ndim == 1 else "Q8_0" if "embed" in name and width == "Q4_0" else width
+        kind = "F32" if x.ndim == 1 else "Q8_0" if "embed" in name and "4" in width else width
+        energies = (importance or {}).get(name)
         for theirs, ours in _GGUF_NAMES.items():
             name = name.replace(theirs, ours)
         kind = gguf.GGMLQuantizationType[kind]
-        writer.add_tensor(name, gguf.quants.quantize(x, kind), raw_dtype=kind)
+        is_plain = energies is None
+        codes = gguf.quants.quantize(x, kind) if is_plain else _with_importance(x, kind, energies)
+        writer.add_tensor(name, codes, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

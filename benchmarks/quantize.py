@@ -4,17 +4,21 @@ Errors are on text and photographs that no quantiser saw. SmolLM2's rows compare
 """
 
 import argparse
+import itertools
 import logging
 import os
 import statistics
 import tempfile
 import time
+import timeit
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import engines
 import numpy as np
+from decoding import write_gguf
+from large_model import measured
 from race import Engine, Worker
 from workloads import exports
 
@@ -27,6 +31,7 @@ UNSEEN, TEXT_LENGTH = 12, 128
 LANGUAGE_MODELS = {
     "smollm2": exports.SMOLLM2,
     "smollm2_360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "smollm2_1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
 
 
@@ -187,50 +192,103 @@ def _to_nearest(blocks):
     return codes.cast(DType.u8), scale.squeeze(-1)
 
 
-def _language_model(name):
-    """From `[1, TEXT_LENGTH]` tokens to the logits at each position."""
+def _language_model(model):
+    """From `[1, tokens]` to the logits at each position."""
     import anyshape
     import torch
 
     class Logits(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.model = exports.pretrained("AutoModelForCausalLM", name)
+            self.model = model
 
         def forward(self, ids):
             return self.model(ids, use_cache=False).logits
 
-    example = torch.ones(1, TEXT_LENGTH, dtype=torch.int64)
+    example, sizes = torch.ones(1, TEXT_LENGTH, dtype=torch.int64), [{1: torch.export.Dim.AUTO}]
     with torch.no_grad():
-        return anyshape.load(torch.export.export(Logits(), (example,)))
+        return anyshape.load(torch.export.export(Logits(), (example,), dynamic_shapes=sizes))
 
 
-def four_bits(name, args):
+def _importance(model, samples):
+    """What `llama-imatrix` gathers: the mean square of each input channel of each layer."""
+    import torch
+
+    found, hooks = {}, []
+    for name, layer in model.named_modules():
+        if isinstance(layer, torch.nn.Linear) and "lm_head" not in name:
+            total = found[f"{name}.weight"] = np.zeros(layer.in_features, np.float32)
+
+            def add(_, inputs, total=total):
+                total += inputs[0].square().mean((0, 1)).numpy() / len(samples)
+
+            hooks.append(layer.register_forward_pre_hook(add))
+    with torch.no_grad():
+        for ids in samples:
+            model.model(torch.from_numpy(ids))
+    for hook in hooks:
+        hook.remove()
+    return found
+
+
+def _llama_cpp(model, width, importance, unseen, path, threads):
+    import llama_cpp
+
+    write_gguf(model, width, path, importance)
+    options = {"n_threads": threads, "n_threads_batch": threads, "verbose": False}
+    engine, logits = llama_cpp.Llama(str(path), logits_all=True, **options), []
+    for (ids,) in unseen:
+        engine.reset()
+        engine.eval(ids.tolist())
+        logits.append(engine.scores[None, : len(ids)].copy())
+    return logits
+
+
+def four_bits(name, args, folder):
     """The KL divergence from f32 of each next token in unseen text."""
     import anyshape
     from anyshape.transforms.precision.formats import WeightFormat
 
-    nearest = WeightFormat("nearest", bits=4, block=32, quantize=_to_nearest, zero=8)
-    program = _language_model(LANGUAGE_MODELS[name])
+    model = exports.pretrained("AutoModelForCausalLM", LANGUAGE_MODELS[name])
+    program, path = _language_model(model), folder / "model"
     samples = real_data.tokens(exports.SMOLLM2, args.samples, TEXT_LENGTH)
     unseen = real_data.tokens(exports.SMOLLM2, 6, TEXT_LENGTH, unseen=True)
+    build = partial(anyshape.compile, threads=args.threads)
 
-    def log_probabilities(program, **options):
-        exe = anyshape.compile(program, threads=args.threads, **options)
-        logits = np.concatenate([exe(x)[0] for x in unseen])
+    def log_probabilities(logits):
+        logits = np.concatenate(logits)
         logits -= logits.max(-1, keepdims=True)
         return logits - np.log(np.exp(logits).sum(-1, keepdims=True))
 
-    def show(codes, found):
-        print(f"| {codes} | {(np.exp(exact) * (exact - found)).sum(-1).mean():.3f} |", flush=True)
+    def show(codes, logits, speed=""):
+        divergence = (np.exp(exact) * (exact - log_probabilities(logits))).sum(-1).mean()
+        size = path.stat().st_size / 1e6
+        print(f"| {codes} | {divergence:.3f} | {size:.0f} | {speed} |", flush=True)
 
-    exact, start = log_probabilities(program), time.perf_counter()
-    calibrated = anyshape.quantize(program, samples, weights="int4", threads=args.threads)
-    print(f"\nQuantising {name} took {time.perf_counter() - start:.0f} s")
-    print("\n| Codes | KL |\n|---|---|")
-    show("with samples", log_probabilities(calibrated))
-    show("round to nearest", log_probabilities(program, weights=nearest))
-    show("without samples", log_probabilities(program, weights="int4"))
+    whole = build(program)
+    exact = log_probabilities([whole(x)[0] for x in unseen])
+    del whole
+    print("\n| Step | Time | Private memory |\n|---|---|---|")
+    with measured(f"quantising {name}"):
+        calibrated = anyshape.quantize(program, samples, weights="int4", threads=args.threads)
+    nearest = WeightFormat("nearest", bits=4, block=32, quantize=_to_nearest, zero=8)
+    executables = {
+        "round to nearest": build(program, weights=nearest),
+        "without samples": build(program, weights="int4"),
+        "with samples": build(calibrated),
+    }
+    seconds = {codes: [] for codes in executables}
+    for _, (codes, exe) in itertools.product(range(10 * args.rounds), executables.items()):
+        seconds[codes].append(timeit.timeit(partial(exe, unseen[0][:, :1]), number=1))
+    print("\n| Codes | KL | MB | Time of one token |\n|---|---|---|---|")
+    for codes, exe in executables.items():
+        exe.save(path)
+        ratio = statistics.median(seconds[codes]) / statistics.median(seconds["round to nearest"])
+        show(codes, [exe(x)[0] for x in unseen], f"{ratio:.2f}x")
+    importance = {} if args.no_peers else _importance(model, samples)
+    for width in () if args.no_peers else ("Q4_0", "IQ4_NL", "Q4_1"):
+        logits = _llama_cpp(model, width, importance, unseen, path, args.threads)
+        show(f"llama.cpp's {width}, with an importance matrix", logits)
 
 
 def main():
@@ -238,14 +296,15 @@ def main():
     parser.add_argument("models", nargs="*", help=f"any of {', '.join(MODELS | LANGUAGE_MODELS)}")
     parser.add_argument("--budgets", type=float, nargs="+", default=[0.01, 0.05])
     parser.add_argument("--samples", type=int, default=24)
-    parser.add_argument("--no-peers", action="store_true", help="race ONNX Runtime's f32 alone")
+    parser.add_argument("--no-peers", action="store_true", help="leave out the peers' quantisers")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     args = parser.parse_args()
     if names := [x for x in args.models or MODELS if x not in LANGUAGE_MODELS]:
         budgets(names, args)
-    for name in LANGUAGE_MODELS.keys() & (args.models or {"smollm2"}):
-        four_bits(name, args)
+    for name in [x for x in args.models or ["smollm2"] if x in LANGUAGE_MODELS]:
+        with tempfile.TemporaryDirectory() as folder:
+            four_bits(name, args, Path(folder))
 
 
 if __name__ == "__main__":

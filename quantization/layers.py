@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ..dialects import cinn
 from ..dialects.base import label_of, structure_key
 from ..dialects.graph import Graph, Tensor
+from ..dialects.scalar import Opcode
 from ..dialects.sym import type_of
 from ..reference.interpreter import Interpreter
 from ..runtime.dtypes import DType
@@ -56,6 +57,8 @@ class Layer:
     product: Product
     side: int
     labels: Labels
+    shares_source: bool = False
+    """Whether an op that is no layer reads its activations too."""
 
     @property
     def op(self) -> cinn.Contract:
@@ -91,6 +94,10 @@ class Layer:
         """The activations, before any window and its padding."""
         reader = self._padding or self.window
         return reader.operands[0] if reader else self.op.operands[1 - self.side]
+
+    @property
+    def is_rectified(self) -> bool:
+        return _is_rectified(self.source)
 
     @property
     def input_key(self) -> Hashable:
@@ -176,6 +183,27 @@ class Layer:
         replace(self.op, [y.graph.value(y)])
 
 
+def _is_rectified(x: SSAValue) -> bool:
+    """Whether no element can be below zero, as after a ReLU."""
+    op = x.owner
+    if isinstance(op, cinn.Fill):
+        return isinstance(op.props.value, float) and op.props.value >= 0
+    if isinstance(op, cinn.Elementwise) and op.opcode in (Opcode.MAXIMUM, Opcode.MINIMUM):
+        return (any if op.opcode is Opcode.MAXIMUM else all)(map(_is_rectified, op.operands[::-1]))
+    is_moved = isinstance(op, cinn.Transpose | cinn.Reshape | cinn.Broadcast)
+    return is_moved and _is_rectified(op.operands[0])
+
+
+def _has_other_readers(x: SSAValue, products: set[Operation]) -> bool:
+    """Whether `x` or a view of it goes into any op but `products`."""
+    readers = {use.operation for use in x.uses} - products
+    return any(
+        not isinstance(op, cinn.Transpose | cinn.Reshape | cinn.Pad | cinn.Window)
+        or _has_other_readers(op.results[0], products)
+        for op in readers
+    )
+
+
 def _labels(product: Product, side: int) -> Labels:
     own, other = (product.right, product.left) if side else (product.left, product.right)
     found = Labels(
@@ -209,4 +237,6 @@ def layers_of(module: ModuleOp) -> list[Layer]:
         is_quantized = Affine.of(Views.behind(layer.weight).source) is not None
         if is_float and not is_quantized and min(layer.shape.channels, layer.shape.columns) > 1:
             found.append(layer)
-    return found
+    products: set[Operation] = {x.op for x in found}
+    sharing = (_has_other_readers(Views.behind(x.source).source, products) for x in found)
+    return [Layer(x.product, x.side, x.labels, shares) for x, shares in zip(found, sharing)]

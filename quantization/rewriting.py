@@ -25,16 +25,21 @@ MIN_SCALE = 2.0**-125
 
 
 class RoundedRows(NamedTuple):
-    """Activations are about `steps * scale`, and `steps + zero` lies from 0 to the largest code."""
+    """Activations are about `steps * scale`, and `steps + zero` lies from 0 to the largest code.
+
+    There is no `zero` where it is known to be 0.
+    """
 
     steps: Tensor
     scale: Tensor
-    zero: Tensor
+    zero: Tensor | None
 
 
 def _steps(layer: Layer, x: Tensor, smoothing: Tensor | float, inverse: Tensor) -> Tensor:
-    """The smoothing comes last, so that the product whose range was taken need not be stored."""
-    return (layer.padded(x) * inverse * smoothing).apply("round")
+    """If `x` is stored for others anyway, the smoothing comes last, and its product is not."""
+    if layer.shares_source:
+        return (layer.padded(x) * inverse * smoothing).apply("round")
+    return (layer.padded(x * smoothing) * inverse).apply("round")
 
 
 def round_rows(
@@ -42,8 +47,11 @@ def round_rows(
 ) -> RoundedRows:
     """Each row's scale comes from its own range, so nothing is clipped. A NaN goes into it."""
     smoothed, axes = x * smoothing, layer.summed_axes()
-    low = smoothed.reduce("min", axes, keepdim=True).minimum(0)
     high = smoothed.reduce("max", axes, keepdim=True).maximum(0)
+    if layer.is_rectified:
+        scale = (high / largest).maximum(MIN_SCALE)
+        return RoundedRows(_steps(layer, x, smoothing, 1 / scale), scale, None)
+    low = smoothed.reduce("min", axes, keepdim=True).minimum(0)
     scale = (high / largest - low / largest).maximum(MIN_SCALE)
     inverse = 1 / scale
     zero = (-low * inverse).apply("round")
@@ -114,11 +122,11 @@ class Rewriter:
             sums = layer.multiply(steps, codes, accumulator=DType.i32)
         else:
             steps, scale, zero = round_rows(layer, x, smoothing, largest)
-            attrs = {"b_bits": 7} if scheme.weight_limit <= 64 else {}
-            stored = (steps + zero).cast(DType.u8)
-            totals = weight.codes.sum((1, 2), np.int32).reshape(layer.vector_shape(-1))
-            sums = layer.multiply(stored, codes, accumulator=DType.i32, **attrs)
-            sums -= zero.cast(DType.i32) * self._parameter(graph, totals)
+            stored = (steps if zero is None else steps + zero).cast(DType.u8)
+            sums = layer.multiply(stored, codes, accumulator=DType.i32, **scheme.range_facts)
+            if zero is not None:
+                totals = weight.codes.sum((1, 2), np.int32).reshape(layer.vector_shape(-1))
+                sums -= zero.cast(DType.i32) * self._parameter(graph, totals)
         scales = self._parameter(graph, weight.scales.reshape(layer.vector_shape(-1)))
         return sums.cast(DType.f32) * scales * scale
 

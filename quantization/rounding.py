@@ -8,16 +8,17 @@ which would be wrong for an input far smaller than the samples.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ..dialects.scalar.structured import SMALL_SUM_LIMIT, SMALL_SUM_WORDS
 from ..runtime.dtypes import DType
 from ..transforms.precision.formats import WeightFormat
 from .calibration import Statistics
 from .layers import Array
-from .schemes import Halves, Integers, Scheme
+from .schemes import SMALL_SUM_RUN, Halves, Integers, Scheme
 
 DAMPING = 0.02
 """This share of the mean of a Gram matrix's diagonal is added to it."""
@@ -83,7 +84,45 @@ def _feedback_matrix(gram: Array, rows: int) -> Array:
     return np.ascontiguousarray((upper / np.diagonal(upper)).T, np.float32)
 
 
-def _round_in_order(weight: Array, scales: Array, feedback: Array, low: int, high: int) -> Array:
+class _Limits:
+    """The range of the codes."""
+
+    def __init__(self, low: int, high: int) -> None:
+        self.low, self.high = low, high
+
+    def take(self, group: int, channel: int, codes: Array) -> Array:
+        """The nearest that one channel may have, along its taps and columns."""
+        return np.clip(codes, self.low, self.high)
+
+
+class _SumLimits(_Limits):
+    """The channels whose products go into one i16 share a limit for each sign."""
+
+    def __init__(self, limit: int, shape: Sequence[int]) -> None:
+        super().__init__(-limit, limit)
+        groups, taps, channels, columns = shape
+        runs, halves, signs = channels // SMALL_SUM_RUN, 2, 2
+        self.room = np.full((groups, runs, halves, signs, taps * columns), SMALL_SUM_LIMIT, "f4")
+
+    def take(self, group: int, channel: int, codes: Array) -> Array:
+        below, above = self.room[group, channel // SMALL_SUM_RUN, channel // 2 % 2]
+        codes = np.clip(super().take(group, channel, codes), -below, above)
+        below += np.minimum(codes, 0)
+        above -= np.maximum(codes, 0)
+        return codes
+
+
+def _largest_sums(weight: Array) -> Array:
+    """For each column, the most that the weights of one sign in one i16 add up to."""
+    groups, _, _, columns = weight.shape
+    runs = weight.reshape(groups, -1, SMALL_SUM_WORDS, 2, 2, columns)
+    sums = (np.maximum(x, 0).sum((2, 4)).max((1, 2)) for x in (runs, -runs))
+    return np.maximum(*sums)[:, None, None]
+
+
+def _round_in_order(
+    weight: Array, scales: Array, feedback: Array, take: Callable[[int, Array], Array]
+) -> Array:
     """Rounds `[channels, columns]` row by row. Each row makes up for the errors of those before."""
     codes, errors, inverse = np.empty_like(weight), np.empty_like(weight), _inverse(scales)
     for start in range(0, len(weight), _FEEDBACK_BLOCK):
@@ -91,7 +130,7 @@ def _round_in_order(weight: Array, scales: Array, feedback: Array, low: int, hig
         targets = weight[start:stop] + feedback[start:stop, :start] @ errors[:start]
         for row, target in enumerate(targets, start):
             target += feedback[row, start:row] @ errors[start:row]
-            codes[row] = _nearest(target, inverse[row], low, high)
+            codes[row] = take(row, np.rint(target * inverse[row]))
             errors[row] = weight[row] - codes[row] * scales[row]
     return codes
 
@@ -99,14 +138,18 @@ def _round_in_order(weight: Array, scales: Array, feedback: Array, low: int, hig
 def _codes(
     weight: Array,
     scales: Array,
-    limits: tuple[int, int],
+    limits: _Limits,
     statistics: Statistics | None,
     smoothing: Array | None = None,
 ) -> Array:
     """`scales` broadcasts to `weight`. The channels with the most energy are rounded first."""
-    if statistics is None:
-        return _nearest(weight, _inverse(scales), *limits)
     groups, taps, channels, columns = weight.shape
+    if statistics is None:
+        codes = np.rint(weight * _inverse(scales))
+        for group, channel in np.ndindex(groups, channels):
+            row = codes[group, :, channel]
+            row[...] = limits.take(group, channel, row.ravel()).reshape(row.shape)
+        return codes
     codes, scales = np.empty_like(weight), np.broadcast_to(scales, weight.shape)
     width = statistics.gram.shape[-1]
     for group, block in np.ndindex(groups, -(-channels // width)):
@@ -116,10 +159,14 @@ def _codes(
             gram = gram * np.outer(smoothing[group, span], smoothing[group, span])
         order = np.argsort(-np.diagonal(gram), kind="stable")
         feedback = _feedback_matrix(gram[np.ix_(order, order)], statistics.rows)
+
+        def take(row: int, codes: Array, group: int = group, places: Array = span[order]) -> Array:
+            return limits.take(group, places[row], codes)
+
         # The taps of a convolution read the same channels, so they count as further columns.
         place = group, slice(None), span[order]
         rows, steps = (x[place].reshape(len(span), taps * columns) for x in (weight, scales))
-        found = _round_in_order(rows, steps, feedback, *limits)
+        found = _round_in_order(rows, steps, feedback, take)
         codes[place] = found.reshape(len(span), taps, columns)
     return codes
 
@@ -139,7 +186,11 @@ def _round_columns(
         room = (2**31 - 1) // scheme.activation_limit(depth) - depth
         least = sizes.sum((1, 2), np.float64, keepdims=True) / room
         scales, statistics = np.maximum(scales, least * 1.0001).astype(np.float32), None
-    codes = _codes(weight, scales, (-limit, limit), statistics, smoothing)
+    limits = _Limits(-limit, limit)
+    if scheme.small_sums:
+        scales = np.maximum(scales, _largest_sums(weight) / np.float32(SMALL_SUM_LIMIT - 1))
+        limits = _SumLimits(limit, weight.shape)
+    codes = _codes(weight, scales, limits, statistics, smoothing)
     return Rounded(codes.astype(scheme.weights.numpy), scales, channels, smoothing)
 
 
@@ -173,7 +224,7 @@ def _round_blocks(weight: Array, form: WeightFormat, statistics: Statistics | No
         parts.append(_best_scales(blocks, importance, form.zero))
     scales = np.concatenate(parts, -1)
     steps = _for_each_channel(scales, form.block, channels)
-    codes = _codes(weight, steps, (-form.zero, form.zero - 1), statistics)
+    codes = _codes(weight, steps, _Limits(-form.zero, form.zero - 1), statistics)
     return Rounded(codes.astype(np.int8), scales, form.block)
 
 

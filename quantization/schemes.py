@@ -8,9 +8,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ..dialects.scalar import Opcode
+from ..dialects.scalar.structured import SMALL_SUM_WORDS
 from ..dialects.sym import type_of
 from ..lowering.cpu.families import Cpu
 from ..lowering.cpu.gemm.winograd import WinogradPass
@@ -43,13 +44,22 @@ class Halves:
 class Integers:
     """Activations with a scale for each row, by weights with one for each column, summed in i32.
 
-    The codes of the weights lie from `-weight_limit` to `weight_limit`.
+    The codes of the weights lie from `-weight_limit` to `weight_limit`. With `small_sums`, they
+    also keep the promise that `cinn_op.contract` calls `b_small_sums`.
     """
 
     name: str
     activations: DType
     weights: DType
     weight_limit: int
+    small_sums: bool = False
+
+    @property
+    def range_facts(self) -> dict[str, Any]:
+        """What a `cinn_op.contract` may promise of the weights."""
+        if self.small_sums:
+            return {"b_small_sums": True}
+        return {"b_bits": 7} if self.weight_limit <= 64 else {}
 
     def activation_limit(self, depth: int) -> int:
         """The largest code. It depends on the depth alone, so that layers can share their input."""
@@ -68,6 +78,8 @@ INT16 = Integers("int16", DType.i16, DType.i16, 2**15 - 1)
 INT16_INT8 = Integers("int16 x int8", DType.i16, DType.i8, 127)
 INT8 = Integers("int8", DType.u8, DType.i8, 127)
 INT8_INT7 = Integers("int8 x int7", DType.u8, DType.i8, 64)
+INT8_SMALL_SUMS = Integers("int8 x small sums", DType.u8, DType.i8, 127, small_sums=True)
+SMALL_SUM_RUN = 4 * SMALL_SUM_WORDS
 
 
 def _rates(cpu: Cpu) -> dict[Scheme, float]:
@@ -80,7 +92,7 @@ def _rates(cpu: Cpu) -> dict[Scheme, float]:
     if cpu.activation_type() is not DType.i16:
         return rates | {INT8: 0.27, INT4: 0.45}
     if Opcode.DOT_U8_I7 in cpu.features:
-        return rates | {INT8_INT7: 0.48, INT4: 0.55}
+        return rates | {INT8_INT7: 0.5, INT8_SMALL_SUMS: 0.39, INT4: 0.55}
     return rates | {INT4: 1.5}
 
 
@@ -135,6 +147,8 @@ class Work:
         if isinstance(scheme, WeightFormat):
             is_matrix = self.layer.window is None and not self.layer.labels.groups
             return is_matrix and shape.channels >= scheme.block
+        if scheme is INT8_SMALL_SUMS and shape.channels % SMALL_SUM_RUN:
+            return False
         return isinstance(scheme, Halves) or shape.taps * shape.channels <= MAX_DEPTH
 
     def savings(self, cpu: Cpu) -> dict[Scheme, float]:

@@ -26,7 +26,8 @@ def _patterns_for(kind: type[Operation]) -> list[Simplification]:
 class _Simplifier:
     """A driver that visits each op once, with value numbering. xDSL's revisits users."""
 
-    def __init__(self) -> None:
+    def __init__(self, simplifies: bool = True) -> None:
+        self._simplifies = simplifies
         self._seen: dict[Any, SSAValue] = {}
 
     def visit(self, op: PrimitiveInterface) -> SSAValue:
@@ -39,10 +40,18 @@ class _Simplifier:
         def make(kind: type[cinn.Primitive], *xs: SSAValue, **attrs: Any) -> SSAValue:
             return self.visit(insert(op, kind, *xs, **attrs))
 
-        for pattern in _patterns_for(type(op)):
+        for pattern in _patterns_for(type(op)) if self._simplifies else ():
             if (found := pattern.simplify(op, make)) is not None:
                 return found
         return None
+
+
+def share_equal_ops(module: ModuleOp) -> None:
+    """Common subexpression elimination alone."""
+    for block in blocks_of(module):
+        simplifier = _Simplifier(simplifies=False)
+        for op in [x for x in block.ops if isinstance(x, PrimitiveInterface)]:
+            simplifier.visit(op)
 
 
 def _hoist_requirements(block: Block) -> None:

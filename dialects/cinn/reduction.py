@@ -123,6 +123,10 @@ class Contract(Primitive):
     one. `precision = "int8"` allows `a` to be rounded to 8 bits in blocks, if `b` is encoded so.
     `precision = "exact"` forbids methods that form other products, as Winograd's does.
     `b_bits = 7` promises that `b` is i8 from -64 to 64.
+
+    `b_small_sums` promises that 16 products of u8 with the i8 `b` fit in two i16. Cut the summed
+    axes of `b` into runs of 16, and each run into 8 pairs. Among the even pairs of a run, and among
+    the odd ones, the positive elements add up to at most 128 and the negative to at least -128.
     """
 
     name = "cinn_op.contract"
@@ -137,6 +141,7 @@ class Contract(Primitive):
         accumulator: DType | None = None,
         precision: Literal["int8", "exact"] | None = None,
         b_bits: Literal[7] | None = None,
+        b_small_sums: bool = False,
     ) -> TensorType:
         left, right, out = parse_spec(spec)
         if accumulator is None:
@@ -148,6 +153,9 @@ class Contract(Primitive):
         sizes = dict(pairs)
         if (len(left), len(right)) != (a.rank, b.rank) or any(sizes[k] != n for k, n in pairs):
             raise ShapeError(f"{a.describe()} and {b.describe()} do not fit {spec!r}")
+        depth = [sizes[label] for label in right if label not in out]
+        if b_small_sums and a.dtype is DType.u8 and (not depth or depth[-1] % 4 != 0):
+            raise ShapeError("b_small_sums needs a last summed size that is a multiple of 4")
         return TensorType.of([sizes[label] for label in out], accumulator or a.dtype)
 
     @staticmethod
@@ -160,6 +168,7 @@ class Contract(Primitive):
         accumulator: DType | None = None,
         precision: str | None = None,
         b_bits: int | None = None,
+        b_small_sums: bool = False,
     ) -> Scalar:
         left, right, out = parse_spec(spec)
         summed = {k: n for k, n in zip(right, b.shape, strict=True) if k not in out and n != 1}
@@ -167,8 +176,9 @@ class Contract(Primitive):
         at: dict[str, Dim] = dict(zip([*out, *summed], [*index, *dict(loops)], strict=True))
         x, y = a[[at.get(k, 0) for k in left]], b[[at.get(k, 0) for k in right]]
         dtype = accumulator or x.dtype
-        if b_bits and y.dtype is DType.i8:
-            y = scalar.apply(scalar.Opcode.SEVEN_BITS, y)
+        if (b_bits or b_small_sums) and y.dtype is DType.i8:
+            fact = scalar.Opcode.SMALL_SUMS if b_small_sums else scalar.Opcode.SEVEN_BITS
+            y = scalar.apply(fact, y)
         return scalar.reduce(scalar.ReduceKind.DOT, loops, x.to(dtype) * y.to(dtype))
 
     @staticmethod

@@ -67,7 +67,7 @@ _UNIFORM = {
     ),
     **_each(2, frozenset([_F32]), Opcode.SCALE),
     **_each(2, frozenset([_U32]), Opcode.DOT_PAIRS, Opcode.ADD_PAIRS),
-    **_each(1, frozenset([DType.i8]), Opcode.SEVEN_BITS),
+    **_each(1, frozenset([DType.i8]), Opcode.SEVEN_BITS, Opcode.SMALL_SUMS),
     **_each(3, _FLOATS, Opcode.FMA),
 }
 """How many operands an opcode takes, and of which types. They all have the same one."""

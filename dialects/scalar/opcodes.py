@@ -77,7 +77,7 @@ class Opcode(StrEnum):
     # Dot products of the narrow elements that two words hold, lowest first. See `DOTS`.
     DOT_U8_I8 = auto()
     DOT_U8_I7 = auto()
-    """For a second operand from -64 to 64, so that two products fit in an i16."""
+    """For a second operand so small that two products fit in an i16, as from -64 to 64."""
     DOT_I8_I8 = auto()
     DOT_I16_I8 = auto()
     DOT_I16_I16 = auto()
@@ -90,6 +90,8 @@ class Opcode(StrEnum):
     # What the operands of a contraction or an attention state about themselves, for a schedule.
     SEVEN_BITS = auto()
     """Its operand, which is known to lie from -64 to 64."""
+    SMALL_SUMS = auto()
+    """Its operand, an i8 of a matrix that has what `cinn_op.contract` calls `b_small_sums`."""
     PANEL = auto()
     """Its first operand, from a matrix that is packed in whole panels of `second` columns."""
     CODE = auto()

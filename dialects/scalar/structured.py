@@ -11,6 +11,11 @@ from ...shape_infer.dim_expr import Dim
 from .expressions import Apply, Const, Index, Scalar, const, index_value
 from .opcodes import Opcode
 
+RANGE_FACTS = (Opcode.SEVEN_BITS, Opcode.SMALL_SUMS)
+"""Either says that two products of its operand with u8 fit in an i16."""
+SMALL_SUM_WORDS, SMALL_SUM_LIMIT = 4, 128
+"""With `SMALL_SUMS`, so do those of so many words, since their weights add up to at most this."""
+
 
 def _number(x: Scalar) -> Any:
     assert isinstance(x, Const | Index)
@@ -23,7 +28,7 @@ def in_panels(element: Scalar, width: int) -> Scalar:
 
 def panel_width(x: Scalar) -> int | None:
     """How many columns a panel has, if `x` is an element of a packed matrix."""
-    while x.opcode in (Opcode.CAST, Opcode.SEVEN_BITS):
+    while x.opcode in (Opcode.CAST, *RANGE_FACTS):
         x = x.args[0]
     return _number(x.args[1]) if x.opcode is Opcode.PANEL else None
 

@@ -41,3 +41,15 @@ func.func @no_cycle(%x: !rows) -> !rows {
   %2 = pd_op.add %0, %1 : !rows
   func.return %2 : !rows
 }
+
+// Once its two readers are one kernel, the product need not be stored.
+// CHECK-LABEL: func.func @producer_of_merged(
+// CHECK-NEXT:    cinn_op.group
+// CHECK-NEXT:      cinn_op.multiply %x, %y
+// CHECK-NOT:     cinn_op.group
+func.func @producer_of_merged(%x: !rows, %y: !rows) -> (!sym.tensor<[n], f32>, !sym.tensor<[n], f32>) {
+  %0 = cinn_op.multiply %x, %y : !rows
+  %1 = cinn_op.reduce_max %0 {axes = [1]} : !sym.tensor<[n], f32>
+  %2 = cinn_op.reduce_min %0 {axes = [1]} : !sym.tensor<[n], f32>
+  func.return %1, %2 : !sym.tensor<[n], f32>, !sym.tensor<[n], f32>
+}

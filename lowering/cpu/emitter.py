@@ -86,8 +86,17 @@ class CpuEmitter(Emitter):
             return self.call(result, f"llvm.aarch64.neon.{_NEON_DOTS[kind]}", total, a, b)
         intrinsic = f"llvm.x86.{_X86_DOTS[kind, self.cpu.vector_bytes]}"
         if kind in ("i16_i16", "pairs"):  # These do not accumulate.
-            return self.put(f"add {total}, {self.call(result, intrinsic, a, b)}")
+            return self._in_order(result, f"add {total}, {self.call(result, intrinsic, a, b)}")
         return self.call(result, intrinsic, total, a, b)
+
+    def _in_order(self, kind: str, addition: str) -> str:
+        """Keeps LLVM from making a tree of a chain of sums, for which there are no registers."""
+        floats = f"<{self.cpu.vector_bytes // 4} x float>"
+        x = self.put(f"bitcast {kind} {self.put(addition)} to {floats}")
+        x = self.call(
+            floats, f"llvm.arithmetic.fence.v{self.cpu.vector_bytes // 4}f32", f"{floats} {x}"
+        )
+        return self.put(f"bitcast {floats} {x} to {kind}")
 
     def _sixteen(self, x: str, kind: str, start: int) -> str:
         if (lanes := split_type(kind)[0]) == 0:

@@ -50,6 +50,8 @@ class Tuning:
     mr: int = 6
     mr_seven_bits: int = 5
     """MR for `DOT_U8_I7`, which needs two more registers."""
+    mr_chained: int = 3
+    """MR where a chain of those is summed in i16, so that each result takes two registers."""
     mr_blocks: int = 4
     """MR for block-quantised weights, which are unpacked in registers."""
     nr_vectors: int = 2
@@ -82,6 +84,8 @@ class Tuning:
     """The most panels of such a B in one task."""
     resident_bytes: int = 1 << 17
     """A B up to this size stays in the cache, so each micro-tile can meet all its panels."""
+    resident_chained_bytes: int = 1 << 14
+    """With `mr_chained` rows, B is read so fast that this must be the first level of the cache."""
     prefetching_tiles: int = 8
     """How many of a block's first micro-tiles share the prefetch of the next panel."""
 

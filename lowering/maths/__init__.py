@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from ...dialects.scalar import DOTS, Apply, Opcode, Scalar
-from ...dialects.scalar.structured import Code
+from ...dialects.scalar.structured import RANGE_FACTS, Code
 from ...errors import UnsupportedError
 from . import exponential, integers, logarithm, remainders, trigonometry
 from .dots import expand_dot
@@ -48,7 +48,7 @@ def expand(node: Apply, features: frozenset[str]) -> Scalar:
     """
     if node.opcode in (Opcode.CAST, Opcode.EXP) or node.opcode in _FLOAT or node.opcode in _INTEGER:
         return _expand(node, features)
-    if node.opcode in (Opcode.SEVEN_BITS, Opcode.PANEL, Opcode.KEY_RANGE):
+    if node.opcode in (*RANGE_FACTS, Opcode.PANEL, Opcode.KEY_RANGE):
         return node.args[0]
     if node.opcode is Opcode.SCORED:
         raise UnsupportedError("an attention must be scheduled before it is lowered to loops")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ...dialects import scalar
 from ...dialects.scalar import DOTS, Axes, Choose, Dot, Load, Opcode, Reduce, ReduceKind, Scalar
+from ...dialects.scalar.structured import RANGE_FACTS
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
@@ -19,7 +20,7 @@ from .steps import Nest
 def plain_load(x: Scalar) -> Load | None:
     """The load that `x` is, apart from a cast and what is stated of its range and its layout."""
     x = scalar.without_cast(x)
-    while x.opcode in (Opcode.SEVEN_BITS, Opcode.PANEL):
+    while x.opcode in (*RANGE_FACTS, Opcode.PANEL):
         x = x.args[0] if x.args[0].opcode is not Opcode.CAST else x.args[0].args[0]
     return x if isinstance(x, Load) and x.dynamic is None else None
 
@@ -37,6 +38,8 @@ class Grouping(NamedTuple):
     instruction: Opcode
     depth: Axes
     member: DimExpr
+    chain: int = 1
+    """How many groups in a row may be summed in i16. It divides the last extent of `depth`."""
 
     @property
     def dot(self) -> Dot:
@@ -78,6 +81,10 @@ class Contraction:
     @property
     def instruction(self) -> Opcode | None:
         return self.grouping.instruction if self.grouping else None
+
+    @property
+    def chain(self) -> int:
+        return self.grouping.chain if self.grouping else 1
 
     def grouped(self, instruction: Opcode, member: DimExpr) -> Contraction | None:
         """With a depth that counts groups of elements, if it has whole ones."""

@@ -6,6 +6,7 @@ import re
 import anyshape
 import numpy as np
 import pytest
+from anyshape.lowering.cpu.families import cpu_named
 from anyshape.quantization import calibration, layer_reports, schemes
 from anyshape.quantization.layers import layers_of
 from anyshape.quantization.rewriting import Rewriter
@@ -59,7 +60,7 @@ def executable(quantized):
 
 def test_the_budget_holds_at_other_sizes(quantized, executable):
     assert (quantized.inputs, quantized.outputs) == (mlp().inputs, mlp().outputs)
-    assert precisions(quantized) == ["int8 x int7"] * 2
+    assert precisions(quantized) == ["int8 x small sums"] * 2
     assert sum(x.share for x in layer_reports(quantized)) == pytest.approx(1, abs=1e-4)
     assert sum(x.nbytes for x in quantized.weights.values()) < 0.3 * (FIRST.nbytes + SECOND.nbytes)
     for rows in (1, 7, 301):
@@ -211,12 +212,13 @@ def spellings():
     return b.build(outputs), [normal(5, 3, 37) + 1, (normal(2, 36, 6, 7) + 1) * sizes]
 
 
-def rewritten(program, scheme):
+def rewritten(program, scheme, smooths=True):
     program = anyshape.run_passes(program, ["to-primitives"])
     rewriter, layers = Rewriter(program.weights), layers_of(program.module)
     for layer in layers:
         weight = layer.weight_array(program.weights)
         smoothing = np.random.default_rng(0).uniform(0.7, 1, weight.shape[::2]).astype(np.float32)
+        smoothing = smoothing if smooths else None
         rewriter.rewrite(layer, scheme, round_weight(weight, scheme, None, smoothing))
     return anyshape.Program(program.module, {**program.weights, **rewriter.weights}), len(layers)
 
@@ -251,6 +253,40 @@ def test_the_largest_sums_fit(scheme, depth):
     assert_close(y, np.float32([[depth, -depth]]), rtol=0.01)
 
 
+@pytest.mark.parametrize("cpu", ["host", "avx2", "sse2"])
+def test_small_sums_hold_the_largest_activations(cpu):
+    """Weights of one sign by codes of 255 fill each i16. The depths take one pass and several."""
+    if cpu == "avx2" and not cpu_named(cpu).runs_here:
+        pytest.skip("needs AVX2")
+    b, depths = anyshape.NetBuilder(), (16, 48, 3344)
+    weights = [np.hstack([normal(k, 20), abs(normal(k, 7)), -np.ones((k, 2), "f")]) for k in depths]
+    xs = [b.input(f"x{k}", ["m", k]) for k in depths]
+    program = b.build([b.relu(x) @ b.constant(w) for x, w in zip(xs, weights)])
+    narrow, _ = rewritten(program, schemes.INT8_SMALL_SUMS, smooths=False)
+    assert "_chain4" in anyshape.emit(narrow, "llvm", cpu="avx2")
+    executable = anyshape.compile(narrow, cpu=cpu)
+    for rows in (0, 1, 2, 3, 50):
+        inputs = [np.vstack([np.ones((1, k), "f"), normal(rows, k)])[:rows] for k in depths]
+        results = zip(executable(*inputs), anyshape.interpret(narrow, *inputs), inputs, weights)
+        for y, same, x, w in results:
+            assert_close(y, same, rtol=1e-5, atol=1e-5)
+            assert not rows or error(y, np.maximum(np.float64(x), 0) @ w) < 0.03
+
+
+def test_error_feedback_keeps_sums_small():
+    x, weight = np.float32(tokens(0, 400)), FIRST.reshape(1, 1, WIDTH, -1)
+    statistics = calibration.Statistics(abs(x).max(0)[None], (x.T @ x)[None, None], len(x))
+    codes = round_weight(weight, schemes.INT8_SMALL_SUMS, statistics).codes.astype(int)
+    runs = codes.reshape(-1, 4, 2, 2, codes.shape[-1])
+    assert max(np.maximum(x, 0).sum((1, 3)).max() for x in (runs, -runs)) == 128
+
+
+def test_it_runs_ragged(quantized, executable):
+    calls = [(tokens(n, rows),) for n, rows in enumerate((3, 0, 17, 1))]
+    for (y,), call in zip(anyshape.compile(quantized, ragged=True).map(calls), calls, strict=True):
+        assert_close(y, executable(*call)[0])
+
+
 def test_a_network_of_convolutions():
     b = anyshape.NetBuilder()
     x = b.relu(
@@ -261,7 +297,7 @@ def test_a_network_of_convolutions():
     program = b.build(b.conv2d(x, b.constant(normal(96, 64, 1, 1))))
     samples = [{"x": normal(1, 32, 9, 8 + n) + 1} for n in range(4)]
     found, x = anyshape.quantize(program, samples, 0.05, cpu="avx2"), normal(2, 32, 5, 13) + 1
-    assert precisions(found) == ["int8 x int7"] * 2
+    assert precisions(found) == ["int8 x small sums"] * 2
     assert error(anyshape.compile(found)(x)[0], anyshape.interpret(program, x)[0]) < 0.05
 
 
@@ -282,6 +318,19 @@ def test_it_takes_state_and_keeps_a_tied_table(goal):
     assert error(session(np.array([5]))[0], exact) < 0.036
     if "weights" in goal:
         assert sum(x.nbytes for x in found.weights.values()) < 1.2 * (700 + WIDTH) * WIDTH
+
+
+def test_four_bit_layers_with_one_input_merge_under_state():
+    b = anyshape.NetBuilder()
+    x = b.input("x", ["n", WIDTH])
+    present = b.concat([b.input("past", ["p", 160]), x @ b.constant(FIRST)], axis=0)
+    program = b.build(x @ b.constant(normal(WIDTH, 24)), present)
+    found = anyshape.quantize(program, [(x, normal(0, 160)) for x in SAMPLES], weights="int4")
+    state, x = {"past": found.outputs[1].name}, tokens(9, 5)
+    merged = anyshape.run_passes(found, ["cinn-merge-products"])
+    assert str(merged).count("block_product") == 1
+    (y,) = anyshape.compile(found, state=state).session()(x)
+    assert_close(y, anyshape.interpret(found, x, normal(0, 160))[0], rtol=1e-3, atol=1e-3)
 
 
 def test_a_layer_in_a_loop_from_one_sample():
@@ -341,9 +390,9 @@ def test_the_command(tmp_path):
     assert "this folder has no .npz file" in cli(*words, status=1)
     for n, x in enumerate(SAMPLES):
         np.savez(folder / f"{n}.npz", x=x)
-    assert re.search(r"PRECISION +PERCENT OF ERROR\n.*int8 x int7 +\d", cli(*words))
+    assert re.search(r"PRECISION +PERCENT OF ERROR\n.*int8 x small sums +\d", cli(*words))
     layers = json.loads(cli("explain", small, "--json"))["layers"]
-    assert [x["precision"] for x in layers] == ["int8 x int7"] * 2
+    assert [x["precision"] for x in layers] == ["int8 x small sums"] * 2
     x = tokens(99)
     assert error(anyshape.compile(anyshape.load(small))(x)[0], exact_mlp(x)) < 0.03
     np.savez(folder / "bad.npz", x=x * np.nan)

@@ -220,9 +220,14 @@ def _is_plain(op: Operation) -> TypeGuard[cinn.Group]:
 
 
 def _merge(first: cinn.Group, between: list[Operation], second: cinn.Group) -> cinn.Group | None:
-    """Merges two groups of one shape, if one feeds the other or both read one large tensor."""
+    """Merges two groups of one shape, if one feeds the other or both read one large tensor.
+
+    Shapes may differ if earlier merges have left `first` with `second` as its only user.
+    """
     if type_of(first.results[0]).shape != type_of(second.results[0]).shape:
-        return None
+        users = {use.operation.parent_op() for x in first.results for use in x.uses}
+        if users != {second} or len(second.results) == 1:
+            return None
     if len(first.results) + len(second.results) > MAX_RESULTS:
         return None
     wanted = set(outer_operands(second))

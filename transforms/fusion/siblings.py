@@ -1,20 +1,23 @@
 """Merges the products that read one tensor, such as those for queries, keys and values."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import cinn
 from ...dialects.base import structure_key
-from ...dialects.graph import Graph
+from ...dialects.graph import Graph, Tensor
 from ...dialects.sym import type_of
+from ..canonicalize import share_equal_ops
 from ..precision.products import Product, products_of
 from ..precision.views import Views, arranged
-from ..rewriting import remove_unused, replace
+from ..rewriting import ops_of, remove_unused, replace
 
 
 def _is_linear_layer(product: Product) -> bool:
@@ -25,14 +28,17 @@ def _is_linear_layer(product: Product) -> bool:
     return is_plain and product.column == product.out[-1:] and product.op.type.dtype.is_float
 
 
+def _weight_again(graph: Graph, weight: SSAValue) -> Tensor:
+    assert isinstance(weight.owner, cinn.Parameter)
+    return graph.emit(cinn.Parameter, **weight.owner.attrs)
+
+
 def _merge(products: list[Product]) -> None:
     first = products[0]
     graph, weights = Graph.before_op(first.op), []
     for x in products:
         views = Views.behind(x.op.operands[1])
-        weight = views.source.owner
-        assert isinstance(weight, cinn.Parameter)
-        again = views.of(graph.emit(cinn.Parameter, **weight.attrs))
+        again = views.of(_weight_again(graph, views.source))
         weights.append(arranged(again, x.right, x.weight_order))
     attrs: dict[str, Any] = first.op.attrs | {
         "spec": f"{first.left},{first.weight_order}->{first.out}"
@@ -40,12 +46,41 @@ def _merge(products: list[Product]) -> None:
     y = graph.emit(
         cinn.Contract, graph.wrap(first.op.operands[0]), graph.concat(weights, 1), **attrs
     )
+    _replace_by_columns([x.op for x in products], y)
+
+
+def _replace_by_columns(ops: Sequence[cinn.Primitive], y: Tensor) -> None:
     start, parts = 0, []
-    for weight in weights:
-        parts.append(graph.value(y.narrow(-1, start, weight.shape[1], proved=True)))
-        start += weight.shape[1]
-    for x, part in zip(products, parts):
-        replace(x.op, [part])
+    for op in ops:
+        parts.append(y.graph.value(y.narrow(-1, start, op.type.shape[-1], proved=True)))
+        start += op.type.shape[-1]
+    for op, part in zip(ops, parts):
+        replace(op, [part])
+
+
+def _merge_block_products(module: ModuleOp) -> None:
+    """Those with weights of their own and one zero for all blocks, as `quantize` gives them."""
+    siblings: dict[object, list[cinn.BlockProduct]] = defaultdict(list)
+    if ops_of(module, cinn.BlockProduct):
+        share_equal_ops(module)
+    for op in ops_of(module, cinn.BlockProduct):
+        *rows, words, scales, zeros = op.operands
+        is_own = all(
+            isinstance(x.owner, cinn.Parameter) and x.has_one_use() for x in (words, scales)
+        )
+        if is_own and isinstance(fill := zeros.owner, cinn.Fill):
+            encoding = op.props.bits, type_of(scales).dtype, fill.props.value, fill.type.dtype
+            siblings[op.parent, *rows, encoding].append(op)
+    for ops in (x for x in siblings.values() if len(x) > 1):
+        graph, (*rows, _, _, zeros) = Graph.before_op(ops[0]), ops[0].operands
+        words, scales = (
+            graph.concat([_weight_again(graph, x.operands[n]) for x in ops], -1) for n in (3, 4)
+        )
+        fill = zeros.owner
+        assert isinstance(fill, cinn.Fill)
+        zeros = graph.fill(scales.shape, fill.props.value, fill.type.dtype)
+        operands = *map(graph.wrap, rows), words, scales, zeros
+        _replace_by_columns(ops, graph.emit(cinn.BlockProduct, *operands, **ops[0].attrs))
 
 
 @dataclass(frozen=True)
@@ -67,4 +102,5 @@ class MergeProductsPass(ModulePass):
         for products in siblings.values():
             if len(products) > 1:
                 _merge(products)
+        _merge_block_products(op)
         remove_unused(op)

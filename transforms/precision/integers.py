@@ -115,7 +115,7 @@ class IntegerProductsPass(ModulePass):
             return None
         seven_bits = product.has_seven_bits or _has_seven_bits(y.source.codes)
         stored = DType[self.left_of_seven_bits if seven_bits else self.left]
-        attrs = {"b_bits": 7} if seven_bits and product.column else {}
+        attrs = (product.range_facts or {"b_bits": 7}) if seven_bits and product.column else {}
         a, a_zero = _operand(graph, x, stored)
         # A depthwise convolution has no columns. Its few weights are stored centred, and as
         # floats if those hold each sum exactly, since that saves widening them in the loop.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import string
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -32,8 +33,14 @@ class Product:
         return (a + b)[(self.left + self.right).index(label)]
 
     @property
+    def range_facts(self) -> dict[str, Any]:
+        """The attributes that bound the right operand."""
+        return {k: x for k, x in self.op.attrs.items() if k in ("b_bits", "b_small_sums") and x}
+
+    @property
     def has_seven_bits(self) -> bool:
-        return self.op.attrs.get("b_bits") == 7
+        """Whether it is as good as that: two products with u8 fit in an i16."""
+        return bool(self.range_facts)
 
     @property
     def summed(self) -> str:

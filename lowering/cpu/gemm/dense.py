@@ -35,7 +35,9 @@ class DenseNest(LoopNest):
         steps = dx.maximum(sizes.kc // dx.maximum(size_of(tuple(last)), 1), 1)
         if isinstance(extent, int) and isinstance(steps, int):
             steps = dx.ceildiv(extent, max(round(extent / steps), 1))  # Passes of equal length.
-        cut = block(axis, extent, steps)
+        cut = block(
+            axis, extent, steps if last else dx.ceildiv(steps, product.chain) * product.chain
+        )
         self.passes = depth[:-2] + cut.axes
         offsets = dx.substitute(a.offset, dropped | member), dx.substitute(panels.offset, dropped)
         self.loops = [
@@ -76,7 +78,7 @@ class DenseNest(LoopNest):
         )
         columns_left = self.product.columns - self.panel * self.sizes.nr
         widths = self._panel_widths()
-        return call_tile(self.plan, arguments, columns_left, widths, self.product.instruction)
+        return call_tile(self.plan, arguments, columns_left, widths, self.product.grouping)
 
     def _next_rows(
         self, place: Dim, stride: Dim | None, outer: DepthLoop, inner: DepthLoop

@@ -36,6 +36,7 @@ from ....dialects.scalar import (
 from ....runtime.dtypes import DType
 from ....shape_infer.dim_expr import Dim, DimExpr, Shape
 from ...loops.memory import line_elements
+from ...schedule.contraction import Grouping
 from ..plan import Plan
 
 MAX_ROWS = 16
@@ -51,7 +52,8 @@ class MicroKernel(NamedTuple):
     """The types of A, B and the sums, NR, the instruction, and MR.
 
     With a `dot`, each step of the depth takes a group of elements from a row of A. In B, the
-    elements of one column's group lie side by side, or are one word already.
+    elements of one column's group lie side by side, or are one word already. A `chain` of steps
+    is summed in i16, which saves `vpmaddubsw` most of the multiplications that widen its results.
     """
 
     a: DType
@@ -60,6 +62,7 @@ class MicroKernel(NamedTuple):
     width: int
     dot: Opcode | None
     rows: int
+    chain: int = 1
 
     @property
     def column_stride(self) -> int:
@@ -68,7 +71,8 @@ class MicroKernel(NamedTuple):
     @property
     def name(self) -> str:
         name = f"tile_{self.a}_{self.b}_{self.result}_{self.rows}x{self.width}"
-        return f"{name}_{self.dot}" if self.dot else name
+        name += f"_{self.dot}" if self.dot else ""
+        return f"{name}_chain{self.chain}" if self.chain > 1 else name
 
 
 class DepthLoop(NamedTuple):
@@ -133,6 +137,7 @@ def _tile_body(
 ) -> Body:
     """A tile of exactly `rows` rows, which prefetches `lines` cache lines in each iteration."""
     j, outer, inner, copy = map(scalar.axis, ("j", "r0", "r1", "r2"))
+    unroll = max(unroll, micro.chain)
     depth, step = ((outer, p.outer.steps), (inner, p.inner.steps // unroll)), inner
     if unroll > 1:
         depth, step = (*depth, (copy, unroll)), inner * unroll + copy
@@ -151,10 +156,16 @@ def _tile_body(
         else:
             a = scalar.load(p.a_rows[row].buffer, a_offset).to(micro.result)
             b = scalar.load(p.b.buffer, place).to(micro.result)
-        if rows <= MEMORY_BOUND_ROWS:
+        if rows <= MEMORY_BOUND_ROWS and rows < max(micro.rows, 2):
             b = Prefetch(b, p.b.buffer, place + STEPS_AHEAD * p.inner.b_stride)
         for line in range(lines if row == 0 else 0):
             a = Prefetch(a, p.prefetched.start.buffer, ahead + line * line_elements(micro.b))
+        if micro.chain > 1:
+            term = scalar.apply(Opcode.DOT_PAIRS, a, b)
+            pairs = scalar.reduce(ReduceKind.PAIR_SUM, depth[-1:], term, micro.chain)
+            ones = scalar.const(0x10001, DType.u32)
+            term = scalar.dot(Opcode.DOT_I16_I16, pairs, ones)
+            return scalar.reduce(ReduceKind.DOT, depth[:-1], term)
         term = scalar.dot(micro.dot, a, b) if micro.dot else a * b
         return scalar.reduce(ReduceKind.DOT, depth, term, max(UNROLLS) if unroll > 1 else 1)
 
@@ -205,6 +216,7 @@ class _Unrolled(NamedTuple):
     def of(micro: MicroKernel, arguments: TileArguments) -> _Unrolled | None:
         steps, a_stride, b_stride = arguments.inner
         unroll = next((n for n in UNROLLS if not isinstance(steps, int) or steps % n == 0), None)
+        unroll = micro.chain if micro.chain > 1 else unroll
         if not isinstance(a_stride, int) or not isinstance(b_stride, int) or unroll is None:
             return None
         if at_least(arguments.rows, micro.rows).never_holds or min(a_stride, b_stride) < 0:
@@ -235,13 +247,18 @@ def _unrolled_routine(form: _Unrolled) -> Kernel:
 
 
 def call_tile(
-    plan: Plan, arguments: TileArguments, columns: Dim, widths: Sequence[int], dot: Opcode | None
+    plan: Plan,
+    arguments: TileArguments,
+    columns: Dim,
+    widths: Sequence[int],
+    grouping: Grouping | None,
 ) -> Body:
     """Calls the narrowest micro-kernel that covers `columns`, among the rising `widths`."""
     a, b, result = (x.buffer.dtype for x in (arguments.a_rows[0], arguments.b, arguments.c))
+    dot, chain = (grouping.instruction, grouping.chain) if grouping else (None, 1)
     body: Body = ()
     for width in widths:
-        micro = MicroKernel(a, b, result, width, dot, len(arguments.a_rows))
+        micro = MicroKernel(a, b, result, width, dot, len(arguments.a_rows), chain)
         call = _call(plan.routine(tile_routine(micro)), _parameters(micro), arguments)
         if width == widths[-1] and (form := _Unrolled.of(micro, arguments)):
             call = _call(plan.routine(_unrolled_routine(form)), form.parameters, arguments)

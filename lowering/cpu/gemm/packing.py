@@ -17,7 +17,7 @@ from ....dialects.scalar import (
     When,
     below,
 )
-from ....dialects.scalar.structured import panel_width
+from ....dialects.scalar.structured import RANGE_FACTS, SMALL_SUM_WORDS, panel_width
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim, DimExpr
 from ....shape_infer.prover import Prover
@@ -68,13 +68,19 @@ def with_instruction(plan: Plan, product: Contraction) -> Contraction:
     a, b = plain_load(product.a), plain_load(product.b)
     if a is None or b is None:
         return product
-    seven_bits = scalar.without_cast(product.b).opcode is Opcode.SEVEN_BITS
-    if not (instruction := plan.cpu.dot_for(a.dtype, b.dtype, seven_bits)):
+    fact = scalar.without_cast(product.b).opcode
+    if not (instruction := plan.cpu.dot_for(a.dtype, b.dtype, fact in RANGE_FACTS)):
         return product
     last, _ = product.depth[-1]
     if DOTS[instruction].result is not product.dot.dtype or dx.stride_along(a.offset, last) != 1:
         return product
-    return product.grouped(instruction, plan.axis("member")) or product
+    found = product.grouped(instruction, plan.axis("member"))
+    if not found or not found.grouping:
+        return product
+    may_chain = fact is Opcode.SMALL_SUMS and instruction is Opcode.DOT_U8_I7
+    if may_chain and found.depth[-1][1] % SMALL_SUM_WORDS == 0:
+        return replace(found, grouping=found.grouping._replace(chain=SMALL_SUM_WORDS))
+    return found
 
 
 def pack_right(plan: Plan, product: Contraction, nr: int) -> Packing:

@@ -91,8 +91,12 @@ class Blocked(Strategy[Contraction]):
     @classmethod
     def default(cls, plan: Plan, product: Contraction) -> Self:
         tuning = plan.tuning
-        mr = tuning.mr_seven_bits if product.instruction is Opcode.DOT_U8_I7 else tuning.mr
-        return cls(mr, default_nr(plan, product), tuning.mc, tuning.kc)
+        mr, mc = tuning.mr, tuning.mc
+        if product.chain > 1:
+            mr, mc = tuning.mr_chained, mc * mr // tuning.mr_chained
+        elif product.instruction is Opcode.DOT_U8_I7:
+            mr = tuning.mr_seven_bits
+        return cls(mr, default_nr(plan, product), mc, tuning.kc)
 
     @classmethod
     def candidates(cls, plan: Plan, problem: Contraction) -> Iterator[Self]:
@@ -148,7 +152,8 @@ class Gemm(Blocked):
         is_fixed = isinstance(size, int) and size > 0 and not nest.passes
         if not (self.whole_rows and is_fixed) or panels == 1 or nest.output_as_sums():
             return packing.around(nest.build())
-        strips = math.ceil(dx.fixed(size) / tuning.resident_bytes)
+        room = tuning.resident_chained_bytes if product.chain > 1 else tuning.resident_bytes
+        strips = math.ceil(dx.fixed(size) / room)
         if strips == 1 or dx.fixed(nest.k) <= tuning.small_k:
             nest.strip = math.ceil(dx.fixed(panels) / strips)
         if strips > 1:
