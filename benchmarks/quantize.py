@@ -31,8 +31,8 @@ UNSEEN, TEXT_LENGTH = 12, 128
 LANGUAGE_MODELS = {
     "smollm2": exports.SMOLLM2,
     "smollm2_360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
-    "smollm2_1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
+LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 def _texts(model, inputs, count, unseen=False):
@@ -203,7 +203,7 @@ def _language_model(model):
             self.model = model
 
         def forward(self, ids):
-            return self.model(ids, use_cache=False).logits
+            return self.model(ids, use_cache=False).logits.float()
 
     example, sizes = torch.ones(1, TEXT_LENGTH, dtype=torch.int64), [{1: torch.export.Dim.AUTO}]
     with torch.no_grad():
@@ -291,15 +291,37 @@ def four_bits(name, args, folder):
         show(f"llama.cpp's {width}, with an importance matrix", logits)
 
 
+def large(args):
+    """From the checkpoint's bf16, which PyTorch holds. The KL divergence is from that."""
+    import anyshape
+    import torch
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(LARGE_MODEL, dtype=torch.bfloat16)
+    program = _language_model(model.eval())
+    samples = real_data.tokens(exports.SMOLLM2, args.samples, TEXT_LENGTH)
+    print("\n| Step | Time | Private memory |\n|---|---|---|")
+    with measured("quantising SmolLM2-1.7B"):
+        calibrated = anyshape.quantize(program, samples, weights="int4", threads=args.threads)
+    unseen = np.concatenate(real_data.tokens(exports.SMOLLM2, 6, TEXT_LENGTH, unseen=True))
+    exact, found = (
+        torch.cat([torch.from_numpy(exe(x[None])[0]).log_softmax(-1) for x in unseen])
+        for exe in (anyshape.compile(x, threads=args.threads) for x in (program, calibrated))
+    )
+    print(f"\nThe logits' KL divergence: {(exact.exp() * (exact - found)).sum(-1).mean():.3f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help=f"any of {', '.join(MODELS | LANGUAGE_MODELS)}")
     parser.add_argument("--budgets", type=float, nargs="+", default=[0.01, 0.05])
     parser.add_argument("--samples", type=int, default=24)
     parser.add_argument("--no-peers", action="store_true", help="leave out the peers' quantisers")
+    parser.add_argument("--large", action="store_true", help="only time SmolLM2-1.7B")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    args = parser.parse_args()
+    if (args := parser.parse_args()).large:
+        return large(args)
     if names := [x for x in args.models or MODELS if x not in LANGUAGE_MODELS]:
         budgets(names, args)
     for name in [x for x in args.models or ["smollm2"] if x in LANGUAGE_MODELS]:
