@@ -6,9 +6,6 @@ from pathlib import Path
 class Error(Exception):
     """Base of every error that bad input can cause."""
 
-    sizes: tuple[int, int] = (0, 0)
-    """For a check that failed in compiled code, the values of its two sides."""
-
 
 class ModelError(Error):
     """A model, IR file or artifact is missing, damaged or malformed."""

@@ -303,12 +303,19 @@ def large(args):
     print("\n| Step | Time | Private memory |\n|---|---|---|")
     with measured("quantising SmolLM2-1.7B"):
         calibrated = anyshape.quantize(program, samples, weights="int4", threads=args.threads)
-    unseen = np.concatenate(real_data.tokens(exports.SMOLLM2, 6, TEXT_LENGTH, unseen=True))
-    exact, found = (
-        torch.cat([torch.from_numpy(exe(x[None])[0]).log_softmax(-1) for x in unseen])
-        for exe in (anyshape.compile(x, threads=args.threads) for x in (program, calibrated))
-    )
-    print(f"\nThe logits' KL divergence: {(exact.exp() * (exact - found)).sum(-1).mean():.3f}")
+    unseen = real_data.tokens(exports.SMOLLM2, 6, TEXT_LENGTH, unseen=True)
+
+    def log_probabilities(program, **options):
+        exe = anyshape.compile(program, threads=args.threads, **options)
+        return torch.cat([torch.from_numpy(exe(x)[0]).log_softmax(-1) for x in unseen])
+
+    exact = log_probabilities(program)
+    print("\n| Codes | KL |\n|---|---|")
+    for codes, found in {
+        "with samples": log_probabilities(calibrated),
+        "without samples": log_probabilities(program, weights="int4"),
+    }.items():
+        print(f"| {codes} | {(exact.exp() * (exact - found)).sum(-1).mean():.3f} |")
 
 
 def main():

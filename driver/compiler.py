@@ -24,6 +24,7 @@ from ..lowering.linalg.scans import expand_scans
 from ..reference.interpreter import Interpreter
 from ..runtime.executable import Executable, thread_count
 from ..runtime.forking import delaying_fork
+from ..runtime.linking import build_library_early
 from ..te.passes import UnschedulePass
 from ..transforms.canonicalize import CanonicalizePass
 from ..transforms.data_parallel import DataParallelPass
@@ -153,6 +154,7 @@ def executable_of(
 ) -> Executable:
     thread_count(threads)
     target.require_runnable()
+    build_library_early()
     return build(program, target, passes).executable(threads)
 
 

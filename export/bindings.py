@@ -11,8 +11,8 @@ from typing import Any
 from ..runtime.dtypes import DType
 from ..runtime.image import Image
 from ..runtime.signature import TensorSpec
-from .abi.records import ABI
-from .tables import dlpack_type, model_signature
+from ..runtime.tables import dlpack_type, model_signature
+from .abi.tables import ABI
 from .weights import WeightsFile
 
 _TEMPLATES = Path(__file__).parent / "templates"

@@ -20,10 +20,10 @@ from ..lowering.cpu.families import NAMES, Cpu, cpu_named
 from ..runtime.artifact import Artifact
 from ..runtime.executable import thread_count
 from ..runtime.files import AnyPath, WriteError, is_stream, replacing_together
+from ..runtime.tables import model_signature
 from . import bindings, objects
-from .library import library_text
+from .library import described, library_text
 from .machines import WASM, Machine
-from .tables import interface_of, model_signature
 from .targets import code_for
 from .weights import WeightsFile
 
@@ -125,9 +125,7 @@ def export_program(
         image, is_lowered = versions[0].image, not graph_functions(program.module)
         required = [] if is_lowered else [x.text for x in constraints(program)]
         weights = WeightsFile([x.weights for x in versions], repr(model_signature(image)))
-        library = library_text(
-            to.machine, interface_of(versions, to.machine, weights, threads, seed)
-        )
+        library = library_text(to.machine, described(versions, to.machine, weights, threads, seed))
         if to.machine is WASM:
             contents = [
                 bindings.es_module(to.stem.name, image, weights).encode(),

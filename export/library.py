@@ -1,22 +1,24 @@
 """The LLVM IR of all that an exported model has beside its own code."""
 
 import re
-import string
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from .. import runtime
-from ..runtime import frame
+from ..runtime.abi.language import NULL, Symbol
 from ..runtime.cache import key_of
-from ..runtime.system.limits import LIMITS
-from .abi import api, calls, files, linux, macos, posix, sessions, wasm, windows, x86_64
-from .abi.records import INTERFACE, Interface
-from .constants import Constants
+from ..runtime.tables import Tables
+from ..runtime.translation.constants import Constants
+from ..runtime.translation.library import NATIVE, declared_once, written_text
+from ..runtime.translation.translator import Module
+from .abi import api, files, linux, macos, posix, wasm, windows, x86_64
+from .abi.tables import EXPORT, Build, Export
 from .machines import WASM, Machine
-from .translator import Module
+from .targets import Code
+from .weights import WeightsFile
 
-_NATIVE, _ABI = Path(runtime.__file__).parent / "native", Path(__file__).parent / "abi"
+_ABI = Path(__file__).parent / "abi"
 
 
 class _System(NamedTuple):
@@ -28,15 +30,15 @@ class _System(NamedTuple):
 _SYSTEMS = {
     "linux": _System(
         (files, posix, linux),
-        _NATIVE / "posix.ll",
+        NATIVE / "posix.ll",
         {"CLOCK": 1, "READ_AND_WRITE": 3, "PRIVATE_PAGES": 0x22, "HUGE_PAGES": 14},
     ),
     "macos": _System(
         (files, posix, macos),
-        _NATIVE / "posix.ll",
+        NATIVE / "posix.ll",
         {"CLOCK": 6, "READ_AND_WRITE": 3, "PRIVATE_PAGES": 0x1002, "HUGE_PAGES": 0},
     ),
-    "windows": _System((files, windows), _NATIVE / "windows.ll", {}),
+    "windows": _System((files, windows), NATIVE / "windows.ll", {}),
     "wasm": _System((wasm,), _ABI / "wasm.ll", {}),
 }
 _PAUSES = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32 1)"}
@@ -44,17 +46,15 @@ _PAUSES = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i3
 _SHARED = re.compile(
     r"^@((?:pool|memory|shared)\.\w+) = internal global (.*?)(, align \d+)?$", re.M
 )
-_SYMBOL = re.compile(r"^(define|declare) [^@\n]*@([\w.]+)\(.*$", re.M)
 
 
 def _written_text(machine: Machine) -> str:
     system = _SYSTEMS[machine.system]
-    paths = [system.file, _NATIVE / "memory.ll", _ABI / "glue.ll"]
+    paths = [system.file, NATIVE / "memory.ll", NATIVE / "glue.ll"]
     if machine is not WASM:
-        paths += [_NATIVE / "pool.ll", _ABI / f"{machine.processor}.ll"]
-    text = "".join(x.read_text("utf-8") for x in paths)
-    text = text.replace('asm sideeffect "$PAUSE", ""()', _PAUSES.get(machine.processor, ""))
-    return string.Template(text).substitute(vars(frame) | LIMITS | system.constants)
+        paths += [NATIVE / "pool.ll", _ABI / f"{machine.processor}.ll"]
+    text = written_text(paths, system.constants | {"PAUSE": "pause", "PER_THREAD": "thread_local"})
+    return text.replace('asm sideeffect "pause", ""()', _PAUSES.get(machine.processor, ""))
 
 
 def _shared_between_models(text: str, machine: Machine, digest: str) -> str:
@@ -75,29 +75,32 @@ def _shared_between_models(text: str, machine: Machine, digest: str) -> str:
     return re.sub(rf"@({names})\b(?!\.)", rf"@{prefix}\1", _SHARED.sub(merged, text))
 
 
-def _declared_once(text: str) -> str:
-    """Each part declares what it calls, but a module names a function only once."""
-    seen = {x[2] for x in _SYMBOL.finditer(text) if x[1] == "define"}
+def described(
+    versions: Sequence[Code],
+    machine: Machine,
+    file: WeightsFile,
+    threads: int | None,
+    seed: int | None,
+) -> Export:
+    tables, builds = Tables(versions[0].image), []
+    for code, weights in zip(versions, file.places):
+        main, *ragged = map(Symbol, code.entries.values())
+        version = tables.version(code.image, main, ragged[0] if ragged else NULL)
+        builds.append(Build(version, machine.features(code.cpu), weights))
+    digits = "" if seed is None else str(seed)
+    return Export(file.identity, file.size, tables.interface(), builds, threads or 0, digits)
 
-    def kept(found: re.Match[str]) -> str:
-        is_repeated = found[1] == "declare" and found[2] in seen
-        seen.add(found[2])
-        return "" if is_repeated else found[0]
 
-    return _SYMBOL.sub(kept, text)
-
-
-def library_text(machine: Machine, interface: Interface) -> str:
+def library_text(machine: Machine, export: Export) -> str:
     """The functions of the C interface are named `api.open` and so on."""
     constants = Constants(4 if machine is WASM else 8)
-    constants.define(constants.name_of(INTERFACE), interface)
-    modules = [api, calls, sessions, *_SYSTEMS[machine.system].modules]
+    constants.define(constants.name_of(EXPORT), export)
+    modules = [api, *_SYSTEMS[machine.system].modules]
     modules += [x86_64] if machine.processor == "x86_64" else []
-    entries = [
-        f"declare void {constants.name_of(x.main)}(ptr, ptr, ptr)" for x in interface.versions
-    ]
+    functions = (y for x in export.builds for y in (x.version.main, x.version.ragged) if y)
+    entries = [f"declare void {constants.name_of(x)}(ptr, ptr, ptr)" for x in functions]
     written = _written_text(machine)
     text = "\n".join([written, Module(modules, constants).text(), *entries, *constants.lines])
     if machine is not WASM:
         text = _shared_between_models(text, machine, key_of(written)[:8])
-    return _declared_once(text)
+    return declared_once(text)

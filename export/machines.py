@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ..errors import UnsupportedError
 from ..lowering.cpu.families import NAMES, Cpu, cpu_named
 from ..runtime.linking import process_triple
-from .abi.records import Feature
+from .abi.tables import Feature
 from .abi.x86_64 import EAX, EBX, ECX, EDX
 
 _TRIPLE = re.compile(

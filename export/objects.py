@@ -12,11 +12,10 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from ..errors import UnsupportedError
-from ..runtime import frame
 from ..runtime.headroom import require_room_for_llvm
+from ..runtime.linking import CLEANUP_PASSES, run_passes
 from ..runtime.system.limits import LIMITS
 from .machines import WASM, Machine
-from .tables import entry_name
 from .targets import Code
 
 _API = "api."
@@ -44,17 +43,10 @@ def _version(code: Code, machine: Machine, context: Any) -> Any:
         module.link_in(
             _parsed(re.sub(r"^(define .*) \{$", marked, text, flags=re.M), machine, context)
         )
-    _hide(x for x in module.functions if x.name != frame.ENTRY)
-    module.get_function(frame.ENTRY).name = entry_name(code.cpu.name)
+    _hide(x for x in module.functions if x.name not in code.entries)
+    for old, new in code.entries.items():
+        module.get_function(old).name = new
     return module
-
-
-def _run_passes(module: Any, target: Any, *names: str) -> None:
-    builder = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options())
-    manager = llvm.create_new_module_pass_manager()
-    for name in names:
-        getattr(manager, f"add_{name}_pass")()
-    manager.run(module, builder)
 
 
 def object_file(library: str, versions: Sequence[Code], machine: Machine, prefix: str) -> bytes:
@@ -67,13 +59,13 @@ def object_file(library: str, versions: Sequence[Code], machine: Machine, prefix
     )
     module = _parsed(library, machine, context := llvm.create_context())
     module.data_layout = str(target.target_data)
-    _run_passes(module, target, "sroa", "simplify_cfg")
+    run_passes(module, target, *CLEANUP_PASSES)
     for code in versions:
         other = _version(code, machine, context)
         other.data_layout = module.data_layout
         module.link_in(other)
     _hide(x for x in module.functions if not x.name.startswith((_API, _CALLED_BY_LLVM)))
-    _run_passes(module, target, "global_dead_code_eliminate")
+    run_passes(module, target, "global_dead_code_eliminate")
     for function in module.functions:
         if function.name.startswith(_API):
             function.name = prefix + function.name.removeprefix(_API)

@@ -19,6 +19,7 @@ from ..lowering.cpu.families import Cpu
 from ..lowering.cpu.passes import KernelToLoopsPass
 from ..lowering.cpu.tuning import Tuning
 from ..lowering.llvm.emitter import Emitter
+from ..runtime import frame
 from ..runtime.image import Image
 
 
@@ -29,6 +30,12 @@ class Code(NamedTuple):
     image: Image
     units: list[str]
     weights: list[Array]
+
+    @property
+    def entries(self) -> dict[str, str]:
+        """The names that its entries get in an object, beside those for other CPUs."""
+        own = [frame.ENTRY, frame.RAGGED_ENTRY] if self.image.ragged else [frame.ENTRY]
+        return {name: f"{name}.{self.cpu.name}" for name in own}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ..driver.builds.weights import Array
-from .abi.records import ABI, ALIGNMENT, MAGIC, Weight
+from .abi.tables import ABI, ALIGNMENT, MAGIC, Weight
 
 _CHUNK = 1 << 22
 

@@ -5,27 +5,25 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..errors import Error, InputError, ShapeError
+from ..errors import Error, InputError
 from . import artifact, frame, linking, system
-from .calls import Call, map_calls
+from .calls import call_of, map_calls
+from .client import Engine, NativeEngine
 from .files import replacing
 from .forking import PerProcess, delaying_fork
 from .image import Image
-from .keys import KEY, Keys, without_key
-from .ragged import RaggedEntry
-from .session import Session, session_for_call, with_state
-from .signature import TensorSpec, as_input, order_arguments
+from .keys import Keys, without_key
+from .session import Session
+from .signature import TensorSpec
 from .submitting import CallQueue
 
 Array = np.ndarray[Any, Any]
-_NONE: Mapping[str, Any] = {}
 
 
 def thread_count(threads: int | None) -> int:
@@ -42,16 +40,6 @@ def release_memory() -> None:
     linking.trim()
     if cuda := sys.modules.get(f"{__package__}.cuda.device"):
         cuda.release_memory()
-
-
-def _entry(
-    head: Sequence[int], inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
-) -> Callable[..., Any]:
-    """`head` has the addresses of a function and of its weights, and the number of threads."""
-    specs = [*inputs, *outputs]
-    table = [*head, len(inputs), len(outputs), sum(len(x.shape) + 1 for x in specs), id(np.ndarray)]
-    table += [word for x in specs for word in (id(x.dtype), len(x.shape))]
-    return linking.python_entry(np.array(table, np.uint64))
 
 
 class Executable:
@@ -71,25 +59,17 @@ class Executable:
         self._artifact = artifact.Artifact(image, self._weights, threads and self._threads)
         self._inputs = without_key(image.inputs)
         self._is_random = len(self._inputs) < len(image.inputs)
-        self._key_position = [*(x.name for x in image.inputs), KEY.name].index(KEY.name)
         self._queue = PerProcess(CallQueue)
-        self._ragged: RaggedEntry | None = None
         self.reseed(seed)
         self._recipe: Any = None
         """What the compiler needs to give this code other weights."""
+        native = NativeEngine(image, self._weights, self._threads)
+        self._engine: Engine = native
         if image.target != "cpu":
-            from .cuda.program import DeviceProgram
+            from .cuda.engine import DeviceEngine
 
-            self._run = DeviceProgram(image, self._weights).run
-            return
-        entries = [frame.ENTRY, frame.RAGGED_ENTRY] if image.ragged else [frame.ENTRY]
-        self._library = linking.link(image.code, entries)
-        self._addresses = np.array([x.ctypes.data for x in weights], np.uint64)
-        shared = self._addresses.ctypes.data, self._threads
-        self._run = _entry([self._library[frame.ENTRY], *shared], image.inputs, image.outputs)
-        if image.ragged:
-            head = [self._library[frame.RAGGED_ENTRY], *shared]
-            self._ragged = RaggedEntry(image, partial(_entry, head))
+            self._engine = DeviceEngine(image, self._weights, native)
+        self._run = self._engine.run
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -141,15 +121,12 @@ class Executable:
         return Session(self, self._image.state, {} if state is None else state)
 
     def __call__(self, /, *args: Any, **named: Any) -> tuple[Array, ...]:
-        if len(args) == 1 and type(args[0]) is dict and not named:
-            args, named = (), args[0]
-        if self._image.state:
-            session, given = session_for_call(self, self._image.state, args, named)
-            return with_state(session, session(**given))
-        if self._is_random:
-            given = order_arguments(self._inputs, args, named)
-            return self._enter(self._with_key(given, self._next_key()))
-        return self._enter(args, named)
+        if not named and (outputs := self._run(*args)) is not None:
+            return outputs
+        call = call_of(self, args, named)
+        outputs = self._engine.step(None, call.key, *call.inputs)
+        assert outputs is not None
+        return outputs
 
     def map(
         self,
@@ -173,40 +150,16 @@ class Executable:
         """
         future: Future[tuple[Array, ...]] = Future()
         try:
-            call = Call(self, args, named, session)
-            call.copy_inputs()
-            self._queue().put(self, call, future)
+            call = call_of(self, args, named, session)
+            copies = [x.copy() if isinstance(x, np.ndarray) else x for x in call.inputs]
+            self._queue().put(self, call._replace(inputs=copies), future)
         except Error as error:
             future.set_exception(error)
         return future
 
-    def _next_key(self) -> list[Array]:
+    def _next_key(self) -> Array | None:
         """The hidden input of the next call, if the program draws random numbers."""
-        return self._keys.inserted([KEY], []) if self._is_random else []
-
-    def _with_key(self, args: list[Any], key: list[Array]) -> list[Any]:
-        return [*args[: self._key_position], *key, *args[self._key_position :]] if key else args
-
-    def _enter(self, args: Sequence[Any], named: Mapping[str, Any] = _NONE) -> tuple[Array, ...]:
-        """Runs the compiled function on all of its inputs."""
-        try:
-            result = None if named else self._run(*args)
-            if type(result) is tuple:
-                return result
-            if result is None:
-                specs = self._image.inputs
-                if self._image.target != "cpu":
-                    return self._run(*order_arguments(specs, args, named))
-                given = zip(specs, order_arguments(specs, args, named))
-                result = self._run(*[as_input(spec, x).view(spec.dtype) for spec, x in given])
-        except ValueError as error:
-            raise ShapeError(f"an output's shape needs more than 64 bits: {error}") from None
-        if type(result) is tuple:
-            return result
-        status, first, second = result
-        raise self._image.error(
-            status, first, second, order_arguments(self._image.inputs, args, named)
-        )
+        return self._keys.draw() if self._is_random else None
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))

@@ -9,8 +9,11 @@ of each call in turn, and then the outputs of each. The vector's first element i
 of the call that has failed, or to -1 if the failure is no single call's.
 """
 
-STATUS, FIRST, SECOND, THREADS, LIVE, PYTHON, POLLED, DEVICE = range(8)
-"""The words of a frame. `FIRST` and `SECOND` fill in the message of a failure."""
+STATUS, FIRST, SECOND, THREADS, LIVE, CLIENT, POLLED, DEVICE = range(8)
+"""The words of a frame. `FIRST` and `SECOND` fill in the message of a failure.
+
+`CLIENT` and `POLLED` belong to the client's `anyshape_poll`.
+"""
 WORDS = 8
 
 OUT_OF_MEMORY, OVERFLOW, INTERRUPTED, MESSAGES = range(1, 5)

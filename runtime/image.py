@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from .. import errors
-from . import frame, linking
-from .signature import TensorSpec, shapes_help
+from . import linking
+from .signature import TensorSpec
 from .state import StateLayout
 
 
@@ -41,16 +39,3 @@ class Image:
             return "was made for another release of anyshape"
         lacking = linking.lacking(self.triple, self.features)
         return f"needs {lacking}, which this machine lacks" if lacking else None
-
-    def error(self, status: int, first: int, second: int, arrays: Sequence[Any]) -> errors.Error:
-        """The error of a call on `arrays`."""
-        if status == frame.OUT_OF_MEMORY:
-            return errors.ExecutionError(f"out of memory: {first:,} bytes could not be allocated")
-        if status == frame.OVERFLOW:
-            return errors.ShapeError(f"a size from {first} and {second} needs more than 64 bits")
-        kind, template = self.messages[status - frame.MESSAGES]
-        error = errors.ShapeError if kind == "shape" else errors.ExecutionError
-        help_ = "" if self.state else shapes_help(self.inputs, arrays)
-        found = error(template.format(first, second, help_))
-        found.sizes = first, second
-        return found

@@ -1,9 +1,10 @@
 """The hidden input from which a program's random ops derive their numbers."""
 
-import hashlib
+import ctypes
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,14 @@ def check_seed(seed: Any) -> None:
         raise InputError(f"seed must be an integer, not {seed!r}")
 
 
+@cache
+def _native_entropy() -> Callable[[bytes, int], int]:
+    from .linking import runtime_address
+
+    kinds = ctypes.c_uint64, ctypes.c_char_p, ctypes.c_uint64
+    return ctypes.PYFUNCTYPE(*kinds)(runtime_address("anyshape_entropy"))
+
+
 class Keys:
     """A key for each call. Without a seed the system gives them, so forked processes differ too."""
 
@@ -35,15 +44,18 @@ class Keys:
     def entropy(self, call: int) -> bytes:
         if self.seed is None:
             return os.urandom(8)
-        return hashlib.blake2b(f"{self.seed} {call}".encode(), digest_size=8).digest()
+        return _native_entropy()(str(self.seed).encode(), call).to_bytes(8, "little")
+
+    def draw(self) -> np.ndarray[Any, Any]:
+        data = self.entropy(call := next(self._calls)) + call.to_bytes(8, "little")
+        return np.frombuffer(data, KEY.dtype).reshape(KEY.shape)
 
     def inserted(self, inputs: Sequence[TensorSpec], arguments: Sequence[Any]) -> list[Any]:
         """The arguments for `inputs`, from those for all but the key."""
         arguments = list(arguments)
         for position, spec in enumerate(inputs):
             if spec.name == KEY.name:
-                data = self.entropy(call := next(self._calls)) + call.to_bytes(8, "little")
-                arguments.insert(position, np.frombuffer(data, KEY.dtype).reshape(KEY.shape))
+                arguments.insert(position, self.draw())
         return arguments
 
 

@@ -3,29 +3,30 @@
 import ctypes
 import itertools
 import re
-import string
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
-import numpy as np
 from numpy._core import _multiarray_umath  # pyright: ignore[reportAttributeAccessIssue]
 
 from ..errors import ModelError
-from . import frame, system
-from .cache import fetch, key_of
+from . import system
+from .cache import fetch, get, key_of
 from .forking import hold_during_fork
-from .headroom import require_room_for_llvm
+from .headroom import has_headroom, require_room_for_llvm
 from .llvmlite_internals import LOCK
-from .system.limits import LIMITS
+
+T = TypeVar("T")
 
 _SERVICES = "adopt", "alloc", "free", "grow", "nanoseconds", "parallel", "poll"
 SERVICES = [f"anyshape_{x}" for x in _SERVICES]
 """What compiled code may call."""
-_FASTCALL = 0x80
+CLEANUP_PASSES = "always_inliner", "sroa", "simplify_cfg"
+"""What the translator's IR needs."""
 _NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 """Places in NumPy's table of C functions, which its ABI fixes."""
 
@@ -83,6 +84,14 @@ def target_machine(triple: str, cpu: str = "", features: str = "", opt: int = 2)
     return target.create_target_machine(cpu, features, opt, reloc=reloc, codemodel=model)
 
 
+def run_passes(module: Any, machine: Any, *names: str) -> None:
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+    manager = llvm.create_new_module_pass_manager()
+    for name in names:
+        getattr(manager, f"add_{name}_pass")()
+    manager.run(module, builder)
+
+
 def lacking(triple: str, features: str) -> str:
     """What this machine lacks to run code for `triple` with LLVM's `features`, if anything."""
     if triple != process_triple():
@@ -100,25 +109,15 @@ def runtime_version() -> str:
 
 
 def runtime_source() -> str:
-    """The allocator, the thread pool and the call entry, as LLVM IR for this process."""
-    folder = Path(__file__).parent / "native"
-    text = "".join(
-        (folder / name).read_text("utf-8")
-        for name in (system.NATIVE_FILE, "pool.ll", "memory.ll", "entry.ll")
-    )
-    return string.Template(text).substitute(
-        vars(frame) | LIMITS | system.constants(),
-        HEAD=object.__basicsize__,
-        # NumPy's flag for C order. Inputs need no alignment, which mapped checkpoints often lack.
-        DENSE=0x1,
-        WRITABLE=0x501,
-        PAUSE="pause" if process_triple().startswith("x86_64") else "yield",
-    )
+    """The allocator, the thread pool and `abi/`, as LLVM IR for this process."""
+    from .translation.library import text_for_python
+
+    return text_for_python(process_triple())
 
 
 @cache
 def library_key() -> str:
-    return key_of(runtime_source(), process_triple(), llvm.llvm_version_info)
+    return key_of(runtime_version(), process_triple(), llvm.llvm_version_info, object.__basicsize__)
 
 
 def library_code(stored: bytes | None = None) -> bytes:
@@ -126,7 +125,12 @@ def library_code(stored: bytes | None = None) -> bytes:
 
     def build() -> bytes:
         machine = target_machine(process_triple())
-        return machine.emit_object(llvm.parse_assembly(runtime_source()))
+        module = llvm.parse_assembly(runtime_source(), llvm.create_context())
+        for function in module.functions:
+            if not function.is_declaration and not function.name.startswith("anyshape_"):
+                function.linkage = "internal"
+        run_passes(module, machine, *CLEANUP_PASSES)
+        return machine.emit_object(module)
 
     with _lock:
         if not _library_code:
@@ -134,34 +138,38 @@ def library_code(stored: bytes | None = None) -> bytes:
         return bytes(_library_code)
 
 
-def _python_symbols(source: str) -> dict[str, int]:
+def build_library_early() -> None:
+    """On a machine's first compile, LLVM builds the runtime while Python runs the passes."""
+    if not _library_code and has_headroom(1 << 30) and get(library_key()) is None:
+        with suppress(RuntimeError):  # No thread can start.
+            threading.Thread(target=library_code, name="anyshape-runtime").start()
+
+
+def _texts(*names: str) -> str:
+    return "".join((Path(__file__).parent / x).read_text("utf-8") for x in names)
+
+
+def _python_symbols() -> dict[str, int]:
     read = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
     table = read(("PyCapsule_GetPointer", ctypes.pythonapi))(_multiarray_umath._ARRAY_API, None)
     found = {name: table[place] for name, place in _NUMPY_API.items()}
-    for name in set(re.findall(r"@(Py\w+)", source)) - found.keys():
+    for name in set(re.findall(r'@native\("(\w+)', _texts("abi/cpython.py"))) - found.keys():
         found[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
     return found
 
 
 class _Runtime:
     def __init__(self) -> None:
-        source, machine = runtime_source(), target_machine(process_triple())
+        machine = target_machine(process_triple())
+        written = _texts(*(f"native/{x}" for x in (system.NATIVE_FILE, "pool.ll", "memory.ll")))
         self.jit = llvm.create_lljit_compiler(machine, use_jit_link=_has_jit_link(process_triple()))
-        self.system_symbols = system.symbols(source)
-        self.library = self.link(
-            [library_code()],
-            re.findall(r"^define \w+ @(anyshape_\w+)", source, re.MULTILINE),
-            _python_symbols(source),
-        )
+        self.system_symbols = system.symbols(written)
+        sources = written + _texts("abi/python.py", "abi/keys.py")
+        exports = set(re.findall(r'(?:@|@native\(")(anyshape_\w+)', sources))
+        self.library = self.link([library_code()], exports, _python_symbols())
         # Threads and live arrays point into the library until the process ends.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-        self.name = ctypes.create_string_buffer(b"run")
-        words = ctypes.addressof(self.name), self.library["anyshape_call"], _FASTCALL, 0
-        self.method = (ctypes.c_size_t * 4)(*words)
         system.on_fork(after_in_child=ctypes.PYFUNCTYPE(None)(self.library["anyshape_forked"]))
-        set_main = ctypes.PYFUNCTYPE(None, ctypes.c_uint32)(self.library["anyshape_main_thread"])
-        set_main(threading.main_thread().ident)
-        system.on_fork(after_in_child=lambda: set_main(threading.get_ident()))
 
     def link(
         self, code: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]
@@ -178,6 +186,17 @@ class _Runtime:
             return builder.link(self.jit, next(_names))
         except RuntimeError as error:
             raise ModelError(f"the compiled code does not link: {error}") from None
+
+
+def once(make: Callable[[], T]) -> Callable[[], T]:
+    """Like `functools.cache`, but two threads never both make the value."""
+    cached = cache(make)
+
+    def get() -> T:
+        with _lock:
+            return cached()
+
+    return get
 
 
 _runtime = cache(_Runtime)
@@ -201,11 +220,3 @@ def link(
     with _lock:
         services = {name: runtime_address(name) for name in SERVICES}
         return _runtime().link(code, exports, services | dict(imports or {}))
-
-
-def python_entry(table: np.ndarray[Any, Any]) -> Callable[..., Any]:
-    """The function that `native/entry.ll` describes."""
-    kinds = ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    create = ctypes.PYFUNCTYPE(*kinds)(("PyCFunction_NewEx", ctypes.pythonapi))
-    with _lock:
-        return create(_runtime().method, table, None)

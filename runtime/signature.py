@@ -42,6 +42,15 @@ def order_arguments(
     return [*args, *(named[name] for name in names[len(args) :])]
 
 
+def by_position(
+    inputs: Sequence[TensorSpec], args: Sequence[Any], named: Mapping[str, Any]
+) -> list[Any]:
+    """As `order_arguments`, for a call that may also have one dict of all its inputs."""
+    if len(args) == 1 and type(args[0]) is dict and not named:
+        return order_arguments(inputs, (), args[0])
+    return order_arguments(inputs, args, named)
+
+
 def shapes_help(inputs: Sequence[TensorSpec], arrays: Sequence[Any]) -> str:
     """A line with the `shapes=` under which `arrays` would fit, by naming apart what differs."""
     taken = {str(dim) for spec in inputs for dim in spec.shape}
@@ -73,13 +82,13 @@ def check_type(spec: TensorSpec, dtype: np.dtype[Any], shape: Sequence[int]) -> 
 
 
 def as_input(spec: TensorSpec, value: Any) -> np.ndarray[Any, Any]:
-    """`value` as a dense, aligned array. It is copied only if it is not one already."""
+    """`value` as a dense, aligned array with NumPy's own object for its type, copied if need be."""
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f'input "{spec.name}" is not an array: {error}') from None
     check_type(spec, array.dtype, array.shape)
-    return np.require(array, spec.dtype, ["C", "A", "E"])
+    return np.require(array, spec.dtype, ["C", "A", "E"]).view(DType.of(spec.dtype).numpy)
 
 
 def on_host(value: Any) -> np.ndarray[Any, Any]:

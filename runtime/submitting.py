@@ -7,12 +7,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ExecutionError
-from .calls import Call, Chunk, commit_calls, holding, run_together
+from .calls import Call, run_calls
 
 if TYPE_CHECKING:
     from .executable import Executable
 
-MAX_WAITING = 1024
+MAX_WAITING, MAX_TAKEN = 1024, 128
 
 Outputs = Future[tuple[Any, ...]]
 
@@ -22,7 +22,7 @@ class CallQueue:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._waiting: dict[Call, Outputs] = {}
+        self._waiting: dict[Outputs, Call] = {}
         """In the order of their arrival."""
         self._is_draining = False
         self._worker = ThreadPoolExecutor(1, "anyshape-submit")
@@ -38,41 +38,39 @@ class CallQueue:
                 except RuntimeError as error:
                     raise ExecutionError(f"the call cannot be started: {error}") from None
                 self._is_draining = True
-            self._waiting[call] = future
+            self._waiting[future] = call
 
-    def _take(self, executable: Executable) -> dict[Call, Outputs]:
-        """The oldest calls that fit a chunk. A session's later calls stay, in their order."""
-        chunk, sessions = Chunk(executable), set()
+    def _take(self, taken: dict[Outputs, Call], most: int) -> bool:
+        """Adds the oldest calls to `taken`. A session's later calls stay, in their order."""
+        sessions, found = {x.session for x in taken.values()}, []
         with self._changed:
-            for call in self._waiting:
+            for future, call in self._waiting.items():
+                if len(taken) + len(found) == most:
+                    break
                 if call.session is None or call.session not in sessions:
-                    if not chunk.add(call):
-                        break
                     sessions.add(call.session)
-            self._is_draining = bool(chunk.calls)
+                    found.append(future)
+            calls = list(map(self._waiting.pop, found))
+            self._is_draining = has_work = bool(taken or found)
             self._changed.notify_all()
-            return {call: self._waiting.pop(call) for call in chunk.calls}
+        taken |= {x: call for x, call in zip(found, calls) if x.set_running_or_notify_cancel()}
+        return has_work
 
     def _drain(self, executable: Executable) -> None:
-        self._worker_id = threading.get_ident()
-        while taken := self._take(executable):
-            _run(executable, {x: y for x, y in taken.items() if y.set_running_or_notify_cancel()})
+        self._worker_id, taken = threading.get_ident(), {}
+        while self._take(taken, MAX_TAKEN if executable._image.ragged else 1):
+            _run_some(executable, taken)
 
 
-def _run(executable: Executable, futures: dict[Call, Outputs]) -> None:
-    """The sessions are free again when a future's callbacks run."""
-    calls, failure = list(futures), None
-
-    def run() -> None:
-        run_together(executable, calls, stop_at_error=False)
-        commit_calls(calls)
-
+def _run_some(executable: Executable, taken: dict[Outputs, Call]) -> None:
+    """Ends the first calls, which run as one. Their sessions are free when the callbacks run."""
+    futures = list(taken)
     try:
-        holding([x.session for x in calls], run)
+        results = run_calls(executable, list(taken.values()), is_partial=True)
     except Exception as error:
-        failure = error
-    for call, future in futures.items():
-        if error := call.error or failure:
-            future.set_exception(error)
-        else:
-            future.set_result(call.outputs)
+        del taken[futures[0]]
+        futures[0].set_exception(error)
+        return
+    for future, outputs in zip(futures, results):
+        del taken[future]
+        future.set_result(outputs)

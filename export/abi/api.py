@@ -1,10 +1,10 @@
 """The functions of the C interface that run a model. `templates/header.h` describes them."""
 
-from dataclasses import dataclass
 from typing import cast
 
-from . import calls, keys, messages, models, sessions, states, steps, system, tensors
-from .language import (
+from ...runtime import frame
+from ...runtime.abi import batches, keys, messages, sessions, system, tensors
+from ...runtime.abi.language import (
     NULL,
     WORD,
     Array,
@@ -17,204 +17,196 @@ from .language import (
     place_of,
     scratch,
 )
-from .messages import fail, is_null
-from .records import INPUT_ERROR, INTERFACE, NO_MEMORY, Call, DLTensor, Managed, Model, Session
-from .tensors import nth
+from ...runtime.abi.messages import fail, is_null
+from ...runtime.abi.records import (
+    INPUT_ERROR,
+    KEY_BYTES,
+    NO_MEMORY,
+    Batch,
+    Call,
+    DLTensor,
+    Managed,
+    Session,
+)
+from . import models, platform
+from .tables import EXPORT, OpenModel
 
 MAX_CALLS = 1 << 32
 
 
-@dataclass
-class Batch:
-    model: Model
-    count: int
-    sessions: Array[Session]
-    cancels: int
-    current: int
-    """The call that is being made, or -1 before the first."""
+@native("anyshape_poll")
+def poll(words: Pointer) -> None:
+    """Compiled code calls this between kernels. A call's `context` is the count of cancels."""
+    call = cast(Call, cast(Array[int], words)[frame.CLIENT])
+    if cast(OpenModel, call.model).cancels != call.context and not call.frame[frame.STATUS]:
+        call.frame[frame.STATUS] = frame.INTERRUPTED
 
 
-def _from(outputs: Array[Managed], start: int) -> Array[Managed]:
-    return cast(Array[Managed], address(outputs) + start * WORD)
+@native("host.enter")
+def enter(call: Call, function: int) -> None:
+    call.frame[frame.CLIENT] = address(call)
+    poll(call.frame)
+    if not call.frame[frame.STATUS]:
+        system.enter(function, call.frame, call.model.weights, call.io)
 
 
-def _run_stateless(call: Call, inputs: DLTensor, outputs: Array[Managed]) -> int:
-    if status := calls.bind_inputs(call, inputs, False):
-        return status
-    if not calls.launch(call):
-        return messages.report(call)
-    return calls.take_outputs(call, outputs, False)
+@native("host.wait")
+def wait() -> bool:
+    platform.yield_thread()
+    return True
 
 
-def _run_whole(session: Session, call: Call, inputs: DLTensor, outputs: Array[Managed]) -> int:
-    if status := steps.attempt(session, call, inputs, True):
-        return status
-    if status := calls.take_outputs(call, outputs, True):
-        return status
-    steps.commit(session, call)
-    for state in INTERFACE.states:
-        outputs[state.output.number] = states.value_of(state, session.io)
-        if not outputs[state.output.number]:
-            return NO_MEMORY
-    return 0
+@native("host.delete")
+def delete(tensor: Pointer) -> None:
+    """With no model open, no memory is kept for later calls."""
+    tensors.delete(cast(Managed, tensor))
+    if not models.OPEN_MODELS[0]:
+        system.trim()
 
 
-def _run_with_state(call: Call, inputs: DLTensor, outputs: Array[Managed]) -> int:
-    """A plain call, with all of the model's inputs and outputs."""
-    if not (given := cast(Array[DLTensor], states.new_values())):
-        return NO_MEMORY
-    for n, state in enumerate(INTERFACE.states):
-        given[n] = nth(inputs, state.input.number)
-    started = cast(Array[Session], scratch(1))
-    status = sessions.start(call.model, given, started)
-    status = status or _run_whole(started[0], call, inputs, outputs)
-    sessions.close(started[0])
-    system.free(given)
-    return status
+def _draw_keys(model: OpenModel, count: int) -> int:
+    """Null, with a message, if there is no memory."""
+    drawn = cast(Array[int], tensors.zeros(count * KEY_BYTES))
+    for n in range(count if drawn else 0):
+        number = system.atomic_add(place_of(model.draws), 1)
+        seed = cast(Bytes, model.seed)
+        drawn[2 * n] = keys.entropy(seed, number) if seed[0] else platform.entropy()
+        drawn[2 * n + 1] = number
+    return address(drawn)
 
 
-def _run_each(batch: Batch, inputs: DLTensor, outputs: Array[Managed]) -> int:
-    extra = len(INTERFACE.states)
+def _run(batch: Batch, model: OpenModel, inputs: DLTensor, outputs: Array[Managed]) -> int:
+    """`batch` has its count and its sessions."""
+    input_count = 0
+    output_count = 0
     for n in range(batch.count):
-        batch.current = n
-        if not (call := calls.begin(batch.model, batch.cancels)):
-            return NO_MEMORY
-        given = nth(inputs, n * (len(INTERFACE.inputs) + extra))
-        taken = _from(outputs, n * (len(INTERFACE.outputs) + extra))
-        status = (
-            _run_with_state(call, given, taken) if extra else _run_stateless(call, given, taken)
-        )
-        calls.end(call)
-        if status:
-            return status
-    return 0
-
-
-def _check_sessions(batch: Batch) -> int:
-    for n in range(batch.count):
-        batch.current = n
-        if not batch.sessions[n] or batch.sessions[n].model is not batch.model:
-            return fail(INPUT_ERROR, "the session is not one of this model's")
-        for other in range(n):
-            if batch.sessions[other] is batch.sessions[n]:
-                return fail(INPUT_ERROR, f"call {other} has the same session")
-    return 0
-
-
-def _lock_all(batch: Batch) -> None:
-    """Holds none while it waits, so that two callers cannot deadlock."""
-    held = 0
-    while held < batch.count:
-        if sessions.try_lock(batch.sessions[held]):
-            held += 1
-            continue
-        for n in range(held):
-            sessions.unlock(batch.sessions[n])
-        held = 0
-        system.yield_thread()
-
-
-def _step_each(batch: Batch, inputs: DLTensor, outputs: Array[Managed]) -> int:
-    """All sessions advance, or none does."""
-    if status := _check_sessions(batch):
-        return status
-    if not (begun := cast(Array[Call], tensors.zeros(batch.count * WORD))):
-        return NO_MEMORY
-    _lock_all(batch)
-    for n in range(batch.count):
-        batch.current = n
-        begun[n] = calls.begin(batch.model, batch.cancels)
-        given = nth(inputs, n * len(INTERFACE.inputs))
-        taken = _from(outputs, n * len(INTERFACE.outputs))
-        status = steps.attempt(batch.sessions[n], begun[n], given, False) if begun[n] else NO_MEMORY
-        if status := status or calls.take_outputs(begun[n], taken, False):
-            break
-    for n in range(batch.count):
-        if not status:
-            steps.commit(batch.sessions[n], begun[n])
-        elif begun[n]:
-            steps.roll_back(batch.sessions[n], begun[n])
-        calls.end(begun[n])
-        sessions.unlock(batch.sessions[n])
-    system.free(begun)
-    return status
-
-
-def _run_batch(batch: Batch, inputs: DLTensor, outputs: Array[Managed]) -> int:
-    extra = 0 if batch.sessions else len(INTERFACE.states)
-    total = batch.count * (len(INTERFACE.outputs) + extra)
-    if total and not outputs:
+        input_count += batches.input_count(EXPORT.interface, batches.session_of(batch, n))
+        output_count += batches.output_count(EXPORT.interface, batches.session_of(batch, n))
+    if output_count and not outputs:
         return is_null("outputs")
-    for n in range(total):
-        outputs[n] = NULL
-    if not batch.model:
-        return is_null("model")
-    if batch.count and len(INTERFACE.inputs) + extra and not inputs:
-        return is_null("inputs")
-    batch.cancels = calls.cancel_count(batch.model)
-    status = (
-        _step_each(batch, inputs, outputs) if batch.sessions else _run_each(batch, inputs, outputs)
-    )
-    if status:
-        tensors.delete_all(outputs, total)
-    return status
-
-
-def _filled(batch: Batch, model: Model, count: int, listed: Array[Session]) -> Batch:
+    system.clear(outputs, output_count * WORD)
+    if not model or (input_count and not inputs):
+        return is_null("inputs" if model else "model")
     batch.model = model
-    batch.count = count
-    batch.sessions = listed
-    batch.current = -1
-    return batch
+    batch.inputs = inputs
+    batch.outputs = outputs
+    batch.context = system.atomic_add(place_of(model.cancels), 0)
+    if model.interface.key:
+        batch.keys = _draw_keys(model, batch.count)
+        if not batch.keys:
+            return NO_MEMORY
+    status = batches.run(batch)
+    batches.finish(batch, not status)
+    system.free(batch.keys)
+    if status:
+        tensors.delete_all(outputs, output_count)
+    return status
 
 
 @native("api.map")
 def run_all(
-    model: Model, count: int, inputs: DLTensor, listed: Array[Session], outputs: Array[Managed]
+    model: OpenModel, count: int, inputs: DLTensor, listed: Array[Session], outputs: Array[Managed]
 ) -> Int32:
     if not 0 <= count <= MAX_CALLS:
         return fail(INPUT_ERROR, f"count must be from 0 to {MAX_CALLS}, not {count}")
-    batch = _filled(local(Batch), model, count, listed)
-    status = _run_batch(batch, inputs, outputs)
-    if status and batch.current >= 0:
-        messages.name_call(batch.current)
+    batch = local(Batch)
+    batch.count = count
+    batch.sessions = listed
+    status = _run(batch, model, inputs, outputs)
+    if status and batch.has_begun:
+        messages.name_call(batch.done)
     return status
 
 
 @native("api.run")
-def run(model: Model, inputs: DLTensor, outputs: Array[Managed]) -> Int32:
-    return _run_batch(_filled(local(Batch), model, 1, NULL), inputs, outputs)
-
-
-@native("api.session_run")
-def step(session: Session, inputs: DLTensor, outputs: Array[Managed]) -> Int32:
-    listed = cast(Array[Session], scratch(1))
-    listed[0] = session
-    batch = _filled(local(Batch), session.model if session else NULL, 1, listed)
-    status = _run_batch(batch, inputs, outputs)
-    return status if session else is_null("session")
+def run(model: OpenModel, inputs: DLTensor, outputs: Array[Managed]) -> Int32:
+    batch = local(Batch)
+    batch.count = 1
+    return _run(batch, model, inputs, outputs)
 
 
 @native("api.cancel")
-def cancel(model: Model) -> None:
+def cancel(model: OpenModel) -> None:
     if model:
         system.atomic_add(place_of(model.cancels), 1)
 
 
 @native("api.seed")
-def seed(model: Model, value: int) -> None:
+def seed(model: OpenModel, value: int) -> None:
     if model:
-        digits = cast(Bytes, scratch(4))
-        messages.write_number(digits, 0, value, False)
-        keys.reseed(model, digits)
+        digits = cast(Bytes, model.digits)
+        digits[messages.write_number(digits, 0, value, False)] = 0
+        model.seed = cast(str, digits)
+        model.draws = 0
 
 
 @native("api.close")
-def close(model: Model) -> None:
+def close(model: OpenModel) -> None:
     if model:
         models.drop(model)
 
 
 @native("api.error")
 def error() -> Pointer:
-    return messages.last_message()
+    return messages.MESSAGE.text
+
+
+def _counted(status: int, result: Array[Session]) -> int:
+    """A session keeps its model open."""
+    if not status:
+        system.atomic_add(place_of(cast(OpenModel, result[0].model).users), 1)
+    return status
+
+
+@native("api.session_open")
+def open_session(model: OpenModel, given: Array[DLTensor], result: Array[Session]) -> Int32:
+    if not result:
+        return is_null("session")
+    result[0] = NULL
+    return _counted(sessions.start(model, given, result), result) if model else is_null("model")
+
+
+@native("api.session_copy")
+def copy(session: Session, result: Array[Session]) -> Int32:
+    if not result:
+        return is_null("copy")
+    result[0] = NULL
+    return _counted(sessions.copy(session, result), result) if session else is_null("session")
+
+
+@native("api.session_run")
+def step(session: Session, inputs: DLTensor, outputs: Array[Managed]) -> Int32:
+    if not session:
+        system.clear(outputs, len(EXPORT.interface.outputs) * WORD if outputs else 0)
+        return is_null("session")
+    batch = local(Batch)
+    batch.count = 1
+    batch.sessions = cast(Array[Session], scratch(1))
+    batch.sessions[0] = session
+    return _run(batch, cast(OpenModel, session.model), inputs, outputs)
+
+
+@native("api.session_state")
+def read(session: Session, values: Array[Managed]) -> Int32:
+    if not session or not values:
+        return is_null("state" if session else "session")
+    system.clear(values, len(EXPORT.interface.states) * WORD)
+    return sessions.read(session, values)
+
+
+@native("api.session_reset")
+def reset(session: Session, given: Array[DLTensor]) -> Int32:
+    return sessions.reset(session, given) if session else is_null("session")
+
+
+@native("api.session_truncate")
+def truncate(session: Session, length: int) -> Int32:
+    return sessions.truncate(session, length) if session else is_null("session")
+
+
+@native("api.session_close")
+def close_session(session: Session) -> None:
+    if session:
+        model = cast(OpenModel, session.model)
+        sessions.close(session)
+        models.drop(model)

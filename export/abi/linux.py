@@ -2,11 +2,15 @@
 
 from typing import cast
 
-from . import system
-from .language import Array, Bytes, Int32, Pointer, address, native, scratch
-from .records import Feature
+from ...runtime.abi import system
+from ...runtime.abi.language import Array, Bytes, Int32, Pointer, address, native, scratch
+from ...runtime.abi.messages import write_number
+from . import platform
+from .tables import Feature
 
 MASK_WORDS = 128
+CPU_PATH, SIBLINGS = "/sys/devices/system/cpu/cpu", "/topology/thread_siblings_list"
+CPU_PATH_BYTES, SIBLINGS_BYTES = len(CPU_PATH), len(SIBLINGS)
 
 
 @native("__errno_location")
@@ -24,25 +28,40 @@ def errno_address() -> Pointer:
     return errno_location()
 
 
-def _read_numbers(path: str, numbers: Array[int]) -> None:
-    """The first two of a file. One that is missing, or is "max", is 0."""
+def _read_numbers(path: str, numbers: Array[int]) -> bool:
+    """Whether the file exists. Of its first two, one that is missing or is "max" is 0."""
     text = cast(Bytes, scratch(8))
-    if file := system.fopen(path, "rb"):
-        system.fread(text, 1, 63, file)
-        system.fclose(file)
+    if file := platform.fopen(path, "rb"):
+        platform.fread(text, 1, 63, file)
+        platform.fclose(file)
     rest = scratch(1)
     numbers[0] = strtoll(text, rest, 10)
     numbers[1] = strtoll(rest[0], 0, 10)
+    return file != 0
+
+
+def _first_sibling(cpu: int) -> int:
+    """The lowest of the hardware threads of its core."""
+    path = cast(Bytes, scratch(16))
+    system.move(path, CPU_PATH, CPU_PATH_BYTES)
+    end = write_number(path, CPU_PATH_BYTES, cpu, False)
+    system.move(address(path) + end, SIBLINGS, SIBLINGS_BYTES)
+    numbers = scratch(2)
+    return numbers[0] if _read_numbers(cast(str, path), numbers) else cpu
 
 
 @native("system.cores")
 def usable_cores() -> int:
-    """Those that the process may run on, or fewer if a container's quota pays for fewer."""
+    """The physical cores that the process may run on, or fewer if a container's quota says so."""
     mask = scratch(MASK_WORDS)
+    seen = scratch(MASK_WORDS)
     sched_getaffinity(0, 8 * MASK_WORDS, mask)
     cores = 0
     for n in range(64 * MASK_WORDS):
-        cores += mask[n // 64] >> n % 64 & 1
+        if mask[n // 64] >> n % 64 & 1:
+            core = _first_sibling(n) & 64 * MASK_WORDS - 1
+            cores += 1 - (seen[core // 64] >> core % 64 & 1)
+            seen[core // 64] |= 1 << core % 64
     quota = scratch(3)
     _read_numbers("/sys/fs/cgroup/cpu.max", quota)
     if not quota[0]:

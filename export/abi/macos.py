@@ -1,7 +1,7 @@
 """macOS."""
 
-from .language import NULL, Int32, Pointer, native, scratch
-from .records import Feature
+from ...runtime.abi.language import NULL, Int32, Pointer, native, scratch
+from .tables import Feature
 
 
 @native("__error")

@@ -3,38 +3,42 @@
 from typing import cast
 
 from ...runtime import frame
-from . import keys, records, system
-from .language import NULL, WORD, Array, Bytes, address, place_of, size_of, symbol
-from .messages import fail, is_null, say
-from .records import INTERFACE, MODEL_ERROR, Header, Model, Version, Weight
-from .tensors import OPEN_MODELS, zeros
+from ...runtime.abi import records, system
+from ...runtime.abi.language import NULL, WORD, Array, address, place_of, size_of, symbol
+from ...runtime.abi.messages import fail, is_null, say
+from ...runtime.abi.records import MODEL_ERROR
+from ...runtime.abi.tensors import zeros
+from . import platform
+from .tables import ABI, EXPORT, MAGIC, Build, Header, OpenModel, Weight
 
+OPEN_MODELS = symbol("shared.models", Array[int])
 WATCHES_FORKS = symbol("shared.watches_forks", Array[int])
+DIGIT_WORDS = 4
 
 
-def _runs_here(version: Version) -> bool:
-    for feature in version.features:  # noqa: SIM110
-        if not system.has_feature(feature):
+def _runs_here(build: Build) -> bool:
+    for feature in build.features:  # noqa: SIM110
+        if not platform.has_feature(feature):
             return False
     return True
 
 
-def _best_version() -> Version:
+def _best_build() -> Build:
     """Null, with a message, if none fits."""
-    for version in INTERFACE.versions:
-        if _runs_here(version):
-            return version
+    for build in EXPORT.builds:
+        if _runs_here(build):
+            return build
     fail(records.UNSUPPORTED, "the model needs ")
     separator = ""
-    for feature in INTERFACE.versions[len(INTERFACE.versions) - 1].features:
-        if not system.has_feature(feature):
+    for feature in EXPORT.builds[len(EXPORT.builds) - 1].features:
+        if not platform.has_feature(feature):
             say(f"{separator}{feature.name}")
             separator = ", "
     say(", which this machine lacks\n  help: export it for older CPUs too, with --cpu")
     return NULL
 
 
-def create(threads: int, result: Array[Model]) -> int:
+def create(threads: int, result: Array[OpenModel]) -> int:
     """A model whose weights have no addresses yet."""
     if not result:
         return is_null("model")
@@ -43,24 +47,26 @@ def create(threads: int, result: Array[Model]) -> int:
         return fail(
             records.INPUT_ERROR, f"threads must be from 1 to {frame.MAX_THREADS}, not {threads}"
         )
-    if not (version := _best_version()):
+    if not (build := _best_build()):
         return records.UNSUPPORTED
-    head = size_of(Model) + keys.SEED_WORDS * WORD
-    if not (model := cast(Model, zeros(head + len(version.weights) * WORD))):
+    head = size_of(OpenModel) + DIGIT_WORDS * WORD
+    if not (model := cast(OpenModel, zeros(head + len(build.weights) * WORD))):
         return records.NO_MEMORY
-    model.version = version
-    model.threads = threads or INTERFACE.threads or min(system.usable_cores(), frame.MAX_THREADS)
+    model.interface = EXPORT.interface
+    model.version = build.version
+    model.build = build
+    model.threads = threads or EXPORT.threads or min(platform.usable_cores(), frame.MAX_THREADS)
     model.users = 1
     model.weights = cast(Array[int], address(model) + head)
-    keys.reseed(model, cast(Bytes, INTERFACE.seed))
+    model.seed = EXPORT.seed
     system.atomic_add(OPEN_MODELS, 1)
     if not system.atomic_swap(WATCHES_FORKS, 1):
-        system.watch_forks()
+        platform.watch_forks()
     result[0] = model
     return 0
 
 
-def drop(model: Model) -> None:
+def drop(model: OpenModel) -> None:
     """Frees the model with its last user."""
     if system.atomic_add(place_of(model.users), -1) != 1:
         return
@@ -71,7 +77,7 @@ def drop(model: Model) -> None:
     system.trim()
 
 
-def finish(status: int, result: Array[Model]) -> int:
+def finish(status: int, result: Array[OpenModel]) -> int:
     if status:
         drop(result[0])
         result[0] = NULL
@@ -80,15 +86,13 @@ def finish(status: int, result: Array[Model]) -> int:
 
 def check_header(name: str, header: Header, size: int) -> int:
     """`size` is that of the whole file."""
-    if size >= WORD and header.magic != records.MAGIC:
+    if size >= WORD and header.magic != MAGIC:
         return fail(MODEL_ERROR, f"{name}: not the weights of an exported model")
-    if size >= size_of(Header) and (
-        header.abi != records.ABI or header.identity != INTERFACE.identity
-    ):
+    if size >= size_of(Header) and (header.abi != ABI or header.identity != EXPORT.identity):
         return fail(MODEL_ERROR, f"{name}: the weights of another model, or of another export")
-    if size < INTERFACE.file_bytes:
+    if size < EXPORT.file_bytes:
         fail(MODEL_ERROR, f"{name}: the weights are truncated: ")
-        say(f"expected {INTERFACE.file_bytes:,} bytes, but got {size:,}")
+        say(f"expected {EXPORT.file_bytes:,} bytes, but got {size:,}")
         return MODEL_ERROR
     return 0
 
@@ -110,7 +114,7 @@ def check_sums(name: str, weight: Weight, sums: Array[int]) -> int:
     return 0
 
 
-def attach(model: Model, name: str, memory: int, size: int) -> int:
+def attach(model: OpenModel, name: str, memory: int, size: int) -> int:
     """Uses the weights where they lie, and reads only their header."""
     if not memory:
         return is_null("weights")
@@ -118,6 +122,6 @@ def attach(model: Model, name: str, memory: int, size: int) -> int:
         return fail(records.INPUT_ERROR, f"{name}: the address must be a multiple of {WORD}")
     if status := check_header(name, cast(Header, memory), size):
         return status
-    for n, weight in enumerate(model.version.weights):
+    for n, weight in enumerate(model.build.weights):
         model.weights[n] = memory + weight.offset
     return 0

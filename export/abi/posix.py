@@ -1,7 +1,7 @@
 """What Linux and macOS have in common."""
 
-from . import system
-from .language import NULL, Int32, Pointer, native, scratch, symbol
+from ...runtime.abi.language import NULL, Int32, Pointer, native, scratch, symbol
+from . import platform
 
 FORKED = symbol("anyshape_forked", int)
 
@@ -30,7 +30,7 @@ def entropy() -> int:
 
 @native("system.open")
 def open_file(path: str) -> Pointer:
-    return system.fopen(path, "rb")
+    return platform.fopen(path, "rb")
 
 
 @native("system.seek")

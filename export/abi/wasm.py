@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import cast
 
-from . import models, tensors
-from .language import NULL, Array, Int32, Pointer, address, native, scratch, symbol
-from .records import ALIGNMENT, INTERFACE, Feature, Model
+from ...runtime.abi.language import NULL, Array, Int32, Pointer, address, native, scratch, symbol
+from . import api, models
+from .tables import ALIGNMENT, EXPORT, Feature, OpenModel
 
 PAGE = 1 << 16
 MAX_BYTES = (1 << 32) - PAGE
@@ -129,6 +129,11 @@ def watch_forks() -> None:
     """There is no fork."""
 
 
+@native("pool.generation")
+def fork_count() -> int:
+    return 0
+
+
 @native("system.cores")
 def usable_cores() -> int:
     return 1
@@ -151,7 +156,7 @@ def random_word() -> int: ...
 
 @native("api.identity")
 def identity() -> int:
-    return INTERFACE.identity
+    return EXPORT.identity
 
 
 @native("api.allocate")
@@ -166,11 +171,11 @@ def deallocate(memory: int) -> None:
 
 @native("api.delete")
 def delete(tensor: int) -> None:
-    tensors.delete(tensor)
+    api.delete(tensor)
 
 
-def _verify(model: Model, name: str) -> int:
-    for n, weight in enumerate(model.version.weights):
+def _verify(model: OpenModel, name: str) -> int:
+    for n, weight in enumerate(model.build.weights):
         sums = scratch(2)
         models.accumulate(sums, cast(Array[int], model.weights[n]), weight.size)
         if status := models.check_sums(name, weight, sums):
@@ -179,7 +184,7 @@ def _verify(model: Model, name: str) -> int:
 
 
 @native("api.open")
-def open_read(name: str, weights: int, size: int, result: Array[Model]) -> Int32:
+def open_read(name: str, weights: int, size: int, result: Array[OpenModel]) -> Int32:
     """JavaScript has read the file `name` into `weights`."""
     if status := models.create(1, result):
         return status

@@ -1,8 +1,9 @@
 """Windows, with the C runtime of MSVC or of MinGW."""
 
-from . import system
-from .language import NULL, Int32, Pointer, address, native, scratch
-from .records import Feature
+from ...runtime.abi import system
+from ...runtime.abi.language import NULL, Int32, Pointer, address, native, scratch
+from . import platform
+from .tables import Feature
 
 UTF8, REFUSE_INVALID = 65001, 8
 ALL_GROUPS = 0xFFFF
@@ -57,7 +58,7 @@ def open_file(path: str) -> Pointer:
     """A path that is not UTF-8 is in the process's code page, as those of `argv` are."""
     length = widen(UTF8, REFUSE_INVALID, path, -1, NULL, 0)
     if not length or not (wide := system.malloc(2 * length)):
-        return system.fopen(path, "rb")
+        return platform.fopen(path, "rb")
     widen(UTF8, REFUSE_INVALID, path, -1, wide, length)
     file = wfopen(wide, WIDE_RB)
     system.free(wide)

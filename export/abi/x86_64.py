@@ -1,7 +1,7 @@
 """Asks an x86-64 CPU for its instruction sets."""
 
-from .language import Int32, Pointer, native, scratch
-from .records import Feature
+from ...runtime.abi.language import Int32, Pointer, native, scratch
+from .tables import Feature
 
 EAX, EBX, ECX, EDX = range(4)
 OSXSAVE = 27

@@ -223,7 +223,7 @@ begin:
   br i1 %allowed, label %work, label %leave
 work:
   %state = call ptr @PyEval_SaveThread()
-  %state.at = getelementptr i64, ptr %frame, i64 $PYTHON
+  %state.at = getelementptr i64, ptr %frame, i64 $CLIENT
   store ptr %state, ptr %state.at
   call void %main(ptr %frame, ptr %weights, ptr %io)
   call void @PyEval_RestoreThread(ptr %state)

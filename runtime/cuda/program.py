@@ -6,18 +6,20 @@ import itertools
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ...errors import Error, ExecutionError
 from .. import frame, linking
+from ..client import NativeEngine
 from ..dtypes import DType
 from ..image import Image
 from ..signature import order_arguments
+from ..tables import dlpack_type
 from . import device as devices
 from .device import Device
-from .tensors import Library, download, library_of, out_of_memory, take, type_word
+from .tensors import Library, download, library_of, out_of_memory, take
 
 WEIGHT_ALIGNMENT = 256
 
@@ -36,7 +38,10 @@ class DeviceProgram:
     With none, it copies NumPy arrays in and out.
     """
 
-    def __init__(self, image: Image, weights: Sequence[np.ndarray[Any, Any]]) -> None:
+    def __init__(
+        self, image: Image, weights: Sequence[np.ndarray[Any, Any]], native: NativeEngine
+    ) -> None:
+        self._native = native
         self._image, self._device = image, (device := devices.current_device())
         self._owned: list[tuple[str, Any]] = []
         weakref.finalize(self, _release, device, self._owned).atexit = False
@@ -48,7 +53,7 @@ class DeviceProgram:
         specs = [*image.inputs, *image.outputs]
         table = [self._library[frame.ENTRY], *(x.ctypes.data for x in self._tables)]
         table += [len(image.inputs), len(image.outputs), sum(len(x.shape) + 1 for x in specs)]
-        table += [word for x in specs for word in (type_word(DType.of(x.dtype)), len(x.shape))]
+        table += [word for x in specs for word in (dlpack_type(DType.of(x.dtype)), len(x.shape))]
         self._entry, self._words = device.entry(table)
         self._usual: dict[tuple[type, ...], Library] = {}
         """The library for the types of arguments that have passed as they were."""
@@ -89,7 +94,7 @@ class DeviceProgram:
             if type(result) is tuple:
                 return tuple(map(adopt, result))  # pyright: ignore[reportArgumentType]
             if result:
-                raise self._error(result, args)
+                self._fail(result, args)
         return self._run_any(args)
 
     def _run_any(self, args: Sequence[Any]) -> tuple[Any, ...]:
@@ -100,7 +105,7 @@ class DeviceProgram:
         with device.current():
             capsules = [take(device, stream, spec, x) for spec, x in zip(image.inputs, args)]
             if type(result := self._entry(stream, *capsules)) is not tuple:
-                raise self._error(result, args)
+                self._fail(result, args)
             if library and library.adopt:
                 kinds = tuple(map(type, args))
                 if len(set(kinds)) == 1 or all(x and x.export is library.export for x in libraries):
@@ -110,10 +115,10 @@ class DeviceProgram:
             device.call("cuStreamSynchronize", stream)
         return arrays
 
-    def _error(self, failure: Any, args: Sequence[Any]) -> Error:
-        status, first, second = failure
+    def _fail(self, failure: Any, args: Sequence[Any]) -> NoReturn:
+        status, first, _ = failure
         if status == frame.OUT_OF_MEMORY:
-            return out_of_memory(self._device, first)
+            raise out_of_memory(self._device, first)
         if status < 0:
-            return self._device.error(status, first)
-        return self._image.error(status, first, second, args)
+            raise self._device.error(status, first)
+        self._native.raise_failure(failure, [np.shape(x) for x in args])

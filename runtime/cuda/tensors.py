@@ -15,6 +15,7 @@ from ...errors import ExecutionError, InputError
 from .. import frame
 from ..dtypes import DType
 from ..signature import TensorSpec, as_input, check_type
+from ..tables import dlpack_type
 from .device import Device
 
 Capsule = Any
@@ -23,13 +24,6 @@ _LEGACY_STREAM = 1
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-
-
-def type_word(dtype: DType) -> int:
-    """DLPack's code, bits and lanes."""
-    special = {DType.bool: 6, DType.bf16: 4}
-    code = special.get(dtype, 2 if dtype.is_float else 0 if dtype.is_signed else 1)
-    return code | dtype.bits << 8 | 1 << 16
 
 
 class Tensor(ctypes.Structure):
@@ -52,7 +46,7 @@ class Tensor(ctypes.Structure):
 
     @property
     def dtype(self) -> DType | None:
-        return next((x for x in DType if type_word(x) == self.type), None)
+        return next((x for x in DType if dlpack_type(x) == self.type), None)
 
     @property
     def is_dense(self) -> bool:
@@ -117,7 +111,7 @@ def _blank(device: Device, stream: int, dtype: DType, shape: Sequence[int]) -> t
     """An uninitialised tensor from the arena, and its size in bytes."""
     about = np.array([size := math.prod(shape) * dtype.size, len(shape), *shape], np.int64)
     head = device.services["anyshape_cuda_blank"], about.ctypes.data, 0, 0, 1, len(shape) + 1
-    run, _words = device.entry([*head, type_word(dtype), len(shape)])
+    run, _words = device.entry([*head, dlpack_type(dtype), len(shape)])
     if type(result := run(stream)) is tuple:
         return result[0], size
     if result[0] == frame.OUT_OF_MEMORY:

@@ -17,6 +17,7 @@
 @pool.used = internal global i64 1, align 128
 @pool.threads = internal global i64 1
 @pool.growing = internal global i32 0
+@pool.forks = internal global i64 0
 
 declare i64 @llvm.umax.i64(i64, i64)
 declare i64 @llvm.smin.i64(i64, i64)
@@ -348,6 +349,12 @@ define void @anyshape_yield() {
   ret void
 }
 
+; How many forks lie between the first process and this one.
+define i64 @pool.generation() {
+  %forks = load i64, ptr @pool.forks
+  ret i64 %forks
+}
+
 ; A forked child has none of its parent's threads.
 define void @anyshape_forked() {
 start:
@@ -374,6 +381,7 @@ beds:
 done:
   store i32 0, ptr @pool.growing
   store i64 1, ptr @pool.threads
+  atomicrmw add ptr @pool.forks, i64 1 monotonic
   call void @memory.forked()
   ret void
 }

@@ -88,7 +88,7 @@ def test_map_steps_all_sessions_or_none(pair):
     mapped = [first[1], second[1]]
     with pytest.raises(Failure, match="range"):
         pair[1].map([step(30), step(2, late=2)], mapped)
-    with pytest.raises(Failure, match=r"^call 1: call 0 has the same session$"):
+    with pytest.raises(Failure, match=r"^calls 0 and 1 have the same session$"):
         pair[1].map([step(1), step(1)], [first[1]] * 2)
     results = pair[1].map([step(3), step(1)], mapped)
     for sessions, count, (found,) in zip((first, second), (3, 1), results, strict=True):
@@ -106,3 +106,18 @@ def test_truncate_with_a_cache_of_bf16_after_the_model_is_closed(tmp_path):
     for length in 25, 4, 0:
         assert not do_on_both(sessions, lambda x, length=length: x.truncate(length))
         follow(sessions, [1])
+
+
+def test_a_ragged_program_runs_its_calls_as_one(tmp_path):
+    b, weight = anyshape.NetBuilder(), normal(32, 48)
+    present = b.concat([b.input("past", ["p", 48]), b.input("x", ["n", 32]) @ b.constant(weight)])
+    program = b.build(b.sum(present, [0]), present, names=["y", "present"])
+    exe = anyshape.compile(program, state={"past": "present"}, ragged=True)
+    library, xs = Library(exe, tmp_path / "net"), [normal(n, 32) for n in (3, 0, 600, 1, 40)]
+    assert b"anyshape_ragged" in (tmp_path / "net.o").read_bytes()
+    sessions = [library.session() for _ in xs]
+    with pytest.raises(Failure, match=r'^call 4: axis 1 of input "x"'):
+        library.map([(x,) for x in (*xs[:4], normal(1, 31))], sessions)
+    for steps in 1, 2:
+        for (y,), x in zip(library.map([(x,) for x in xs], sessions), xs, strict=True):
+            assert_close(y, np.float32(steps * (np.float64(x) @ weight).sum(0)), 1e-4, 1e-2)

@@ -107,3 +107,15 @@ def test_sessions(tmp_path):
         assert_close(last[name], state)
     assert_close(reset["cache"], first["cache"])
     assert "held then is gone" in refusal[1]
+
+
+def test_a_quantised_ragged_program(tmp_path):
+    b = anyshape.NetBuilder()
+    program = b.build(b.input("x", ["n", 256]) @ b.constant(normal(256, 128)))
+    samples = [normal(64, 256, seed=n) for n in range(4)]
+    exe = anyshape.compile(anyshape.quantize(program, samples, 0.05, cpu="avx2"), ragged=True)
+    calls = [{"x": normal(n, 256)} for n in (3, 0, 17)]
+    body = "return (await (await open()).map(given)).map((x) => x.out_0);"
+    found = in_node(exe.export(tmp_path / "net", "wasm")[0], body, calls)
+    for y, call in zip(found, calls, strict=True):
+        assert_close(y, *exe(call), atol=1e-4)

@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import anyshape
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from gpu_cases import program_of
 from harness import assert_close, normal
 from paddle_corpus import CORPUS
+from stateful import check_device_sessions
 
 
 @pytest.fixture(scope="module")
@@ -113,3 +115,7 @@ def test_the_accuracy_checker_takes_device_tensors(torch):
         (y,) = run(torch.from_numpy(arrays["in_0"]).cuda())
         assert_close(y.cpu().numpy(), arrays["out_0"], 1e-4, 1e-5)
     assert run.findings == []
+
+
+def test_sessions():
+    check_device_sessions(partial(anyshape.compile, target="cuda"))

@@ -30,6 +30,7 @@ from harness import assert_close, in_child, normal
 from paddle_corpus import CORPUS
 from random_schedules import random_case
 from simulated_gpu import PER_THREAD_STREAM, compile_simulated, simulation
+from stateful import check_device_sessions
 
 exactly = partial(compile_simulated, exact=True)
 SLOW = (
@@ -352,3 +353,7 @@ def test_the_gpu_tests_fail_when_they_are_required_and_cannot_run():
     command = [sys.executable, "-c", script, tests]
     ran = subprocess.run(command, env=os.environ | hidden, capture_output=True, text=True)
     assert ran.stdout.split()[-1] == "1"
+
+
+def test_sessions():
+    check_device_sessions(compile_simulated)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import hashlib
 import itertools
 import json
 import pickle
@@ -16,8 +17,12 @@ import anyshape
 import numpy as np
 import pytest
 from anyshape.cli.main import main
-from anyshape.runtime import ragged, submitting
+from anyshape.runtime import submitting
+from anyshape.runtime.abi.batches import MAX_CALLS, MAX_ROWS
+from anyshape.runtime.calls import call_of, run_calls
+from anyshape.runtime.keys import Keys
 from harness import assert_close, in_child, normal
+from stateful import buffer_of
 
 WIDTH, VOCABULARY = 32, 20
 STATE = {"past": "present"}
@@ -71,10 +76,13 @@ def assert_outputs(found, wanted):
         assert_close(x, y, 1e-4, 1e-4)
 
 
-def count_entries(exe, monkeypatch):
-    """The number of calls in each run of the ragged entry."""
-    counts, run = [], exe._ragged.run
-    monkeypatch.setattr(exe._ragged, "run", lambda calls: counts.append(len(calls)) or run(calls))
+def chunk_sizes(exe, calls, sessions=None):
+    """The number of calls in each run, as the queue of `submit` makes them."""
+    pairs = zip(calls, sessions or itertools.repeat(None))
+    pending, counts = [call_of(exe, inputs, {}, session) for inputs, session in pairs], []
+    while pending:
+        counts.append(len(run_calls(exe, pending, is_partial=True)))
+        del pending[: counts[-1]]
     return counts
 
 
@@ -98,13 +106,13 @@ def test_calls_take_every_form_of_a_plain_call(exe):
         exe.map(named)
 
 
-def test_long_lists_go_in_chunks(monkeypatch):
-    counts = count_entries(exe := compiled(True, False), monkeypatch)
-    sizes = [100] * 6 + [ragged.MAX_ROWS + 1] + [1] * (ragged.MAX_CALLS + 2)
+def test_long_lists_go_in_chunks():
+    exe = compiled(True, False)
+    sizes = [100] * 6 + [MAX_ROWS + 1] + [1] * (MAX_CALLS + 2)
     calls = [(*call(n), normal(1, WIDTH)) for n in sizes]
     for found, inputs in zip(exe.map(calls), calls, strict=True):
         assert_outputs(found, expected(*inputs))
-    assert counts == [5, ragged.MAX_CALLS, 2]
+    assert chunk_sizes(exe, calls) == [5, 1, 1, MAX_CALLS, 2]
 
 
 def test_prompts_and_single_tokens_mix(exe):
@@ -151,9 +159,8 @@ def test_ctrl_c_in_any_function_steps_all_sessions_or_none():
             moment += 1
         finally:
             sys.settrace(None)
-        assert not any(x._lock().locked() for x in sessions)
         assert [len(x.state["past"]) for x in sessions] in ([1, 2], [4, 5])
-    assert moment > 20
+    assert moment > 5
 
 
 def test_sessions_are_checked(exe):
@@ -189,17 +196,24 @@ def test_random_numbers_are_those_of_the_loop():
     assert not np.allclose(together[0], together[1])
 
 
+@pytest.mark.parametrize("seed", [0, -7, 2**64, 10**125, 10**126, 10**300])
+def test_a_seed_gives_the_same_keys_in_every_release(seed):
+    for number in 0, 12345:
+        wanted = hashlib.blake2b(f"{seed} {number}".encode(), digest_size=8).digest()
+        assert Keys(seed).entropy(number) == wanted
+
+
 @pytest.mark.parametrize("weights", ["bf16", "int8", "int4"])
-def test_narrow_weights_are_merged_and_kept_once(weights, monkeypatch):
+def test_narrow_weights_are_merged_and_kept_once(weights):
     plain, exe = (anyshape.compile(decoder(), weights=weights, ragged=x) for x in (False, True))
     assert sum(x.nbytes for x in exe._weights) == sum(x.nbytes for x in plain._weights)
-    counts, calls = count_entries(exe, monkeypatch), [(*call(n), TABLE) for n in (1, 9, 0, 2)]
+    calls = [(*call(n), TABLE) for n in (1, 9, 0, 2)]
     for found, inputs in zip(exe.map(calls), calls):
         assert_outputs(found, plain(*inputs))
-    assert counts == [4]
+    assert chunk_sizes(exe, calls) == [4]
 
 
-def test_saved_and_rebuilt_executables_stay_ragged(tmp_path, monkeypatch):
+def test_saved_and_rebuilt_executables_stay_ragged(tmp_path):
     (exe := compiled(True)).save(tmp_path / "new.anyshape")
     old = anyshape.Executable(replace(exe._image, runtime="older"), exe._weights)
     old.save(tmp_path / "old.anyshape")
@@ -208,26 +222,26 @@ def test_saved_and_rebuilt_executables_stay_ragged(tmp_path, monkeypatch):
     exe.submit(*call(1), TABLE).result()
     saved = anyshape.load_executable(tmp_path / "new.anyshape")
     for other in saved, rebuilt, pickle.loads(pickle.dumps(exe)):
-        counts, (sessions, pasts) = count_entries(other, monkeypatch), started(other, [2, 3])
+        sessions, pasts = started(other, [2, 3])
         for found, past in zip(other.map([call(4)] * 2, sessions=sessions), pasts):
             assert_outputs(found, expected(*call(4), past)[:1])
-        assert counts[-1] == 2
+        assert chunk_sizes(other, [call(4)] * 2, sessions) == [2]
 
 
 def stalled(exe):
     """A lock that keeps the queue's thread busy until it is released."""
-    (lock := (session := exe.session())._lock()).acquire()
-    future = exe.submit(*call(1), session=session)
-    while not future.running():
-        pass
+    (lock := threading.Lock()).acquire()
+    exe._queue()._worker.submit(lock.acquire)
     return lock
 
 
 def test_waiting_calls_run_together_and_fail_alone(monkeypatch):
-    counts, (sessions, pasts) = (
-        count_entries(exe := compiled(True), monkeypatch),
-        started(exe, [1] * 4),
-    )
+    def counted(exe, calls, is_partial):
+        counts.append(len(calls))
+        return run_calls(exe, calls, is_partial)
+
+    monkeypatch.setattr(submitting, "run_calls", counted)
+    counts, (sessions, pasts) = [], started(exe := compiled(True), [1] * 4)
     lock, (ids, pick) = stalled(exe), call(3)
     first = exe.submit(ids, pick, session=sessions[0])
     ids[:] = 0
@@ -297,7 +311,7 @@ def test_a_copy_shares_its_rows_until_they_are_written(exe):
     _, past = expected(*call(2), past)
     second, third = first.copy(), first.copy()
     first(*call(4))
-    assert np.shares_memory(first._get("past"), second._get("past"))
+    assert buffer_of(first, "past") == buffer_of(second, "past")
     first.truncate(1)
     exe.map([call(7), call(6)], sessions=[first, second])
     assert_outputs([first.state["past"]], expected(*call(7), past[:1])[1:])

@@ -12,7 +12,6 @@ from pathlib import Path
 import anyshape
 import numpy as np
 import pytest
-from anyshape.runtime import frame
 from command import CORPUS, output_of, python
 from harness import assert_close, in_child, normal
 
@@ -157,7 +156,7 @@ def test_linking_beside_large_arrays(run, tmp_path):
 
 
 def test_ctrl_c_stops_a_call_between_kernels():
-    """A call that reached its last kernel would return a failure before Python saw the signal."""
+    """A call that reached its last kernel would fail there before Python saw the signal."""
     b = anyshape.NetBuilder()
     y = x = b.input("x", ["n", "n"])
     for _ in range(60):
@@ -165,13 +164,13 @@ def test_ctrl_c_stops_a_call_between_kernels():
     run = anyshape.compile(b.build(b.gather(x, b.cast(y[0] * 1e9, "int64"))), threads=1)
 
     def child():
-        assert run._run(np.ones((2, 2), "f"))[0] > frame.INTERRUPTED
+        with pytest.raises(anyshape.ExecutionError):
+            run(np.ones((2, 2), "f"))
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.05)
-        results = []
-        with pytest.raises(KeyboardInterrupt):
-            results.extend(map(run._run, [np.ones((1000, 1000), "f")]))
-        assert not results
+        with pytest.raises(KeyboardInterrupt) as caught:
+            run(np.ones((1000, 1000), "f"))
+        assert caught.value.__context__ is None
 
     in_child(child)
 

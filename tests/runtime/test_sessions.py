@@ -1,19 +1,21 @@
 """Sessions give what plain calls do, and keep their state whatever happens."""
 
 import copy
-import itertools
-import linecache
 import pickle
+import signal
 import sys
 import threading
-import tracemalloc
+import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import suppress
+from pathlib import Path
 
 import anyshape
 import numpy as np
 import pytest
+import stateful
 from harness import assert_close, in_child, normal
+from stateful import buffer_of
 
 STATE = {"cache": "longer", "table": "changed", "sum": "total", "fixed": "same"}
 
@@ -92,8 +94,8 @@ def test_appending_copies_only_when_the_capacity_doubles(exe):
     session, buffers = exe.session(), []
     for _ in range(300):
         session(**step(1))
-        buffers.append(session._get("cache"))
-    assert len(set(map(id, buffers))) == 6
+        buffers.append(buffer_of(session, "cache"))
+    assert len(set(buffers)) == 6
 
 
 @pytest.mark.parametrize(
@@ -184,47 +186,80 @@ def test_a_bad_reset_changes_nothing(exe, bad):
     follow(session, state, [1])
 
 
-def interrupted(action, lines):
-    """Whether Ctrl-C came in `action`, when it had run so many lines of the session's code."""
-    counter = itertools.count()
-
-    def trace(frame, event, _):
-        if not frame.f_code.co_filename.endswith("session.py"):
-            return None
-        # Python handles no signal between the end of a block and the release of its lock.
-        is_lock = "with self._lock" in linecache.getline(frame.f_code.co_filename, frame.f_lineno)
-        if event == "line" and not is_lock and next(counter) == lines:
-            raise KeyboardInterrupt
-        return trace
-
-    sys.settrace(trace)
-    try:
-        action()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.settrace(None)
-    return False
-
-
 def is_same(state, other):
     return all(np.array_equal(state[name], other[name]) for name in state)
 
 
-@pytest.mark.parametrize("action", [lambda x: x(**step(20)), lambda x: x.reset()])
-def test_ctrl_c_on_any_line_leaves_the_state_whole(exe, action):
-    start = exe.session(first())
+@pytest.mark.parametrize("action", [lambda x, call: x(**call), lambda x, _: x.reset()])
+def test_ctrl_c_at_any_moment_leaves_the_state_whole(exe, action):
+    start, call = exe.session(first()), step(2000)
     start(**step(2))
-    action(finished := start.copy())
-    for lines in itertools.count():
-        session = start.copy()
-        if not interrupted(partial(action, session), lines):
-            break
-        if not is_same(session.state, finished.state):
-            assert is_same(session.state, start.state)
-            action(session)
-            assert is_same(session.state, finished.state)
-    assert lines > 10
+    action(finished := start.copy(), call)
+
+    def child():
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for microseconds in range(1, 400, 2):
+            session = start.copy()
+            with suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, microseconds / 1e6)
+                action(session, call)
+                time.sleep(1)
+            if not is_same(session.state, finished.state):
+                assert is_same(session.state, start.state)
+                action(session, call)
+                assert is_same(session.state, finished.state)
+
+    in_child(child)
+
+
+@pytest.mark.parametrize("names", [("cache", "rows", "fixed"), ("window", "tail", "table", "sum")])
+def test_copies_never_see_each_others_writes(names):
+    """Random steps, cuts, copies and resets, against the interpreter on whole states."""
+    exe, rng = stateful.every_kind(names), np.random.default_rng(0)
+    program, first_values = stateful.program_with(names), {x: normal(2, 1, 3) for x in names}
+    first_values |= {"table": normal(2, 10, 3)} if "table" in names else {}
+    pairs = [(exe.session(first_values), first_values)]
+    for _ in range(150):
+        session, state = pairs.pop(rng.integers(len(pairs)))
+        action = rng.choice(["step", "step", "step", "copy", "copy", "cut", "reset", "drop"])
+        if action == "step":
+            x, at, late = stateful.step(int(rng.choice([1, 1, 2, 9])))
+            with pytest.raises(anyshape.ExecutionError):
+                session(x + 1, at, late + 1)
+            session(x, at, late)
+            state = dict(zip(names, anyshape.interpret(program, x, at, *state.values(), late)))
+        elif action == "copy":
+            pairs.append((session.copy(), state))
+        elif action == "cut" and "cache" in names:
+            session.truncate(length := rng.integers(state["cache"].shape[1] + 1))
+            state = {name: x if name == "fixed" else x[:, :length] for name, x in state.items()}
+        elif action == "reset":
+            session.reset()
+            state = first_values
+        pairs += [(session, state)] * (action != "drop" or not pairs)
+        for session, state in pairs:
+            for name, found in session.state.items():
+                assert_close(found, state[name], atol=1e-5, message=name)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_sessions_leak_nothing():
+    exe, (x, at, late) = stateful.every_kind(ragged=True), stateful.step(3)
+
+    def pages_after(count):
+        for _ in range(count):
+            session = exe.session({"tail": x})
+            session(x, at, late)
+            other = session.copy()
+            with suppress(anyshape.ExecutionError):
+                exe.map([(x, at, late), (x, at, late + 1)], sessions=[session, other])
+            exe.map([(x, at, late)] * 2, sessions=[session, other])
+            exe(x, at, *other.state.values(), late)
+            other.reset()
+        return int(Path("/proc/self/statm").read_text().split()[1])
+
+    before = pages_after(500)
+    assert pages_after(10_000) - before < 60  # 32 bytes in each round would be 78 pages.
 
 
 def test_a_child_that_is_forked_during_a_call_has_a_whole_state():
@@ -275,7 +310,8 @@ def test_state_is_saved_and_survives_a_new_compile(exe, tmp_path, monkeypatch):
 def test_the_cache_is_bf16_if_the_precision_is():
     session = anyshape.compile(model(), state=STATE, precision="bf16").session()
     session(**step(3))
-    assert session._get("cache").dtype.name == "bfloat16"
+    kept = {x.name: x.dtype.name for x in session._executable._image.inputs}
+    assert kept["cache"] == "bfloat16"
     assert_close(session.state["cache"], 2 * step(3)["x"], 2**-8)
 
 
@@ -359,9 +395,5 @@ def test_a_sliding_window_keeps_only_its_rows():
         window = np.concatenate([window, x], 1)
         assert_close(session(x, np.array([1]))[0], window.sum(1)[1:], 1e-4, 1e-4)
         window = window[:, -5:]
-        if call == 30:
-            tracemalloc.start()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 1 << 20  # All the rows would take 3 MiB.
+        assert buffer_of(session, "past")[1][1] < 100
     assert_close(session.state["past"], window)

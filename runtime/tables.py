@@ -7,30 +7,22 @@ import json
 import string
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
-from ..errors import UnsupportedError
-from ..runtime import state as states
-from ..runtime.dtypes import DType
-from ..runtime.image import Image
-from ..runtime.keys import KEY, without_key
-from ..runtime.signature import TensorSpec
-from .abi import records, tensors
-from .abi.language import NULL, Symbol
+from . import state as states
+from .abi import records
+from .abi.language import NULL
 from .abi.records import Axis, Interface, Message, Piece, Spec, State, Version
-from .machines import Machine
-from .targets import Code
-from .weights import WeightsFile
-
-
-def entry_name(cpu_name: str) -> str:
-    return f"main.{cpu_name}"
+from .dtypes import DType
+from .image import Image
+from .keys import KEY, without_key
+from .signature import TensorSpec
 
 
 def dlpack_type(dtype: DType) -> int:
     """The code, the bits and one lane."""
-    codes = {"bool": tensors.BOOL, "i": tensors.INT, "u": tensors.UINT}
-    codes |= {"f": tensors.FLOAT, "bf": tensors.BFLOAT}
+    codes = {"bool": records.BOOL, "i": records.INT, "u": records.UINT}
+    codes |= {"f": records.FLOAT, "bf": records.BFLOAT}
     return codes[dtype.name.rstrip(string.digits)] | dtype.bits << 8 | 1 << 16
 
 
@@ -41,15 +33,18 @@ def model_signature(image: Image) -> tuple[Sequence[TensorSpec], Sequence[Tensor
     return without_key(image.inputs), image.outputs
 
 
-class _Tables:
+class Tables:
+    """The records for `image`, which also serve its code for other CPUs."""
+
     def __init__(self, image: Image) -> None:
         self.image = image
         self._symbols: dict[str, int] = {}
         self.arguments = self._specs(image.inputs, 0)
         self.argument_words = sum(len(x.shape) + 1 for x in image.inputs)
         self.results = self._specs(image.outputs, self.argument_words)
-        self.own_inputs, self.own_outputs = (self._specs(x, 0) for x in model_signature(image))
         self.layout = image.state.states if image.state else ()
+        sides = model_signature(image) if self.layout else ((), ())
+        self.own_inputs, self.own_outputs = (self._specs(x, 0) for x in sides)
         self.states = list(map(self._state, self.layout))
 
     def _axis(self, dim: int | str, place: int) -> Axis:
@@ -111,14 +106,14 @@ class _Tables:
 
     def step_signature(self) -> tuple[list[Spec], list[Spec]]:
         """The compiled function's specs of all that is no state, numbered as the model's own."""
+        if not self.layout:
+            return [x for x in self.arguments if x.name != KEY.name], self.results
         taken, given = {x.input for x in self.layout}, {x.output for x in self.layout}
         inputs = [
             replace(self.argument(x.name), number=x.number)
             for x in self.own_inputs
             if x.name not in taken
         ]
-        if not self.layout:
-            return inputs, self.results
         outputs = [x for x in self.own_outputs if x.name not in given]
         return inputs, [replace(_named(self.results, x.name), number=x.number) for x in outputs]
 
@@ -129,7 +124,8 @@ class _Tables:
         ]
         found = Message(records.SHAPE_ERROR if kind == "shape" else records.EXECUTION_ERROR, pieces)
         text = template.format(0, 0, "")
-        for x, state in zip(self.layout, self.states):
+        is_about_room = text.startswith(states.CAPACITY_MESSAGE.partition("{")[0])
+        for x, state in zip(self.layout, self.states) if is_about_room else ():
             if x.rewrites and text.startswith(states.CAPACITY_MESSAGE.format(x.backup)):
                 return replace(found, cramped=state, is_about_backup=True)
             if text.startswith(states.CAPACITY_MESSAGE.format(x.group or x.journal[0])):
@@ -141,48 +137,29 @@ class _Tables:
         unused = (f'"n{n}"' for n in itertools.count() if f"n{n}" not in taken)
         return list(itertools.islice(unused, count))
 
+    def version(self, image: Image, main: Any, ragged: Any) -> Version:
+        numbers = {x.name: n for n, x in enumerate(image.weights)}
+        initial = [numbers.get(x.initial, -1) for x in self.layout]
+        return Version(main, ragged, [self.message(*x) for x in image.messages], initial)
+
+    def interface(self) -> Interface:
+        axes = [axis for x in self.arguments for axis in x.axes]
+        (inputs, outputs), (factor, row_axes) = self.step_signature(), self.image.ragged or (0, ())
+        return Interface(
+            key=self.argument(KEY.name),
+            arguments=self.arguments,
+            axes=axes,
+            spare_names=self.spare_names(len(axes)),
+            argument_words=self.argument_words,
+            io_words=self.argument_words + sum(len(x.axes) + 1 for x in self.results),
+            inputs=inputs,
+            outputs=outputs,
+            states=self.states,
+            counts=self.argument(states.JOURNAL_COUNTS),
+            row_factor=factor,
+            row_axes=[self.arguments[n].axes[axis] for n, axis in row_axes],
+        )
+
 
 def _named(specs: Sequence[Spec], name: str | None) -> Spec:
     return next((x for x in specs if x.name == name), NULL)
-
-
-def interface_of(
-    versions: Sequence[Code],
-    machine: Machine,
-    file: WeightsFile,
-    threads: int | None,
-    seed: int | None,
-) -> Interface:
-    if len(seed_text := "" if seed is None else str(seed)) > records.MAX_SEED_DIGITS:
-        raise UnsupportedError(f"an exported seed has {records.MAX_SEED_DIGITS} digits at most")
-    tables = _Tables(versions[0].image)
-
-    def version(code: Code, weights: list[records.Weight]) -> Version:
-        numbers = {x.name: n for n, x in enumerate(code.image.weights)}
-        return Version(
-            main=cast(int, Symbol(entry_name(code.cpu.name))),
-            features=machine.features(code.cpu),
-            weights=weights,
-            messages=[tables.message(*x) for x in code.image.messages],
-            initial=[numbers.get(x.initial, -1) for x in tables.layout],
-        )
-
-    axes = [axis for x in tables.arguments for axis in x.axes]
-    inputs, outputs = tables.step_signature()
-    return Interface(
-        identity=file.identity,
-        file_bytes=file.size,
-        versions=list(map(version, versions, file.places)),
-        threads=threads or 0,
-        seed=seed_text,
-        key=tables.argument(KEY.name),
-        arguments=tables.arguments,
-        axes=axes,
-        spare_names=tables.spare_names(len(axes)),
-        argument_words=tables.argument_words,
-        io_words=tables.argument_words + sum(len(x.axes) + 1 for x in tables.results),
-        inputs=inputs,
-        outputs=outputs,
-        states=tables.states,
-        counts=tables.argument(states.JOURNAL_COUNTS),
-    )

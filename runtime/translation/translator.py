@@ -12,10 +12,11 @@ from functools import cache
 from types import FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple, cast, get_args, get_origin, get_type_hints
 
-from .abi import language
-from .abi.language import WORD, Bytes, Inline, Int32, Pointer, Text
+from ..abi import language
+from ..abi.language import WORD, Bytes, Inline, Int32, Pointer, Text
 from .constants import Constants, signed
 
+MAX_INLINED_LINES = 32
 _OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "sdiv", ast.Mod: "srem",
     ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.LShift: "shl", ast.RShift: "lshr",
@@ -89,7 +90,9 @@ class _Function:
             self.assign(ast.Name(name), Value(self.widen(f"%in.{name}", _llvm_type(kind)), kind))
         self.block(body)
         self.lines.append("ret void" if result is NoneType else "unreachable")
-        return "\n".join([f"define {head} nounwind {{", *self.allocas, *self.lines, "}"])
+        is_short = isinstance(body[-1], ast.Return) and len(self.lines) < MAX_INLINED_LINES
+        head += " nounwind alwaysinline" if is_short else " nounwind"
+        return "\n".join([f"define {head} {{", *self.allocas, *self.lines, "}"])
 
     def fresh(self, prefix: str) -> str:
         self.count += 1

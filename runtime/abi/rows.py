@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from . import system
-from .language import Array, Bytes
+from .language import WORD, Array, Bytes
 from .records import State, Tensor
 from .tensors import at, product
 
@@ -74,7 +74,10 @@ def are_equal(a: Rows, b: Rows) -> bool:
     for run in range(a.runs):
         first = cast(Bytes, a.data + run * a.stride)
         second = cast(Bytes, b.data + run * b.stride)
-        for n in range(a.width):
+        for n in range(a.width // WORD):
+            if cast(Array[int], first)[n] != cast(Array[int], second)[n]:
+                return False
+        for n in range(a.width & -WORD, a.width):
             if first[n] != second[n]:
                 return False
     return True

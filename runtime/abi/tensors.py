@@ -2,19 +2,28 @@
 
 from typing import cast
 
-from ...runtime import frame
-from . import system
-from .language import NULL, WORD, Array, Pointer, address, native, scratch, size_of, symbol
+from .. import frame
+from . import host, system
+from .language import NULL, WORD, Array, address, scratch, size_of
 from .messages import fail, no_memory, say
-from .records import INPUT_ERROR, DLTensor, Managed, Spec, Tensor
+from .records import (
+    BFLOAT,
+    BOOL,
+    COMPLEX,
+    CPU,
+    FLOAT,
+    INPUT_ERROR,
+    INT,
+    PINNED_CPU,
+    UINT,
+    DLTensor,
+    Managed,
+    Spec,
+    Tensor,
+)
 
-CPU, PINNED_CPU = 1, 3
-INT, UINT, FLOAT, BFLOAT, COMPLEX, BOOL = 0, 1, 2, 4, 5, 6
-"""DLPack's codes."""
 LOW_HALF = 0xFFFFFFFF
 TOO_LARGE = 1 << 62
-
-OPEN_MODELS = symbol("shared.models", Array[int])
 
 
 def at(io: Array[int], spec: Spec) -> Tensor:
@@ -27,7 +36,7 @@ def nth(tensors: DLTensor, n: int) -> DLTensor:
 
 def times(a: int, b: int) -> int:
     """The product of two sizes, which stops at `TOO_LARGE`."""
-    return TOO_LARGE if b and a > TOO_LARGE // b else a * b
+    return TOO_LARGE if (a | b) >> 31 and b and a > TOO_LARGE // b else a * b
 
 
 def product(dims: Array[int], start: int, stop: int) -> int:
@@ -145,12 +154,12 @@ def set_dims(tensor: Tensor, spec: Spec, dims: Array[int]) -> None:
 
 
 def bind(owner: Array[int], tensor: Tensor, spec: Spec, given: DLTensor) -> int:
-    """Makes `given` an argument. If it is not dense and aligned, the frame `owner` gets a copy."""
+    """Makes `given` an argument. If it is not dense, the frame `owner` gets a copy."""
     if status := check(spec, given):
         return status
     set_dims(tensor, spec, given.shape)
     tensor.data = given.data + given.byte_offset
-    if given.data and tensor.data % spec.itemsize == 0 and _is_dense_from(given, 0):
+    if given.data and _is_dense_from(given, 0):
         return 0
     size = byte_count(spec, given.shape)
     tensor.data = system.alloc(owner, size)
@@ -160,15 +169,11 @@ def bind(owner: Array[int], tensor: Tensor, spec: Spec, given: DLTensor) -> int:
     return 0
 
 
-@native("tensors.delete")
-def delete(pointer: Pointer) -> None:
-    """The deleter of every output. With no model open, nothing is kept for later calls."""
-    if tensor := cast(Managed, pointer):
+def delete(tensor: Managed) -> None:
+    if tensor:
         if tensor.buffer:
             system.release(tensor.buffer)
         system.free(tensor)
-        if not OPEN_MODELS[0]:
-            system.trim()
 
 
 def delete_all(tensors: Array[Managed], count: int) -> None:
@@ -184,7 +189,7 @@ def describe(spec: Spec, dims: Array[int]) -> Managed:
     if tensor:
         tensor.device = CPU
         tensor.rank_and_dtype = rank | spec.dtype << 32
-        tensor.deleter = address(delete)
+        tensor.deleter = address(host.delete)
         tensor.shape = tensor.dims
         tensor.strides = cast(Array[int], address(tensor.dims) + rank * WORD)
         for axis in range(rank):

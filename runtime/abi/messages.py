@@ -1,12 +1,12 @@
-"""The message of each thread's last failure. The texts are those that Python raises."""
+"""The message of each thread's last failure."""
 
 from dataclasses import dataclass
 from typing import cast
 
-from ...runtime import frame
+from .. import frame
 from . import records, system
 from .language import GROUPED_NUMBER, TEXT, Array, Bytes, Inline, Text, address, scratch, symbol
-from .records import INTERFACE, Axis, Call, Spec
+from .records import Axis, Interface, Model, Spec
 
 MAX_LENGTH = 8000
 """`glue.ll` has room for that."""
@@ -91,63 +91,67 @@ def is_null(name: str) -> int:
     return fail(records.INPUT_ERROR, f"{name} must not be null")
 
 
-def _is_renamed(axis: Axis, io: Array[int]) -> bool:
+def _is_renamed(interface: Interface, axis: Axis, io: Array[int]) -> bool:
     """Whether its size differs from the fixed one, or from that of the first axis of its name."""
     if axis.size >= 0:
         return io[axis.place] != axis.size
-    for other in INTERFACE.axes:
+    for other in interface.axes:
         if other.symbol == axis.symbol:
             return io[other.place] != io[axis.place]
     return False
 
 
-def _first_equal(axis: Axis, io: Array[int]) -> Axis:
-    for other in INTERFACE.axes:
+def _first_equal(interface: Interface, axis: Axis, io: Array[int]) -> Axis:
+    for other in interface.axes:
         if other.symbol == axis.symbol and io[other.place] == io[axis.place]:
             return other
     return axis
 
 
-def _mended_name(axis: Axis, io: Array[int]) -> str:
-    if not _is_renamed(axis, io):
+def _mended_name(interface: Interface, axis: Axis, io: Array[int]) -> str:
+    if not _is_renamed(interface, axis, io):
         return axis.text
-    first = _first_equal(axis, io)
+    first = _first_equal(interface, axis, io)
     taken = 0
-    for other in INTERFACE.axes:
+    for other in interface.axes:
         if other is first:
             break
-        if _is_renamed(other, io) and _first_equal(other, io) is other:
+        if _is_renamed(interface, other, io) and _first_equal(interface, other, io) is other:
             taken += 1
-    return INTERFACE.spare_names[taken]
+    return interface.spare_names[taken]
 
 
-def _needs_mending(spec: Spec, io: Array[int]) -> bool:
+def _needs_mending(interface: Interface, spec: Spec, io: Array[int]) -> bool:
     for axis in spec.axes:
-        for other in INTERFACE.axes:
-            if other.symbol == axis.symbol and _is_renamed(other, io):
+        for other in interface.axes:
+            if other.symbol == axis.symbol and _is_renamed(interface, other, io):
                 return True
     return False
 
 
-def _say_shapes_help(io: Array[int]) -> None:
-    """As `shapes_help` of `runtime/signature.py`."""
+def _say_shapes_help(interface: Interface, io: Array[int]) -> None:
+    """The `shapes=` under which the arguments would fit, by naming apart what differs."""
     say("\n  help: if the model allows these sizes, load it with shapes={")
     separator = ""
-    for spec in INTERFACE.arguments:
-        if _needs_mending(spec, io):
+    for spec in interface.arguments:
+        if _needs_mending(interface, spec, io):
             say(f"{separator}{spec.json_name}: [")
             for n, axis in enumerate(spec.axes):
-                say(f"{', ' if n else ''}{_mended_name(axis, io)}")
+                say(f"{', ' if n else ''}{_mended_name(interface, axis, io)}")
             say("]")
             separator = ", "
     say("}")
 
 
-def report(call: Call) -> int:
-    """The status and the message for the failure in the frame."""
-    status = call.frame[frame.STATUS]
-    first = call.frame[frame.FIRST]
-    second = call.frame[frame.SECOND]
+def cancelled() -> int:
+    return fail(records.CANCELLED, "the call was cancelled")
+
+
+def report(model: Model, words: Array[int], io: Array[int]) -> int:
+    """The status and the message for the failure in the frame `words`."""
+    status = words[frame.STATUS]
+    first = words[frame.FIRST]
+    second = words[frame.SECOND]
     if status == frame.OUT_OF_MEMORY:
         return no_memory(first)
     if status == frame.OVERFLOW:
@@ -155,8 +159,8 @@ def report(call: Call) -> int:
             records.SHAPE_ERROR, f"a size from {first} and {second} needs more than 64 bits"
         )
     if status == frame.INTERRUPTED:
-        return fail(records.CANCELLED, "the call was cancelled")
-    message = call.model.version.messages[status - frame.MESSAGES]
+        return cancelled()
+    message = model.version.messages[status - frame.MESSAGES]
     fail(message.status, "")
     for piece in message.pieces:
         say(piece.text)
@@ -164,10 +168,6 @@ def report(call: Call) -> int:
             say(f"{first}")
         elif piece.field == records.SECOND_FIELD:
             say(f"{second}")
-        elif piece.field == records.HELP_FIELD and not len(INTERFACE.states):
-            _say_shapes_help(call.io)
+        elif piece.field == records.HELP_FIELD and not len(model.interface.states):
+            _say_shapes_help(model.interface, io)
     return message.status
-
-
-def last_message() -> int:
-    return address(MESSAGE.text)

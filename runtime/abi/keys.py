@@ -1,18 +1,15 @@
-"""The random key of each call. For a seed it is the one that `runtime/keys.py` gives."""
+"""The random key of each call under a seed."""
 
 import math
 from typing import cast
 
-from . import system
-from .language import WORD, Array, Bytes, place_of, scratch
+from .language import Array, Bytes, native, scratch
 from .messages import write_number
-from .records import Model
 
-SEED_WORDS = 16
 SPACE = ord(" ")
 
 # BLAKE2b, as RFC 7693 defines it.
-ROUNDS = 12
+ROUNDS, BLOCK_BYTES = 12, 128
 PARAMETERS = 0x01010008
 """No key, and a digest of 8 bytes."""
 IV = tuple(math.isqrt(prime << 128) % (1 << 64) for prime in (2, 3, 5, 7, 11, 13, 17, 19))
@@ -41,38 +38,37 @@ def _rotated(word: int, bits: int) -> int:
     return word >> bits | word << 64 - bits
 
 
-def _blake2b(block: Array[int], length: int) -> int:
+def _compress(state: Array[int], block: Array[int], length: int, is_last: bool) -> None:
     v = scratch(16)
-    for n in range(16):
-        v[n] = IV[n % 8]
-    v[0] ^= PARAMETERS
+    for n in range(8):
+        v[n] = state[n]
+        v[8 + n] = IV[n]
     v[12] ^= length
-    v[14] ^= -1
+    v[14] ^= -1 if is_last else 0
     for turn in range(ROUNDS):
         for n in range(16):
             _half_mix(v, n // 2, block[SIGMA[turn % 10] >> 60 - 4 * n & 15], n % 2 == 1)
-    return IV[0] ^ PARAMETERS ^ v[0] ^ v[8]
+    for n in range(8):
+        state[n] ^= v[n] ^ v[8 + n]
 
 
-def reseed(model: Model, seed: Bytes) -> None:
-    system.clear(model.seed, SEED_WORDS * WORD)
-    n = 0
-    while seed[n]:
-        cast(Bytes, model.seed)[n] = seed[n]
-        n += 1
-    model.draws = 0
-
-
-def next_key(model: Model, key: Array[int]) -> None:
-    key[1] = system.atomic_add(place_of(model.draws), 1)
-    if not model.seed[0]:
-        key[0] = system.entropy()
-        return
-    block = scratch(SEED_WORDS)
-    system.move(block, model.seed, SEED_WORDS * WORD)
-    text = cast(Bytes, block)
-    length = 0
-    while text[length]:
-        length += 1
-    text[length] = SPACE
-    key[0] = _blake2b(block, write_number(text, length + 1, key[1], False))
+@native("anyshape_entropy")
+def entropy(seed: Bytes, call: int) -> int:
+    """The digest of the seed's digits, a space, and the number of the call."""
+    tail = cast(Bytes, scratch(4))
+    tail[0] = SPACE
+    digits = 0
+    while seed[digits]:
+        digits += 1
+    length = digits + write_number(tail, 1, call, False)
+    state = scratch(8)
+    for n in range(8):
+        state[n] = IV[n]
+    state[0] ^= PARAMETERS
+    for start in range((length + BLOCK_BYTES - 1) // BLOCK_BYTES):
+        block = scratch(16)
+        stop = min((start + 1) * BLOCK_BYTES, length)
+        for n in range(start * BLOCK_BYTES, stop):
+            cast(Bytes, block)[n % BLOCK_BYTES] = seed[n] if n < digits else tail[n - digits]
+        _compress(state, block, stop, stop == length)
+    return state[0]

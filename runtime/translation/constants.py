@@ -1,9 +1,9 @@
 """Python values as constants of LLVM IR, laid out as `abi/language.py` describes."""
 
-import dataclasses
 from typing import Any
 
-from .abi.language import Symbol
+from ..abi.language import Symbol
+from .layout import bytes_of, words_of
 
 
 def signed(value: int) -> int:
@@ -29,15 +29,11 @@ class Constants:
 
     def define(self, name: str, value: Any) -> None:
         if isinstance(value, str):
-            data = value.encode(errors="backslashreplace") + b"\0"
+            data = bytes_of(value)
             text = "".join(f"\\{byte:02X}" for byte in data)
             self.lines.append(f'{name} = private constant [{len(data)} x i8] c"{text}", align 1')
             return
-        if dataclasses.is_dataclass(value):
-            words = [getattr(value, x.name) for x in dataclasses.fields(value)]
-        else:
-            words = [len(value), *value] if isinstance(value, list) else value
-        fields = [field for word in words for field in self._fields(word)]
+        fields = [field for word in words_of(value) for field in self._fields(word)]
         types = ", ".join(x.split()[0] for x in fields)
         self.lines.append(
             f"{name} = private constant <{{ {types} }}> <{{ {', '.join(fields)} }}>, align 8"
