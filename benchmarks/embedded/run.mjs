@@ -1,6 +1,7 @@
 // node run.mjs MODEL MODULES CALLS: times an exported module, or with MODULES, onnxruntime-web.
-import { readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
+import { basename } from "node:path";
 import { pathToFileURL } from "node:url";
 
 const [path, modules, calls] = process.argv.slice(2);
@@ -18,7 +19,9 @@ async function ours() {
 async function peer() {
   const ort = createRequire(`${modules}/`)("onnxruntime-web");
   ort.env.wasm.numThreads = 1;
-  const session = await ort.InferenceSession.create(readFileSync(path));
+  const files = [`${path}.data`].filter(existsSync);
+  const externalData = files.map((x) => ({ path: basename(x), data: readFileSync(x) }));
+  const session = await ort.InferenceSession.create(readFileSync(path), { externalData });
   const feeds = Object.fromEntries(inputs.map(([name, x]) => [name, new ort.Tensor(x.data, x.dims)]));
   return async () => (await session.run(feeds))[session.outputNames[0]];
 }

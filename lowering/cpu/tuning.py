@@ -54,6 +54,8 @@ class Tuning:
     """MR where a chain of those is summed in i16, so that each result takes two registers."""
     mr_blocks: int = 4
     """MR for block-quantised weights, which are unpacked in registers."""
+    unrolls: tuple[int, ...] = (4, 3)
+    """How many steps of K a micro-kernel may write out. The first that divides them is taken."""
     nr_vectors: int = 2
     """NR, in vectors."""
     mc: int = 32

@@ -28,8 +28,8 @@ CPU = replace(
     triple="wasm32-unknown-unknown",
     flags="+simd128,+bulk-memory,+nontrapping-fptoint,+sign-ext",
 )
-TUNING = Tuning(mr=4, mr_seven_bits=4, mr_blocks=2, streamed_bytes=None)
-"""An engine keeps some of the 16 registers for itself, and a product needs one for its terms."""
+TUNING = Tuning(mr=2, nr_vectors=4, mc=64, unrolls=(1,), mr_blocks=2, streamed_bytes=None)
+"""V8 makes all the loads of a loop's body first, so they and the sums must fit its 15 registers."""
 _SPLITTER = f"{2.0**27 + 1:.1f}"
 """Veltkamp's, for doubles."""
 

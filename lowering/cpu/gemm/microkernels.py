@@ -44,8 +44,6 @@ MEMORY_BOUND_ROWS = 3
 """Tiles of up to this many rows are memory-bound, so they prefetch every line of B."""
 STEPS_AHEAD = 16
 """How many steps of the depth that prefetch runs ahead."""
-UNROLLS = (4, 3)
-"""How many steps of the depth may be written out. The first that divides them is taken."""
 
 
 class MicroKernel(NamedTuple):
@@ -167,7 +165,7 @@ def _tile_body(
             term = scalar.dot(Opcode.DOT_I16_I16, pairs, ones)
             return scalar.reduce(ReduceKind.DOT, depth[:-1], term)
         term = scalar.dot(micro.dot, a, b) if micro.dot else a * b
-        return scalar.reduce(ReduceKind.DOT, depth, term, max(UNROLLS) if unroll > 1 else 1)
+        return scalar.reduce(ReduceKind.DOT, depth, term, 1 << (unroll - 1).bit_length())
 
     c, places = p.c.buffer, itertools.product(range(rows), range(0, micro.width, lanes))
     sums = {row * p.c_stride + column + j: dot(row, column) for row, column in places}
@@ -213,9 +211,11 @@ class _Unrolled(NamedTuple):
     has_outer_loop: bool
 
     @staticmethod
-    def of(micro: MicroKernel, arguments: TileArguments) -> _Unrolled | None:
+    def of(
+        micro: MicroKernel, arguments: TileArguments, unrolls: Sequence[int]
+    ) -> _Unrolled | None:
         steps, a_stride, b_stride = arguments.inner
-        unroll = next((n for n in UNROLLS if not isinstance(steps, int) or steps % n == 0), None)
+        unroll = next((n for n in unrolls if not isinstance(steps, int) or steps % n == 0), None)
         unroll = micro.chain if micro.chain > 1 else unroll
         if not isinstance(a_stride, int) or not isinstance(b_stride, int) or unroll is None:
             return None
@@ -260,7 +260,7 @@ def call_tile(
     for width in widths:
         micro = MicroKernel(a, b, result, width, dot, len(arguments.a_rows), chain)
         call = _call(plan.routine(tile_routine(micro)), _parameters(micro), arguments)
-        if width == widths[-1] and (form := _Unrolled.of(micro, arguments)):
+        if width == widths[-1] and (form := _Unrolled.of(micro, arguments, plan.tuning.unrolls)):
             call = _call(plan.routine(_unrolled_routine(form)), form.parameters, arguments)
         needs_width = above(columns, width - plan.cpu.lanes(result))
         body = (When(needs_width, (call,), body),) if body else (call,)
