@@ -8,6 +8,7 @@ import itertools
 import logging
 import os
 import statistics
+import sys
 import tempfile
 import time
 import timeit
@@ -169,6 +170,11 @@ def budgets(names, args):
     peers, ratios = list(PEERS)[: 1 if args.no_peers else None], {x: [] for x in args.budgets}
     for name in names:
         ready, errors, seconds = _race(name, [*peers, 0, *args.budgets], args)
+        for x in (x for x in peers if x in ready):
+            print(
+                f"{name}, {x}: an error of {errors[x]:.2%}, {seconds[0] / seconds[x]:.2f}x f32",
+                file=sys.stderr,
+            )
         for budget in args.budgets:
             within = [x for x in peers if errors.get(x, np.inf) <= ERROR_MARGIN * budget]
             peer = min(within, key=seconds.get)

@@ -39,7 +39,7 @@ typedef struct @net @net;
 typedef struct @{net}_session @{net}_session;
 
 /* Reads the weights and checks them. With 0 threads it takes the number given at export, or else
- * as many as the process may use. A failure leaves *model NULL. */
+ * one for each core that the process may use. A failure leaves *model NULL. */
 int @{net}_open(const char *weights_path, int threads, @net **model);
 
 /* The same on a file's bytes, which are neither copied nor checksummed. They must stay as they
@@ -52,8 +52,8 @@ int @{net}_open_memory(const void *weights, size_t bytes, int threads, @net **mo
 int @{net}_run(@net *model, const DLTensor *inputs, DLManagedTensor **outputs);
 
 /* Makes `count` calls, whose tensors follow each other in `inputs` and `outputs`. `sessions` is
- * NULL, or has a different session for each call. If a call fails, no output is given and no
- * session changes. */
+ * NULL, or has a different session for each call; a NULL among them is a call of @{net}_run. If a
+ * call fails, no output is given and no session changes. A ragged model runs the calls as one. */
 int @{net}_map(@net *model, size_t count, const DLTensor *inputs,
     @{net}_session *const *sessions, DLManagedTensor **outputs);
 
