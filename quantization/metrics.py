@@ -30,8 +30,8 @@ def _squares(exact: Array, found: Array) -> tuple[float, float]:
     return math.inf if math.isnan(difference) else difference, float(np.square(exact).sum())
 
 
-def _standard_error(values: Array) -> float:
-    return float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else 0.0
+def _deviation(values: Array) -> float:
+    return float(values.std(ddof=1)) if len(values) > 1 else 0.0
 
 
 def _relative_error(differences: Array, norms: Array, cautious: bool) -> float:
@@ -40,14 +40,14 @@ def _relative_error(differences: Array, norms: Array, cautious: bool) -> float:
     if not norms.any() or not np.isfinite(differences).all():
         return math.inf
     ratio = differences.sum() / norms.sum()
-    margin = _standard_error(differences - ratio * norms) / norms.mean() if cautious else 0
+    margin = _deviation(differences - ratio * norms) / norms.mean() if cautious else 0
     return math.sqrt(ratio + margin)
 
 
 def relative_errors(
     exact: Sequence[Outputs], found: Iterable[Outputs], cautious: bool = False
 ) -> list[float]:
-    """For each float output, in the 2-norm over all calls. `cautious` adds one standard error."""
+    """For each float output, in the 2-norm over all calls. `cautious` adds the calls' deviation."""
     squares = np.array([
         [_squares(x, y) for x, y in zip(*pair, strict=True) if DType.of(x.dtype).is_float]
         for pair in zip(exact, found)
@@ -65,8 +65,15 @@ def _measured(metric: Metric, exact: Outputs, found: Outputs) -> float:
 
 
 def error_of(exact: Sequence[Outputs], found: Iterable[Outputs], metric: Metric | None) -> float:
-    """What a budget is held against. It includes one standard error, for inputs yet unseen."""
+    """What a budget is held against, with a margin for inputs yet unseen.
+
+    One picture can have four times the relative error of another, so the margin is a standard
+    deviation, which covers most single calls. A metric may be a rate of mistakes, of which only the
+    mean says anything, so it gets a standard error.
+    """
     if metric is None:
         return max(relative_errors(exact, found, cautious=True))
     values = np.array([_measured(metric, x, y) for x, y in zip(exact, found)])
-    return float(values.mean()) + _standard_error(values) if np.isfinite(values).all() else math.inf
+    if not np.isfinite(values).all():
+        return math.inf
+    return float(values.mean()) + _deviation(values) / math.sqrt(len(values))
