@@ -70,10 +70,9 @@ class _Process:
         dtypes = [records.KnownType(id(x.numpy), dlpack_type(x)) for x in usual_first]
         classes = (_ERRORS.get(n, errors.ExecutionError) for n in range(records.CANCELLED + 1))
         main = threading.main_thread().ident or 0
+        raised: Any = tuple(map(id, classes))
         self.record = in_memory(
-            records.Process(
-                main, id(None), id(np.ndarray), dtypes, tuple(map(id, classes)), id(_PAUSE)
-            )  # pyright: ignore[reportArgumentType]
+            records.Process(main, id(None), id(np.ndarray), dtypes, raised, id(_PAUSE))
         )
         self.methods: dict[str, Any] = {}
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))

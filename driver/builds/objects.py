@@ -113,7 +113,9 @@ class Objects:
             self._recall_kernels(module)
         kernels = [x for x in module.ops if isinstance(x, kernel.Func)]
         per_kernel = [x for x in later if isinstance(x, KernelPass)]
-        names = {module.body.block.detach_op(x).props.name for x in kernels}
+        names = {x.props.name for x in kernels}
+        for function in kernels:
+            function.detach()
 
         def units(number: int) -> dict[str, str]:
             functions = ModuleOp(through_all(per_kernel, kernels[number], names))

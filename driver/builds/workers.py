@@ -11,7 +11,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.connection import Pipe, wait
 from typing import Any, TypeVar
 
 from ...runtime.executable import thread_count
@@ -40,7 +40,8 @@ def _stop(child: int) -> None:
             os.waitpid(child, 0)
 
 
-def _fork(function: Callable[[int], Any], queue: int, stack: ExitStack) -> Connection:
+def _fork(function: Callable[[int], Any], queue: int, stack: ExitStack) -> Any:
+    """The connection that the new process sends its results to."""
     results, sender = Pipe(duplex=False)
     stack.enter_context(results)
     with sender, warnings.catch_warnings(action="ignore"):  # Libraries warn of their own threads.
@@ -72,7 +73,8 @@ def in_processes(function: Callable[[int], T], count: int) -> Iterator[Iterator[
             missing.remove(number)
             yield function(number)
         while others:
-            others.remove(ready := wait(others)[0])
+            ready: Any = wait(others)[0]
+            others.remove(ready)
             with suppress(EOFError, OSError):
                 missing -= (found := ready.recv()).keys()
                 yield from found.values()

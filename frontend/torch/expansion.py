@@ -6,7 +6,7 @@ layer of a transformer. Repeated layers make equal calls, so here all but the fi
 
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch.fx import Graph, GraphModule, Node
@@ -67,12 +67,14 @@ def _trace(node: Node, operands: Sequence[Node]) -> _Piece:
     target: Any = node.target
 
     def call(*values: Any) -> Any:
+        args: Any
         args, named = map_arg((node.args, node.kwargs), dict(zip(operands, values)).__getitem__)
         first = [args[0].clone()] if _writes(node) else args[:1]
         return target(*first, *args[1:], **named)
 
     values = list(map(traced, operands))
-    with detect_fake_mode([*values, traced(node)]), enable_python_dispatcher(), torch.no_grad():
+    fake_mode: Any = detect_fake_mode([*values, traced(node)])
+    with fake_mode, enable_python_dispatcher(), torch.no_grad():
         values = [x.detach() if isinstance(x, torch.Tensor) else x for x in values]
         module = make_fx(call, for_compile())(*values)
         if any(map(_writes, module.graph.nodes)):
@@ -105,7 +107,7 @@ class _Expansion:
 
     def _copy(self, node: Node, values: dict[Node, Any], meta: dict[str, Any]) -> Any:
         if node.target is operator.getitem:
-            whole, position = map_arg(node.args, values.__getitem__)
+            whole, position = cast(Any, map_arg(node.args, values.__getitem__))
             if not isinstance(whole, Node):
                 return whole[position]
         copy = self.graph.node_copy(node, values.__getitem__)
@@ -148,10 +150,11 @@ class _Expansion:
             raise NeedsWholeTrace
         last = next(iter(reversed(self.graph.nodes)), None)
         results = self.inline(body, operands, None)
+        source = _Source(node.name, cast(HigherOrderOperator, node.target).name())
         for new in reversed(self.graph.nodes):
             if new is last:
                 break
-            new.meta["from_node"] = [*new.meta["from_node"], _Source(node.name, node.target.name())]
+            new.meta["from_node"] = [*new.meta["from_node"], source]
         return results
 
 
