@@ -19,7 +19,7 @@ test-importers: $(VENV)/with-test $(VENV)/with-importers
 	$(BIN)/pytest -q -n auto tests/models/test_onnx_nodes.py tests/frontend/test_onnx*.py tests/frontend/test_torch*.py tests/frontend/test_jax_gradients.py tests/frontend/test_paddle_gradients.py tests/frontend/test_paddle_old_format.py tests/driver/test_torch*.py tests/hosts tests/cli/test_report_page.py
 	$(BIN)/pytest -q -n auto tests/models/test_stablehlo.py
 
-test-models: $(VENV)/with-test $(VENV)/with-models
+test-models: $(VENV)/with-test $(VENV)/with-models $(VENV)/optimum
 	$(BIN)/pytest -q tests/models
 
 test-gpu: $(VENV)/with-test $(VENV)/with-cuda
@@ -64,6 +64,10 @@ $(VENV)/with-core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
 	touch $@
+
+# It needs an older transformers than anyshape does, so it has a folder of its own.
+$(VENV)/optimum: | $(VENV)/with-core
+	$(BIN)/pip install -q --no-deps --target $@ 'optimum-onnx==0.1.*' 'optimum==2.1.*' 'transformers==4.57.*' 'tokenizers==0.22.*' 'huggingface_hub<1'
 
 $(VENV)/with-%: $(VENV)/with-core
 	$(BIN)/pip install -q -e ".[$*]"

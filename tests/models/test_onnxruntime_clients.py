@@ -11,7 +11,9 @@ import pytest
 
 @pytest.mark.parametrize("client", onnxruntime_clients.CLIENTS)
 def test_client(client, tmp_path):
-    if not find_spec(client):
+    if client in ("onnx_asr", "optimum") and not onnxruntime_clients.OPTIMUM.exists():
+        pytest.skip("optimum-onnx is not installed")
+    if client != "optimum" and not find_spec(client):
         pytest.skip(f"{client} is not installed")
     results = []
     for engine in ("onnxruntime", "anyshape"):
