@@ -36,7 +36,7 @@ lint: $(VENV)/with-lint $(VENV)/with-importers
 fuzz: $(VENV)/with-test
 	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/fuzz/test_fuzz.py tests/fuzz/test_configs.py tests/shape_infer/test_sizes.py tests/lowering/test_schedules.py tests/fuzz/test_bad_input.py tests/fuzz/test_slips.py tests/fuzz/test_states.py tests/fuzz/test_quantized.py tests/fuzz/test_gradients.py
 
-bench: $(VENV)/with-models $(VENV)/with-bench
+bench: $(VENV)/with-models $(VENV)/with-bench $(VENV)/optimum
 	$(BIN)/pip install -q --no-deps openvino
 	$(BIN)/python benchmarks/cpu.py
 	$(BIN)/python benchmarks/published.py

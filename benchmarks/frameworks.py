@@ -2,7 +2,8 @@
 
 python frameworks.py train_cnn train_transformer generate rapidocr fastembed piper EXPORT_FOLDER...
 
-A folder holds a Paddle export's `model.json` and `model.pdiparams`, and inputs in `io_0.npz`.
+A folder holds a Paddle export's `model.json` or `model.pdmodel`, its `model.pdiparams`, and inputs
+`in_0`, `in_1`... in `io_0.npz`. Paddle 3.3.1's oneDNN fails on some, so put 3.2.2 on `PYTHONPATH`.
 """
 
 import argparse
@@ -16,7 +17,11 @@ import numpy as np
 from race import Engine, Worker
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
+import onnxruntime_clients
+
 NEW_TOKENS = 64
+MAX_TIES = 0.002
+"""The share of a result's elements that may differ, since an argmax meets near ties."""
 
 
 def training(name, engine, args):
@@ -68,17 +73,19 @@ def generation(name, engine, args):
 
 def client(name, engine, args):
     """Both engines choose their own thread counts, as the library leaves that to them."""
-    import onnxruntime_clients
-
     return onnxruntime_clients.start(name, engine)
 
 
 def prediction(name, engine, args):
     package = "anyshape.paddle" if engine == "anyshape" else "paddle"
     inference = importlib.import_module(f"{package}.inference")
-    config = inference.Config(f"{name}/model.json", f"{name}/model.pdiparams")
+    program = next(x for x in Path(name).glob("model.*") if x.suffix in (".json", ".pdmodel"))
+    config = inference.Config(str(program), f"{name}/model.pdiparams")
     config.disable_glog_info()
-    config.enable_mkldnn()
+    if engine == "oneDNN":
+        config.enable_mkldnn()
+    else:
+        config.disable_mkldnn()
     config.set_cpu_math_library_num_threads(args.threads)
     predictor, arrays = inference.create_predictor(config), dict(np.load(f"{name}/io_0.npz"))
 
@@ -95,7 +102,7 @@ ROWS = {
     "train_cnn": (training, ["eager", "to_static"]),
     "train_transformer": (training, ["eager", "to_static"]),
     "generate": (generation, ["eager", "session"]),
-    **dict.fromkeys(["rapidocr", "fastembed", "piper"], (client, ["onnxruntime"])),
+    **dict.fromkeys(onnxruntime_clients.CLIENTS, (client, ["onnxruntime"])),
 }
 
 
@@ -105,33 +112,46 @@ class Host(Engine):
         return list(map(np.asarray, self.call()))
 
 
-def agrees(found, expected):
-    def same(x, y):
-        if x.dtype.kind != "f" or x.shape != y.shape:
-            return np.array_equal(x, y)
-        return np.abs(x - y).max(initial=0) <= 1e-3 * np.abs(y).max(initial=0)
+def same(found, expected):
+    """The rows of a matrix may be detections, whose order near ties decide."""
+    if found.shape != expected.shape or found.dtype.kind not in "fi" or not found.size:
+        return np.array_equal(found, expected)
+    tolerance = 1e-3 * np.abs(expected).max() if found.dtype.kind == "f" else 0
+    if np.mean(np.abs(found - expected) <= tolerance) >= 1 - MAX_TIES:
+        return True
+    if found.ndim != 2:
+        return False
+    is_close = np.abs(found[:, None] - expected).max(-1) <= tolerance
+    return is_close.any(0).all() and is_close.any(1).all()
 
+
+def agrees(found, expected):
     return len(found) == len(expected) and all(map(same, found, expected))
 
 
 def race_row(name, args):
-    setup, peers = ROWS.get(name, (prediction, ["oneDNN"]))
-    workers = {engine: Worker(None, Host) for engine in ["anyshape", *peers]}
+    setup, peers = ROWS.get(name, (prediction, ["plain", "oneDNN"]))
+    workers, results = {engine: Worker(None, Host) for engine in ["anyshape", *peers]}, {}
     try:
-        results = {
-            k: x.ask("start", setup, name, k, args, patience=900) for k, x in workers.items()
-        }
-        rounds = [[x.ask("burst")[0] for x in workers.values()] for _ in range(args.rounds)]
+        for engine, worker in workers.items():
+            try:
+                results[engine] = worker.ask("start", setup, name, engine, args, patience=900)
+            except (RuntimeError, EOFError) as error:
+                if engine == "anyshape":
+                    raise
+                print(
+                    f"| {Path(name).name} | | {engine} | fails: {str(error).splitlines()[:1]} | |"
+                )
+        rounds = [{x: workers[x].ask("burst")[0] for x in results} for _ in range(args.rounds)]
     finally:
         for worker in workers.values():
             worker.process.kill()
-    ours, *theirs = map(statistics.median, zip(*rounds))
-    for peer, seconds in zip(peers, theirs):
-        ratio = (
-            f"{seconds / ours:.2f}x" if agrees(results["anyshape"], results[peer]) else "differs"
-        )
-        times = f"{1e3 * ours:.1f} ms | {peer} | {1e3 * seconds:.1f} ms"
-        print(f"| {Path(name).name} | {times} | {ratio} |", flush=True)
+    seconds = {x: statistics.median(found[x] for found in rounds) for x in results}
+    ours = seconds.pop("anyshape")
+    for peer, theirs in seconds.items():
+        remark = "" if agrees(results["anyshape"], results[peer]) else " (results differ)"
+        times = f"{1e3 * ours:.1f} ms | {peer} | {1e3 * theirs:.1f} ms"
+        print(f"| {Path(name).name} | {times} | {theirs / ours:.2f}x{remark} |", flush=True)
 
 
 if __name__ == "__main__":
@@ -143,7 +163,4 @@ if __name__ == "__main__":
     options = parser.parse_args()
     print("| Work | anyshape | Peer | Its time | Ratio |\n|---|---|---|---|---|")
     for row in options.rows:
-        try:
-            race_row(row, options)
-        except (RuntimeError, EOFError) as error:
-            print(f"| {Path(row).name} | failed: {str(error).partition(chr(10))[0]} | | | |")
+        race_row(row, options)

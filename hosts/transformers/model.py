@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController  # pyright: ignore[reportMissingImports]
 
 from ... import api
 from ...errors import InputError, UnsupportedError
@@ -21,6 +22,7 @@ _LOADING_OPTIONS = (
 )  # fmt: skip
 _FIXED_OPTIONS = ("program", "entry", "state", "tune", "check")
 _WITHOUT_EFFECT = ("return_dict", "use_cache")
+_OPENMP = ThreadpoolController().select(user_api="openmp")
 
 
 def _refuse_rest(given: Mapping[str, Any]) -> None:
@@ -49,12 +51,22 @@ def _check_positions(positions: Any, cache: SessionCache, mask: Array) -> None:
 
 
 class Compiled:
-    """Comes before the model's own class. `generate()` and all else are that class's."""
+    """Comes before the model's own class, which has the logic of `generate()` and all else."""
 
     _engine: Engine
     config: Any
     main_input_name: str
     device, dtype = torch.device("cpu"), torch.float32
+
+    def generate(self, *args: Any, **named: Any) -> Any:
+        """PyTorch's threads spin for milliseconds after an op, on the cores that a step needs.
+
+        So this thread's ops on the logits run alone, unless an assistant in PyTorch needs more.
+        """
+        threads = torch.get_num_threads()  # A thread's first call sets its OpenMP limit.
+        has_eager_model = not isinstance(named.get("assistant_model"), Compiled | None)
+        with _OPENMP.limit(limits=threads if has_eager_model else 1):
+            return super().generate(*args, **named)  # pyright: ignore[reportAttributeAccessIssue]
 
     def _prepare_cache_for_generation(
         self, generation_config: Any, model_kwargs: dict[str, Any], *args: Any, **named: Any

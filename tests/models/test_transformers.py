@@ -129,3 +129,17 @@ def test_rows_and_beams_decode_as_one(tmp_path):
     eager, fast = saved("qwen3", tmp_path), from_pretrained(tmp_path, ragged=True)
     ids = torch.tensor([[0, 0, 9], [3, 4, 5]])
     agree(eager, fast, ids, attention_mask=(ids > 0).long(), num_beams=3)
+
+
+def test_pytorch_has_one_thread_only_while_it_generates(tmp_path):
+    saved("qwen3", tmp_path)
+    before, seen = torch.get_num_threads(), []
+
+    def watch(ids, scores):
+        seen.append(torch.get_num_threads())
+        return scores
+
+    options = {"min_new_tokens": 2, "max_new_tokens": 2, "logits_processor": [watch]}
+    from_pretrained(tmp_path).generate(torch.tensor([[3, 4]]), **options)
+    assert seen == [1, 1]
+    assert torch.get_num_threads() == before
