@@ -59,6 +59,10 @@ class SessionCache(transformers.Cache):
         self.rows: list[Row] = []
         self.is_recurrent = False
 
+    def __bool__(self) -> bool:
+        """Models ask `if cache:`, which would count the layers that it does not have."""
+        return True
+
     @property
     def is_croppable(self) -> bool:
         return not self.is_recurrent

@@ -131,6 +131,16 @@ def test_rows_and_beams_decode_as_one(tmp_path):
     agree(eager, fast, ids, attention_mask=(ids > 0).long(), num_beams=3)
 
 
+def test_a_model_that_drops_its_cache_at_some_length(tmp_path):
+    """Phi-3 does when it turns to its long rotary frequencies."""
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [3.0] * 8}
+    lengths = {"original_max_position_embeddings": 12, "max_position_embeddings": 48}
+    config = transformers.Phi3Config(**DECODER, **lengths, rope_parameters=rope)
+    torch.manual_seed(0)
+    (eager := transformers.Phi3ForCausalLM(config).eval()).save_pretrained(tmp_path)
+    agree(eager, from_pretrained(tmp_path), PROMPT, min_new_tokens=8)
+
+
 def test_pytorch_has_one_thread_only_while_it_generates(tmp_path):
     saved("qwen3", tmp_path)
     before, seen = torch.get_num_threads(), []
