@@ -81,7 +81,9 @@ class CompiledTrace:
         self._program, self._written = found.program, found.written
         self._inputs = [x.name for x in found.program.inputs]
         self._outputs = [x.name for x in found.program.outputs]
-        self._variables = [self._inputs[n] for n in variables]
+        arguments = dict(zip(self._inputs, entry_function(found.program.module).args))
+        replaced = {x for x in self._written if not arguments[x].uses}  # As by `weight_norm`.
+        self._variables = [x for n in variables if (x := self._inputs[n]) not in replaced]
         if set(self._variables) & set(self._written):
             raise UnsupportedError(
                 f"{trace.name}: it writes in place to a tensor that needs a gradient\n"

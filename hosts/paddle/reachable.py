@@ -1,5 +1,6 @@
 """The Python values that traced code can read, other than through a layer's attributes."""
 
+import dis
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -27,6 +28,17 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(x)
         elif isinstance(x, str):
             yield x
+
+
+def _globals_in(code: CodeType) -> Iterator[str]:
+    """`self.step` must not count as a script's `step`, which changes all the time."""
+    if "globals" in code.co_names:
+        yield from _names_in(code)
+    reads = ("LOAD_GLOBAL", "LOAD_NAME")
+    yield from (x.argval for x in dis.get_instructions(code) if x.opname in reads)
+    for x in code.co_consts:
+        if isinstance(x, CodeType):
+            yield from _globals_in(x)
 
 
 def _contents(cell: CellType) -> Any:
@@ -87,8 +99,8 @@ class _Search:
         self._visit(getattr(function, "__wrapped__", None))
         if not _is_users(function.__globals__.get("__name__", "")):
             return
-        self._names.update(names := set(_names_in(function.__code__)))
-        for name in sorted(names & function.__globals__.keys()):
+        self._names.update(_names_in(function.__code__))
+        for name in sorted(function.__globals__.keys() & _globals_in(function.__code__)):
             self._add(partial(function.__globals__.get, name, _MISSING))
         for cell in function.__closure__ or ():
             self._add(partial(_contents, cell))

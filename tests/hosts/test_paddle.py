@@ -125,6 +125,7 @@ def test_globals_closures_and_fields_are_followed(compiles, monkeypatch):
             y = shifted(x) ** power * self.settings.factor * more.factor
             return y * paddle.to_tensor(table) + self.offset
 
+    monkeypatch.setitem(globals(), "factor", 0)
     eager, compiled, x = Scaled(), to_static(Scaled()), paddle.rand([3, 4])
 
     def compiles_so_far():
@@ -133,7 +134,7 @@ def test_globals_closures_and_fields_are_followed(compiles, monkeypatch):
         return len(compiles)
 
     assert compiles_so_far() == 1
-    held.unread = 1
+    held.unread = globals()["factor"] = 1
     assert compiles_so_far() == 1
     power = 2
     assert compiles_so_far() == 2
@@ -147,6 +148,19 @@ def test_globals_closures_and_fields_are_followed(compiles, monkeypatch):
     assert compiles_so_far() == 6
     Scaled.offset = 1.0
     assert compiles_so_far() == 7
+
+
+def test_a_weight_that_a_hook_computes(compiles):
+    eager, compiled = (nn.Sequential(nn.utils.weight_norm(nn.Linear(4, 3))) for _ in range(2))
+    compiled.set_state_dict(eager.state_dict())
+    to_static(compiled)
+    for rows in (1, 5):
+        x = paddle.randn([rows, 4])
+        for model in (eager, compiled):
+            model(x).square().sum().backward()
+        for found, expected in zip(compiled.parameters(), eager.parameters()):
+            close(found.grad, expected.grad)
+    assert len(compiles) == 2
 
 
 def test_dropout_follows_the_seed_and_keeps_its_mask_for_the_gradient():
