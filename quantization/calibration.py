@@ -19,7 +19,7 @@ from .probes import Probe
 from .progress import Progress
 from .samples import Sample
 
-MAX_GRAM_BYTES = 512 << 20
+MAX_GRAM_BYTES = 1 << 30
 """For all layers together. Past it, each Gram matrix keeps only blocks along its diagonal."""
 MAX_GRAM_WIDTH, MIN_GRAM_WIDTH = 2048, 32
 MAX_FLOAT_BYTES = 2 << 30
