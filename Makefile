@@ -19,7 +19,7 @@ test-importers: $(VENV)/with-test $(VENV)/with-importers
 	$(BIN)/pytest -q -n auto tests/models/test_onnx_nodes.py tests/frontend/test_onnx*.py tests/frontend/test_torch*.py tests/frontend/test_jax_gradients.py tests/frontend/test_paddle_gradients.py tests/frontend/test_paddle_old_format.py tests/driver/test_torch*.py tests/hosts tests/cli/test_report_page.py
 	$(BIN)/pytest -q -n auto tests/models/test_stablehlo.py
 
-test-models: $(VENV)/with-test $(VENV)/with-models $(VENV)/optimum
+test-models: $(VENV)/with-test $(VENV)/with-models $(VENV)/with-rapid-layout $(VENV)/optimum
 	$(BIN)/pytest -q tests/models
 
 test-gpu: $(VENV)/with-test $(VENV)/with-cuda
@@ -36,7 +36,7 @@ lint: $(VENV)/with-lint $(VENV)/with-importers
 fuzz: $(VENV)/with-test
 	ANYSHAPE_FUZZ=$(GRAPHS) $(BIN)/pytest -q -n auto tests/fuzz/test_fuzz.py tests/fuzz/test_configs.py tests/shape_infer/test_sizes.py tests/lowering/test_schedules.py tests/fuzz/test_bad_input.py tests/fuzz/test_slips.py tests/fuzz/test_states.py tests/fuzz/test_quantized.py tests/fuzz/test_gradients.py
 
-bench: $(VENV)/with-models $(VENV)/with-bench $(VENV)/optimum
+bench: $(VENV)/with-models $(VENV)/with-bench $(VENV)/with-rapid-layout $(VENV)/optimum
 	$(BIN)/pip install -q --no-deps openvino
 	$(BIN)/python benchmarks/cpu.py
 	$(BIN)/python benchmarks/published.py
@@ -63,6 +63,11 @@ bench-gpu: $(VENV)/with-cuda $(VENV)/with-importers
 $(VENV)/with-core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
+	touch $@
+
+# Its opencv-python would overwrite RapidOCR's headless build, which needs no libGL.
+$(VENV)/with-rapid-layout: $(VENV)/with-models
+	$(BIN)/pip install -q --no-deps rapid-layout
 	touch $@
 
 # It needs an older transformers than anyshape does, so it has a folder of its own.
