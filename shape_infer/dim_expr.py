@@ -1,17 +1,18 @@
 """`DimExpr`: an integer expression over sizes, in a normal form.
 
-sympy does the sums and products. Floor division, modulo, min, max and broadcast are opaque to it,
+Each is a sympy expression. Floor division, modulo, min, max and broadcast are opaque to sympy,
 because its own versions work over the rationals and give wrong answers; their rules are here.
+Sums and products reach it collected and in order, since its own collection is ten times as slow.
 """
 
 from __future__ import annotations
 
 import math
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import Any, TypeAlias, TypeGuard, cast
+from operator import attrgetter
+from typing import Any, TypeAlias, TypeGuard
 
 import sympy
 
@@ -22,6 +23,7 @@ from .intervals import Interval
 
 MAX_TERMS = 512
 _memo = lru_cache(maxsize=1 << 16)
+_TEXT = attrgetter("_text")
 _FUNCTIONS: dict[str, Any] = {
     kind: type(kind, (sympy.Function,), {"is_commutative": True})
     for kind in ("floordiv", "mod", "min", "max", "broadcast")
@@ -46,7 +48,7 @@ class _Arithmetic:
     """Python's integer operators, for expressions and for the constants that they collapse to."""
 
     def _apply(self, rule: Callable[[Any, Any], Dim], other: Any, swap: bool = False) -> Dim:
-        if not isinstance(other, int | DimExpr):
+        if not isinstance(other, (DimExpr, int)):
             return NotImplemented
         result = rule(_plain(other), _plain(self)) if swap else rule(_plain(self), _plain(other))
         return Constant(result) if isinstance(result, int) else result
@@ -107,22 +109,17 @@ class DimExpr(_Arithmetic):
 
     _interned: weakref.WeakValueDictionary[Any, DimExpr] = weakref.WeakValueDictionary()
 
-    def __init__(self, expr: Any) -> None:
-        self._expr = expr
-        self.kind: str = "polynomial"
-        self.args: Shape = ()
-        if expr.is_Symbol:
-            self.kind = "symbol"
-        elif expr.is_Function:
-            self.kind = type(expr).__name__
-            self.args = tuple(map(_wrap, expr.args))
+    def __init__(self, expr: Any, kind: str, args: Shape, terms: Terms | None) -> None:
+        self._expr, self.kind, self.args = expr, kind, args
+        self.terms: Terms = terms or {(self,): 1}
+        """The coefficient of each product of atoms, in printing order."""
 
     @staticmethod
     def symbol(name: str) -> DimExpr:
         """The size called `name`."""
         if not (name.isascii() and name.isidentifier()) or name in _FUNCTIONS:
             raise ShapeError(f"{name!r} cannot name a size: use letters, digits and underscores")
-        return cast(DimExpr, _wrap(sympy.Symbol(name)))
+        return _interned(sympy.Symbol(name), "symbol")
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         """The value, given one for each symbol."""
@@ -143,24 +140,6 @@ class DimExpr(_Arithmetic):
         return sympy.Add(*terms)
 
     _sympy_ = to_sympy
-
-    @cached_property
-    def terms(self) -> Terms:
-        """The coefficient of each product of atoms, in printing order."""
-        if self.kind != "polynomial":
-            return {(self,): 1}
-        found: Terms = {}
-        for term in sympy.Add.make_args(self._expr):
-            coefficient, atoms = 1, []
-            for factor in sympy.Mul.make_args(term):
-                if factor.is_Integer:
-                    coefficient = int(factor)
-                else:
-                    base, power = factor.as_base_exp()
-                    atoms += [_wrap(base)] * int(power)
-            found[tuple(sorted(atoms, key=str))] = coefficient
-        order = sorted(found, key=lambda atoms: (-len(atoms), [str(atom) for atom in atoms]))
-        return {atoms: found[atoms] for atoms in order}
 
     @cached_property
     def atoms(self) -> tuple[DimExpr, ...]:
@@ -218,20 +197,16 @@ def _is_compound(dim: Dim) -> bool:
     return isinstance(dim, DimExpr) and dim.kind in ("polynomial", "floordiv", "mod")
 
 
-def _wrap(expr: Any) -> Dim:
-    if expr.is_Integer:
-        return int(expr)
+def _interned(expr: Any, kind: str, args: Shape = (), terms: Terms | None = None) -> DimExpr:
     if (found := DimExpr._interned.get(expr)) is None:
-        found = DimExpr._interned.setdefault(expr, DimExpr(expr))
+        found = DimExpr._interned.setdefault(expr, DimExpr(expr, kind, args, terms))
     return found
 
 
-def _unwrap(dim: Dim) -> Any:
-    return dim._expr if isinstance(dim, DimExpr) else sympy.Integer(int(dim))
-
-
 def _atom(kind: str, *args: Dim) -> Dim:
-    return _wrap(_FUNCTIONS[kind](*map(_unwrap, args)))
+    args = tuple(map(_plain, args))
+    parts = (sympy.Integer(x) if isinstance(x, int) else x._expr for x in args)
+    return _interned(_FUNCTIONS[kind](*parts, evaluate=False), kind, args)
 
 
 def terms(dim: Dim) -> Terms:
@@ -239,23 +214,30 @@ def terms(dim: Dim) -> Terms:
 
 
 def from_terms(pairs: Iterable[tuple[tuple[DimExpr, ...], int]]) -> Dim:
-    return _from_terms(tuple(pair for pair in pairs if pair[1]))
+    return _from_terms(tuple(pairs))
 
 
 @_memo
 def _from_terms(pairs: tuple[tuple[tuple[DimExpr, ...], int], ...]) -> Dim:
-    if len(pairs) > MAX_TERMS:
-        merged: Counter[tuple[DimExpr, ...]] = Counter()
-        for atoms, coefficient in pairs:
-            merged[tuple(sorted(atoms, key=str))] += coefficient
-        if len(pairs := tuple(pair for pair in merged.items() if pair[1])) > MAX_TERMS:
-            raise ShapeError(f"a size expression has more than {MAX_TERMS} terms")
-    return _wrap(sympy.Add(*(_product(*pair) for pair in pairs)))
+    merged: Terms = {}
+    for atoms, coefficient in pairs:
+        atoms = tuple(sorted(atoms, key=_TEXT)) if len(atoms) > 1 else atoms
+        merged[atoms] = merged.get(atoms, 0) + int(coefficient)
+    order = sorted(filter(merged.get, merged), key=lambda atoms: (-len(atoms), *map(_TEXT, atoms)))
+    if not order or not order[0]:
+        return merged.get((), 0)
+    if len(order) == 1 and len(order[0]) == 1 and merged[order[0]] == 1:
+        return order[0][0]
+    if len(order) > MAX_TERMS:
+        raise ShapeError(f"a size expression has more than {MAX_TERMS} terms")
+    found = {atoms: merged[atoms] for atoms in order}
+    expr = sympy.Add(*map(_product, found, found.values()), evaluate=False)
+    return _interned(expr, "polynomial", terms=found)
 
 
 @_memo
 def _product(atoms: tuple[DimExpr, ...], coefficient: int) -> Any:
-    return sympy.Mul(sympy.Integer(coefficient), *(atom._expr for atom in atoms))
+    return sympy.Mul(sympy.Integer(coefficient), *(x._expr for x in atoms), evaluate=False)
 
 
 def symbols(dim: Dim) -> frozenset[str]:
@@ -294,7 +276,7 @@ def interval(
 def _add(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return a + b
-    return a if b == 0 else b if a == 0 else _wrap(sympy.Add(_unwrap(a), _unwrap(b)))
+    return a if b == 0 else b if a == 0 else total((a, b))
 
 
 def _subtract(a: Dim, b: Dim) -> Dim:
@@ -431,7 +413,7 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def total(dims: Iterable[Dim]) -> Dim:
-    return from_terms(pair for dim in dims for pair in terms(dim).items())
+    return from_terms([pair for dim in dims for pair in terms(dim).items()])
 
 
 CONSTRUCTORS: dict[str, Callable[..., Dim]] = {
