@@ -19,11 +19,13 @@ from ..errors import Error, InputError, ModelError, ShapeError, UnsupportedError
 from ..runtime.dtypes import DType
 from ..runtime.executable import Executable, thread_count
 from ..runtime.forking import ProcessLock, delaying_fork
+from ..runtime.linking import build_library_early
 from ..runtime.signature import TensorSpec, check_type, order_arguments
 from . import artifacts  # noqa: F401  (It registers pickling.)
-from .builds import programs
+from .builds import programs, storing
+from .builds.background import in_background
 from .collector import without_collection
-from .onnx_model import OnnxModel, Replacements
+from .onnx_model import OnnxModel, Replacements, contents_of
 from .progress import status_line
 
 if TYPE_CHECKING:
@@ -66,6 +68,7 @@ def _adapt(model: onnx.ModelProto, variant: _Variant) -> None:
 def _slow_path() -> Iterator[None]:
     """A section that imports the compiler, and that a user has to wait for."""
     with delaying_fork(), status_line(lambda: "anyshape is compiling", patience=1):
+        build_library_early()
         with without_collection(keeps_all=True):
             from ..frontend import onnx  # noqa: F401
             from . import compiler  # noqa: F401
@@ -95,23 +98,37 @@ class Variants:
 
     def _open_model(self, source: Path | bytes, replacements: Replacements) -> Executable | None:
         """Gives the executable for the declared inputs, if they all have a rank."""
-        if known := OnnxModel.recall(source, replacements):
+        storing.wait()
+        known = OnnxModel.recall(source, replacements)
+        if known and (known.snapshot or not known.description.has_variants):
             self._model = known
             if not known.description.has_ranks:
                 return None
             if found := self._recalled(_Variant()):
                 return found
-        with _slow_path():
-            if not (known and known.snapshot):
-                self._model = OnnxModel.read(source, replacements)
-            if not self._model.description.has_ranks:
-                return None
-            return self._recalled(_Variant()) or self._compile(_Variant(), self._import(_Variant()))
+        unread = [] if known and known.snapshot else [source]
+        with in_background(contents_of, unread) as contents, _slow_path():
+            for data in contents:
+                path = source if isinstance(source, Path) else None
+                self._model = OnnxModel.read(path, data, replacements)
+            if known:  # Its executable may have outlasted its snapshot.
+                self._model.store()
+            if self._model.description.has_ranks:
+                return self._recalled(_Variant()) or self._compile(
+                    _Variant(), self._import(_Variant())
+                )
+        storing.store(self._model.unstored_bytes, self._model.store)
+        return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        storing.wait()
+        return vars(self)
 
     def _key(self, variant: _Variant) -> str | None:
         return self._model.key and programs.key_for(".onnx", self._model.key, self._target, variant)
 
     def _recalled(self, variant: _Variant) -> Executable | None:
+        storing.wait()
         if (key := self._key(variant)) and (found := programs.recall(key)):
             return Executable(found.image, found.weights, self._threads)
         return None
@@ -129,8 +146,14 @@ class Variants:
         from .targets import target_named
 
         executable = compiler.executable_of(program, target_named(self._target), self._threads)
-        if (key := self._key(variant)) and self._model.is_current():
-            programs.remember(key, executable._artifact)
+
+        def remember() -> None:
+            self._model.store()
+            if (key := self._key(variant)) and self._model.is_current():
+                programs.remember(key, executable._artifact)
+
+        weights = sum(x.nbytes for x in executable._artifact.weights)
+        storing.store(self._model.unstored_bytes + weights, remember)
         return executable
 
     def __call__(self, feed: Mapping[str, Any]) -> tuple[Any, ...]:

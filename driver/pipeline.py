@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, cast
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
@@ -178,11 +179,11 @@ def _check_result(module: ModuleOp) -> None:
 
 def run_passes(passes: Iterable[ModulePass], module: ModuleOp) -> ModuleOp:
     """Changes `module`, which is verified after each pass that is not anyshape's own."""
-    context = new_context()
+    context = cache(new_context)  # Looking for plug-ins is slow, and our own passes need none.
     with deep_recursion():
         for step in passes:
             logging.getLogger("anyshape").debug("running %s", step.name)
-            step.apply(context, module)
+            step.apply(Context() if is_own(step) else context(), module)
             if not is_own(step):
                 with blaming_author(f"the pass {step.name}"):
                     _check_result(module)

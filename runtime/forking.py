@@ -86,8 +86,8 @@ def may_fork_at_once() -> Iterator[bool]:
 
 
 def hold_during_fork(lock: AbstractContextManager[Any]) -> None:
-    """Registers a lock that threads also take outside any section."""
-    _gate.locks.append(lock)
+    """Registers a lock that threads also take outside any section, and before the earlier ones."""
+    _gate.locks.insert(0, lock)
 
 
 class PerProcess(Generic[T]):

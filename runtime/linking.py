@@ -31,8 +31,8 @@ _NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 """Places in NumPy's table of C functions, which its ABI fixes."""
 
 _lock = threading.RLock()
-hold_during_fork(_lock)
 hold_during_fork(LOCK)
+hold_during_fork(_lock)
 _library_code = bytearray()
 _names = (f"anyshape_{n}" for n in itertools.count())
 
@@ -126,9 +126,6 @@ def library_code(stored: bytes | None = None) -> bytes:
     def build() -> bytes:
         machine = target_machine(process_triple())
         module = llvm.parse_assembly(runtime_source(), llvm.create_context())
-        for function in module.functions:
-            if not function.is_declaration and not function.name.startswith("anyshape_"):
-                function.linkage = "internal"
         run_passes(module, machine, *CLEANUP_PASSES)
         return machine.emit_object(module)
 

@@ -84,6 +84,10 @@ class Snapshot:
                 with open(file.fileno(), "wb", closefd=False) as writer:
                     _write(writer, parts)
                 return snapshot
+        return Snapshot.in_memory(parts)
+
+    @staticmethod
+    def in_memory(parts: Sequence[Any]) -> Snapshot:
         return Snapshot([bytes_of(np.asarray(x)).data for x in parts])
 
     def __reduce__(self) -> tuple[Any, ...]:

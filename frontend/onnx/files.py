@@ -13,7 +13,7 @@ from onnx import numpy_helper
 
 from ...errors import ModelError, UnsupportedError
 from ...runtime.dtypes import DType
-from ..model_files import external_data
+from ..model_files import external_data, read_bytes
 from ..weights import DataFile, DeferredArray, FileArray
 from . import wire
 
@@ -42,11 +42,6 @@ def dtype_of(code: int) -> DType:
     if code not in DTYPES:
         raise UnsupportedError(f"the element type {element_name(code)} is not supported")
     return DTYPES[code]
-
-
-def read_bytes(path: Path) -> memoryview:
-    """NumPy's memory lies on huge pages, which a large file fills much sooner."""
-    return np.fromfile(path, np.uint8).data.toreadonly()
 
 
 def read_model(path: Path) -> wire.ParsedModel:

@@ -13,6 +13,7 @@ from .translator import Module
 
 NATIVE = Path(__file__).parents[1] / "native"
 _SYMBOL = re.compile(r"^(define|declare) [^@\n]*@([\w.]+)\(.*$", re.M)
+_PRIVATE = re.compile(r"^define (?!internal)(?![^@\n]*@anyshape_)", re.M)
 
 
 def written_text(paths: Iterable[Path], constants: Mapping[str, object]) -> str:
@@ -38,4 +39,5 @@ def text_for_python(triple: str) -> str:
     own = {"PAUSE": "pause" if triple.startswith("x86_64") else "yield", "PER_THREAD": ""}
     written = written_text([NATIVE / x for x in names], system.constants() | own)
     functions = Module([python, keys], constants := Constants(8)).text()
-    return declared_once("\n".join([written, functions, *constants.lines]))
+    text = declared_once("\n".join([written, functions, *constants.lines]))
+    return _PRIVATE.sub("define internal ", text)

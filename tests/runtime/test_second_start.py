@@ -5,12 +5,13 @@ import os
 import pickle
 import shutil
 import signal
+import threading
 
 import anyshape
 import numpy as np
 import pytest
 from anyshape.driver import compiler
-from anyshape.driver.builds import sources
+from anyshape.driver.builds import sources, storing
 from anyshape.runtime import cache
 from command import CORPUS, cli, output_of, python
 from harness import assert_close, normal
@@ -236,3 +237,38 @@ def test_a_digest_covers_every_piece(tmp_path, monkeypatch, size):
     places = range(size - 1, -1, -500)
     others = {sources.digest_of(data[:n] + bytes([data[n] ^ 1]) + data[n + 1 :]) for n in places}
     assert len(others | {sources.digest_of(data)}) == len(places) + 1
+
+
+def test_a_large_model_is_stored_behind_its_first_result(tmp_path, folder, builds, monkeypatch):
+    monkeypatch.setattr(storing, "MIN_BYTES", 0)
+    release, put_file = threading.Event(), cache.put_file
+    monkeypatch.setattr(cache, "put_file", lambda *xs: release.wait(60) and put_file(*xs))
+    session = anyshape.InferenceSession(path := save(tmp_path, TIED))
+    double(path, W)
+    check(session, X)
+    assert not large_entries(folder)
+    release.set()
+    check(session, X[:1])
+    check(anyshape.InferenceSession(path), X, 2 * W)
+    check(anyshape.InferenceSession(save(tmp_path, TIED)), X)
+    assert len(builds) == 3
+
+
+def test_a_process_stores_its_model_before_it_forks_or_ends(tmp_path, folder):
+    script = """
+        import glob, os, sys, time
+        import anyshape
+        from anyshape.driver.builds import programs, storing
+        storing.MIN_BYTES, remember = 0, programs.remember
+        programs.remember = lambda *xs: time.sleep(0.3) or remember(*xs)
+        anyshape.InferenceSession(sys.argv[1])
+        if os.fork() == 0:
+            storing.wait()
+            print(len(glob.glob(sys.argv[3] + "/*.program")), flush=True)
+            os._exit(0)
+        os.wait()
+        anyshape.InferenceSession(sys.argv[2])
+    """
+    (other := tmp_path / "other").mkdir()
+    assert output_of(python(script, save(tmp_path), save(other, TIED), folder)) == "1\n"
+    assert len(list(folder.glob("*.program"))) == 2
