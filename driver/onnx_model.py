@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ..errors import ModelError
-from ..frontend.model_files import external_data, read_bytes
+from ..frontend.model_files import external_data
 from ..runtime import cache
 from ..runtime.weights import bytes_of
 from .builds import programs
@@ -44,7 +44,7 @@ def _size_key(size: int) -> str:
     return programs.key_for(".onnx", "size", size)
 
 
-def _describe_to_cache(data: bytes | memoryview, description: Description) -> str:
+def _describe_to_cache(data: bytes, description: Description) -> str:
     """Gives the digest of `data`."""
     cache.put(_description_key(digest := digest_of(data)), description.encoded())
     cache.put(_size_key(len(data)), b"known")
@@ -70,13 +70,13 @@ def learn(path: Path) -> None:
     with without_collection(keeps_all=True):
         from ..frontend.onnx.files import parse_model
 
-    description = describe(parse_model(data := read_bytes(path), path).model)
+    description = describe(parse_model(data := path.read_bytes(), path).model)
     _describe_to_cache(data, description)
 
 
-def contents_of(source: Path | bytes) -> bytes | memoryview:
+def contents_of(source: Path | bytes) -> bytes:
     try:
-        return read_bytes(source) if isinstance(source, Path) else source
+        return source.read_bytes() if isinstance(source, Path) else source
     except OSError as error:
         raise ModelError(f"{source}: {error.strerror or error}") from None
 
@@ -95,7 +95,7 @@ class OnnxModel:
 
     _other_parts: list[object] | None = None
     """What `key` stands for beside the model's own file."""
-    _unstored: bytes | memoryview | None = None
+    _unstored: bytes | None = None
     """That file's contents, until `store` has run."""
 
     def _note_other_parts(self, replaced: Mapping[str, Array]) -> None:
@@ -133,7 +133,7 @@ class OnnxModel:
         return model if model.key else None
 
     @staticmethod
-    def read(path: Path | None, data: bytes | memoryview, replacements: Replacements) -> OnnxModel:
+    def read(path: Path | None, data: bytes, replacements: Replacements) -> OnnxModel:
         """It may lack its key until `store` has run."""
         from ..dialects.base import blaming
         from ..frontend.onnx.files import parse_model, replace_initializers

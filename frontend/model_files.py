@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from ..errors import ModelError
 from ..runtime.files import companion
 
@@ -12,11 +10,6 @@ MLIR_SUFFIXES = (".mlir", ".mlirbc", ".stablehlo")
 
 class OtherFormat(ModelError):
     """The path was only tried as a Paddle export because nothing else fits it."""
-
-
-def read_bytes(path: Path) -> memoryview:
-    """NumPy's memory lies on huge pages, which a large file fills much sooner."""
-    return np.fromfile(path, np.uint8).data.toreadonly()
 
 
 def is_old(path: Path) -> bool:

@@ -13,7 +13,7 @@ from onnx import numpy_helper
 
 from ...errors import ModelError, UnsupportedError
 from ...runtime.dtypes import DType
-from ..model_files import external_data, read_bytes
+from ..model_files import external_data
 from ..weights import DataFile, DeferredArray, FileArray
 from . import wire
 
@@ -45,7 +45,7 @@ def dtype_of(code: int) -> DType:
 
 
 def read_model(path: Path) -> wire.ParsedModel:
-    return parse_model(read_bytes(path), path)
+    return parse_model(path.read_bytes(), path)
 
 
 def replace_initializers(model: onnx.ModelProto, arrays: Mapping[str, Array]) -> None:
@@ -54,7 +54,7 @@ def replace_initializers(model: onnx.ModelProto, arrays: Mapping[str, Array]) ->
             tensor.CopyFrom(numpy_helper.from_array(arrays[tensor.name], tensor.name))
 
 
-def parse_model(data: bytes | memoryview, path: Path | str) -> wire.ParsedModel:
+def parse_model(data: bytes, path: Path | str) -> wire.ParsedModel:
     if data[:23] == b"version https://git-lfs":
         raise ModelError(f"{path}: this is a Git LFS pointer; run git lfs pull")
     with suppress(DecodeError, UnicodeDecodeError):
