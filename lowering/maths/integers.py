@@ -2,7 +2,7 @@
 
 from typing import TypeGuard
 
-from ...dialects.scalar import Const, Opcode, Scalar, apply, select
+from ...dialects.scalar import Apply, Const, Opcode, Scalar, apply, lazy_select, select
 from ...runtime.dtypes import DType
 
 
@@ -22,13 +22,26 @@ def _safe(b: Scalar) -> Scalar:
     return select(b.eq(0) | b.eq(-1) if b.dtype.is_signed else b.eq(0), 1, b)
 
 
+def _quotient(a: Scalar, b: Scalar) -> Scalar:
+    """By a safe `b`. Vectors have no integer division, but that of f64 is exact for 32 bits."""
+    exact = apply(Opcode.QUOTIENT, a, b)
+    if isinstance(b, Const) or a.dtype not in (DType.i32, DType.i64):
+        return exact
+    x, y = (z.to(DType.i32).to(DType.f64) for z in (a, b))
+    quick = Apply(Opcode.TRUNCATE, DType.i32, [x / y]).to(a.dtype)
+    if a.dtype is DType.i32:
+        return quick
+    is_wide = (((a + (1 << 31)) | (b + (1 << 31))).to(DType.u64) >> 32).ne(0)
+    return lazy_select(is_wide, exact, quick)
+
+
 def trunc_divide(a: Scalar, b: Scalar) -> Scalar:
-    quotient = apply(Opcode.QUOTIENT, a, _safe(b))
+    quotient = _quotient(a, _safe(b))
     return quotient if _is_plain(b) else select(_safe(b).eq(b), quotient, a * b)
 
 
 def fmod(a: Scalar, b: Scalar) -> Scalar:
-    return a - apply(Opcode.QUOTIENT, a, _safe(b)) * _safe(b)
+    return a - _quotient(a, _safe(b)) * _safe(b)
 
 
 def _overshoots(a: Scalar, b: Scalar) -> Scalar:

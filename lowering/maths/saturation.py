@@ -1,6 +1,6 @@
-"""Casts from f32 to integers of 8 and 16 bits, which x86 would convert lane by lane."""
+"""Casts from f32 to integers, which x86 would convert lane by lane."""
 
-from ...dialects.scalar import Apply, Opcode, Scalar, apply, select
+from ...dialects.scalar import Apply, Opcode, Scalar, apply, lazy_select, select
 from ...runtime.dtypes import DType
 
 
@@ -19,10 +19,27 @@ def _clamped(cast: Scalar) -> Scalar:
     return Apply(Opcode.TRUNCATE, DType.i32, [x])
 
 
+def _truncated(x: Scalar, dtype: DType) -> Scalar:
+    """`x` as a signed `dtype`."""
+    limit = 2.0 ** (dtype.bits - 1)
+    inside = Apply(Opcode.TRUNCATE, dtype, [select(abs(x) < limit, x, 0)])
+    return select(x >= limit, dtype.highest, select(x <= -limit, dtype.lowest, inside))
+
+
+def _wide_cast(x: Scalar, dtype: DType) -> Scalar:
+    """Before AVX-512, only the conversion to i32 has a vector instruction."""
+    if dtype is DType.i32:
+        return _truncated(x, dtype)
+    quick = Apply(Opcode.TRUNCATE, DType.i32, [x]).to(dtype)
+    return lazy_select(~(abs(x) < 2.0**31), _truncated(x, dtype), quick)
+
+
 def saturating_cast(node: Scalar) -> Scalar:
     """A value that is narrowed and converted again stays in its lane of 32 bits."""
     if _saturates(node):
         # Clamping again changes nothing, but lets LLVM narrow with its saturating packs.
         x = apply(Opcode.MAXIMUM, _clamped(node), node.dtype.lowest)
         return apply(Opcode.MINIMUM, x, node.dtype.highest).to(node.dtype)
+    if node.dtype in (DType.i32, DType.i64) and node.args[0].dtype is DType.f32:
+        return _wide_cast(node.args[0], node.dtype)
     return _clamped(node.args[0]).to(node.dtype) if _saturates(node.args[0]) else node

@@ -134,6 +134,7 @@ INTEGER_OPS = {
 def test_integers_divide_and_shift_as_python_does_and_never_trap(dtype):
     info = np.iinfo(dtype)
     values = [info.min, info.min + 1, -8, -7, -1, 0, 1, 3, 4, 15, info.bits, info.max]
+    values += [n for n in (-(2**31) - 1, -(2**31), 2**31 - 2, 2**31 - 1, 2**31) if n < info.max]
     x, y = pairs(np.array([n for n in values if n >= info.min], dtype))
     constants = [n for n in (info.min, -7, -1, 0, 1, 3, 4) if n >= info.min]
 
@@ -180,3 +181,14 @@ def test_halves_widen_exactly_and_round_once_to_even(half, cpu):
     assert_identical(widened, every.astype(np.float32), every)
     for found, x in zip(rounded, sources, strict=True):
         assert_identical(found, nearest_half(x, half), x)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_floats_saturate_to_wide_integers(cpu):
+    edges = np.float32([0, 0.99, 1.5, 2**31, 2**32, 2**63, 1e30, np.inf])
+    edges = np.concatenate([edges, np.nextafter(edges, np.float32(0))])
+    x = np.concatenate([np.float32([np.nan]), edges, -edges, np.arange(-20, 20, dtype=np.float32)])
+    run = compiled(lambda b, x: [b.cast(x, dtype=y) for y in ("i32", "i64")], np.float32, cpu=cpu)
+    for found in run(x):
+        info, finite = np.iinfo(found.dtype), np.nan_to_num(x).tolist()
+        assert found.tolist() == [min(max(int(n), info.min), info.max) for n in finite]
