@@ -67,9 +67,9 @@ def _rewrite(op: cinn.Contract | cinn.Reduce, window: cinn.Window) -> None:
         left, right, out = parse_spec(op.props.spec)
         filters = op.type.shape[-1]
         is_grouped = rank == count + 3 and left[: count + 2] == out[:-1] and out[-2] in right
-        fits = (
-            is_grouped and isinstance(filters, int) and filters <= MAX_GROUP and len(op.attrs) == 1
-        )
+        is_pointwise = rank == count + 2 and set(window.type.shape[-count:]) == {1}
+        is_narrow = isinstance(filters, int) and filters <= MAX_GROUP and len(op.attrs) == 1
+        fits = is_narrow and (is_grouped or (is_pointwise and left[: count + 1] == out[:-1]))
     graph = Graph.before_op(op)
     if not fits or op.type.size == 0 or (x := _planar(graph, window)) is None:
         return

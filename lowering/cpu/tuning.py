@@ -84,8 +84,12 @@ class Tuning:
     kc_streamed: int = 16
     strip_panels: int = 48
     """The most panels of such a B in one task."""
+    strip_bytes: int = 1 << 15
+    """How much of a channels-first image one task packs."""
     resident_bytes: int = 1 << 17
     """A B up to this size stays in the cache, so each micro-tile can meet all its panels."""
+    recurrent_bytes: int = 1 << 19
+    """Up to this size, a product of one row is bound by latency and not by memory."""
     resident_chained_bytes: int = 1 << 14
     """With `mr_chained` rows, B is read so fast that this must be the first level of the cache."""
     prefetching_tiles: int = 8

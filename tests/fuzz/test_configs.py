@@ -39,6 +39,11 @@ def convolution(b, rng):
     return b.conv2d(x, normal(rng, filters, channels, 3, 3), paddings=[1, 1])
 
 
+def pointwise_convolution(b, rng):
+    channels, filters = map(int, rng.integers(9, 90, 2))
+    return b.conv2d(b.input("x", [2, channels, "m", 9]), normal(rng, filters, channels, 1, 1))
+
+
 def depthwise(b, rng):
     channels = int(rng.integers(2, 30))
     x = b.input("x", [1, channels, "m", "n"])
@@ -63,6 +68,7 @@ def rows(b, rng):
 PROBLEMS = [(x, None) for x in (linear, product, weight_as_input, convolution, depthwise)]
 PROBLEMS += [(x, None) for x in (attention, two_products, rows)]
 PROBLEMS += [(linear, x) for x in ("int8", "int4", "bf16")]
+PROBLEMS += [(pointwise_convolution, None)]
 
 
 def with_each_config(program):

@@ -102,7 +102,13 @@ def test_products_that_stream_a_weight(cpu, dtype, threads):
 
 
 def test_products_with_packed_weights(cpu, dtype, threads):
-    shapes = [(14 * Tuning.kc + 20, 70), (3 * Tuning.kc // 2 + 1, 17), (17, 128), (64, 1100)]
+    shapes = [
+        (14 * Tuning.kc + 20, 70),
+        (3 * Tuning.kc // 2 + 1, 17),
+        (17, 128),
+        (64, 1100),
+        (9, 200),
+    ]
     weights = [numbers(shape, dtype) for shape in shapes]
     sweep(
         lambda b, *xs: [b.relu(x @ w) for x, w in zip(xs, weights)],

@@ -6,6 +6,7 @@ A is read in place, through one pointer for each row, so a convolution needs no 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from ....dialects.scalar import Body, Pointer, Scratch
 from ....shape_infer import dim_expr as dx
@@ -15,7 +16,15 @@ from ...schedule.contraction import Contraction, plain_load
 from ...schedule.steps import block, known_stride, merge_axes, unflatten
 from ..plan import Plan
 from .epilogue import Span, Sums, transposing_epilogue
-from .microkernels import ONE_STEP, STEPS_AHEAD, DepthLoop, Prefetched, TileArguments, call_tile
+from .microkernels import (
+    ONE_STEP,
+    STEPS_AHEAD,
+    DepthLoop,
+    PanelSpan,
+    Prefetched,
+    TileArguments,
+    call_tile,
+)
 from .nest import Blocking, LoopNest, size_of
 from .packing import Panels
 
@@ -23,6 +32,7 @@ from .packing import Panels
 class DenseNest(LoopNest):
     is_resident = False
     """Whether all of B is in the cache, and so needs no prefetch."""
+    span: PanelSpan | None = None
 
     def __init__(self, plan: Plan, product: Contraction, sizes: Blocking, panels: Panels) -> None:
         super().__init__(plan, product, sizes, panels.axis)
@@ -78,7 +88,9 @@ class DenseNest(LoopNest):
         )
         columns_left = self.product.columns - self.panel * self.sizes.nr
         widths = self._panel_widths()
-        return call_tile(self.plan, arguments, columns_left, widths, self.product.grouping)
+        return call_tile(
+            self.plan, arguments, columns_left, widths, self.product.grouping, self.span
+        )
 
     def _next_rows(
         self, place: Dim, stride: Dim | None, outer: DepthLoop, inner: DepthLoop
@@ -120,6 +132,25 @@ class DenseNest(LoopNest):
             return [n for n in range(lanes, nr + 1, lanes) if dx.bounds(columns)[1] > n - lanes]
         first, last = min(columns, nr), (columns - 1) % nr + 1
         return sorted({math.ceil(n / lanes) * lanes for n in (first, last)})
+
+
+class RowNest(DenseNest):
+    """For one row and a B in the cache. One panel alone has too few sums to hide their latency."""
+
+    SUMS = 8
+
+    def __init__(self, plan: Plan, product: Contraction, sizes: Blocking, panels: Panels) -> None:
+        count = max(self.SUMS * plan.cpu.lanes(product.dot.dtype) // sizes.nr, 1)
+        self.span = PanelSpan(sizes.nr, dx.fixed(known_stride(panels.offset, panels.axis)))
+        offset = dx.substitute(panels.offset, {panels.axis: count * panels.axis})
+        sizes = Blocking(1, count * sizes.nr, 1, sizes.kc)
+        super().__init__(plan, product, sizes, replace(panels, offset=offset))
+
+    def build(self) -> Body:
+        return self.in_fixed_blocks()
+
+    def prefetched(self, steps: Dim, row_stride: Dim) -> Prefetched:
+        return Prefetched(self.b, 0)
 
 
 class TransposingNest(DenseNest):

@@ -35,21 +35,21 @@ def _reading_sums(body: Body, product: Contraction, sums: Sums, offset: Dim) -> 
     return scalar.map_values(body, lambda x: scalar.replace_nodes(x, stored))
 
 
-def _prefetching(store: Store, column: DimExpr, ahead: int) -> Store:
+def _prefetching(store: Store, column: DimExpr, ahead: Dim) -> Store:
     """`store`, which also fetches the lines that it will read and write `ahead` columns on."""
     value = prefetching(store.value, column, lambda x: ahead if len(x.axes) > 1 else 0)
     return replace(store, value=Prefetch(value, store.buffer, store.offset + ahead))
 
 
 def epilogue(
-    plan: Plan, product: Contraction, sums: Sums, rows: Span, columns: Span, ahead: int = 0
+    plan: Plan, product: Contraction, sums: Sums, rows: Span, columns: Span, ahead: Dim = 0
 ) -> Loop:
     """Prefetches the output `ahead` columns on, if that is not 0."""
     assert isinstance(sums.stride, int)
     row, column = plan.axis("row"), product.column
     offset = sums.start.offset + row * sums.stride + column - columns.first
     body = product.nest.body
-    if ahead:
+    if ahead != 0:
         body = tuple(_prefetching(s, column, ahead) for s in product.nest.stores)
     body = _reading_sums(body, product, sums, offset)
     axes, dropped = merge_axes(product.rows, scalar.dims_in(body))

@@ -46,6 +46,13 @@ STEPS_AHEAD = 16
 """How many steps of the depth that prefetch runs ahead."""
 
 
+class PanelSpan(NamedTuple):
+    """A tile spans several panels of B, which have `width` columns and lie `stride` apart."""
+
+    width: int
+    stride: int
+
+
 class MicroKernel(NamedTuple):
     """The types of A, B and the sums, NR, the instruction, and MR.
 
@@ -61,6 +68,7 @@ class MicroKernel(NamedTuple):
     dot: Opcode | None
     rows: int
     chain: int = 1
+    span: PanelSpan | None = None
 
     @property
     def column_stride(self) -> int:
@@ -70,6 +78,7 @@ class MicroKernel(NamedTuple):
     def name(self) -> str:
         name = f"tile_{self.a}_{self.b}_{self.result}_{self.rows}x{self.width}"
         name += f"_{self.dot}" if self.dot else ""
+        name += f"_span{self.span.width}_{self.span.stride}" if self.span else ""
         return f"{name}_chain{self.chain}" if self.chain > 1 else name
 
 
@@ -143,10 +152,12 @@ def _tile_body(
     b_offset = outer * p.outer.b_stride + step * p.inner.b_stride
     ahead = (outer * p.inner.steps + inner * unroll) * p.prefetched.per_step
     # LLVM makes poor code of vectors that are no power of two.
-    lanes = micro.width & -micro.width
+    span = micro.span or PanelSpan(micro.width, 0)
+    lanes = min(micro.width & -micro.width, span.width)
 
     def dot(row: int, column: int) -> Scalar:
-        place = b_offset + (column + j) * micro.column_stride
+        panel, first = divmod(column, span.width)
+        place = b_offset + panel * span.stride + (first + j) * micro.column_stride
         if micro.dot:
             a_word, b_word = DOTS[micro.dot].words
             a = scalar.load_word(p.a_rows[row].buffer, a_offset, a_word)
@@ -154,7 +165,7 @@ def _tile_body(
         else:
             a = scalar.load(p.a_rows[row].buffer, a_offset).to(micro.result)
             b = scalar.load(p.b.buffer, place).to(micro.result)
-        if rows <= MEMORY_BOUND_ROWS and rows < max(micro.rows, 2):
+        if rows <= MEMORY_BOUND_ROWS and rows < max(micro.rows, 2) and not micro.span:
             b = Prefetch(b, p.b.buffer, place + STEPS_AHEAD * p.inner.b_stride)
         for line in range(lines if row == 0 else 0):
             a = Prefetch(a, p.prefetched.start.buffer, ahead + line * line_elements(micro.b))
@@ -252,15 +263,17 @@ def call_tile(
     columns: Dim,
     widths: Sequence[int],
     grouping: Grouping | None,
+    span: PanelSpan | None = None,
 ) -> Body:
     """Calls the narrowest micro-kernel that covers `columns`, among the rising `widths`."""
     a, b, result = (x.buffer.dtype for x in (arguments.a_rows[0], arguments.b, arguments.c))
     dot, chain = (grouping.instruction, grouping.chain) if grouping else (None, 1)
     body: Body = ()
     for width in widths:
-        micro = MicroKernel(a, b, result, width, dot, len(arguments.a_rows), chain)
+        micro = MicroKernel(a, b, result, width, dot, len(arguments.a_rows), chain, span)
         call = _call(plan.routine(tile_routine(micro)), _parameters(micro), arguments)
-        if width == widths[-1] and (form := _Unrolled.of(micro, arguments, plan.tuning.unrolls)):
+        is_main = width == widths[-1] and not span
+        if is_main and (form := _Unrolled.of(micro, arguments, plan.tuning.unrolls)):
             call = _call(plan.routine(_unrolled_routine(form)), form.parameters, arguments)
         needs_width = above(columns, width - plan.cpu.lanes(result))
         body = (When(needs_width, (call,), body),) if body else (call,)

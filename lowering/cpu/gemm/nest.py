@@ -123,12 +123,12 @@ class LoopNest(ABC):
 
     def _task(self) -> Body:
         (mr, nr, mc, _), number = self.sizes, self.plan.axis("pass")
-        stride, columns = self.strip * nr, self._strip_columns()
+        stride, columns = self.strip * nr, self.strip_columns()
         # Sums that outlive their micro-tile's turn need a place for each.
         is_kept = bool(self.passes) or self.defers_epilogue
         place = (self.tile - self.first) * mr * stride if is_kept else 0
         own = Sums(Pointer(self.sums, place), stride)
-        direct = None if self.defers_epilogue else self.output_as_sums()
+        direct = None if self.defers_epilogue or self.strip > 1 else self.output_as_sums()
         if self.strip > 1:
             left = columns.first // nr
             start = Pointer(self.sums, place + (self.panel - left) * nr)
@@ -165,7 +165,7 @@ class LoopNest(ABC):
         body = define({self.tile_rows: rows}, body)
         return (Loop(self.tile, self.stop - self.first, body, LoopKind.SERIAL, start=self.first),)
 
-    def _strip_columns(self) -> Span:
+    def strip_columns(self) -> Span:
         (strip, count), width = self._strips, self.strip * self.sizes.nr
         columns, first = self.product.columns, strip * width
         if count == 1:

@@ -114,7 +114,7 @@ def panels_in_place(plan: Plan, product: Contraction, width: int) -> Panels | No
     return None
 
 
-def _panel_copy(
+def panel_copy(
     plan: Plan, product: Contraction, value: Scalar, to: Panels, width: int, pitch: Dim
 ) -> Body:
     """Fills one panel of `to`, whose rows are `pitch` apart."""
@@ -144,7 +144,7 @@ def copy_in_each_task(plan: Plan, product: Contraction, width: int) -> Panels:
     value, depth = _packed_value(product), dict(product.depth)
     row = linearize([*depth, 0], [*depth.values(), width])
     panels = Panels(plan.buffer("packed", value.dtype), plan.axis("panel"), row)
-    return replace(panels, fill=_panel_copy(plan, product, value, panels, width, width))
+    return replace(panels, fill=panel_copy(plan, product, value, panels, width, width))
 
 
 def copy_to_panels(plan: Plan, product: Contraction, width: int, is_tight: bool = False) -> Packing:
@@ -163,7 +163,7 @@ def copy_to_panels(plan: Plan, product: Contraction, width: int, is_tight: bool 
     shape = [*dict(outer + product.depth).values(), pitch]
     row = linearize([*dict(outer + product.depth), 0], shape)
     panels = Panels(plan.buffer("packed", value.dtype), panel, row)
-    body = _panel_copy(plan, product, value, panels, width, pitch)
+    body = panel_copy(plan, product, value, panels, width, pitch)
     body = plan.tasks(outer, body, 2 * costs.STORE * dx.product(shape))
     return Packing(panels, dx.product(shape) + lanes, body)
 

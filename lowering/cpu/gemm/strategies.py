@@ -18,7 +18,7 @@ from ...schedule.strategy import Strategy, decline_unless
 from ..plan import Plan
 from ..pointwise import schedule_pointwise
 from ..routines import transpose_block
-from .dense import DenseNest, TransposingNest
+from .dense import DenseNest, RowNest, TransposingNest
 from .epilogue import Span, Sums, epilogue
 from .microkernels import MAX_ROWS, Prefetched
 from .nest import Blocking, size_of
@@ -176,6 +176,20 @@ class Gemm(Blocked):
         packed = PackingNest(plan, product, many, panels, tuning.strip_panels // 2)
         return [(tuning.streamed_m, streamed.build), (self.mc * self.mr, packed.build)]
 
+    def _for_one_row(self, plan: Plan, product: Contraction, panels: Panels) -> list[_Version]:
+        """As in a recurrent layer, whose small weight stays in the cache from step to step."""
+        size, rows = (
+            size_of(product.depth) * product.columns * panels.column_bytes,
+            size_of(product.rows),
+        )
+        is_small = isinstance(size, int) and 0 < size <= plan.tuning.recurrent_bytes
+        is_plain = not product.grouping and not product.batch and len(product.depth) == 1
+        if not (is_small and is_plain and panel_width(product.b) == self.nr):
+            return []
+        if dx.fixed(product.columns) <= self.nr or not (rows == 1 or dx.is_symbol(rows)):
+            return []
+        return [(1, RowNest(plan, product, self.sizes, panels).build)]
+
     def packing_once(self, plan: Plan, product: Contraction) -> Body:
         return self._multiply(plan, product, copy_to_panels(plan, product, self.nr))
 
@@ -190,7 +204,10 @@ class Gemm(Blocked):
         elif has_wide_rows(plan, problem, panels):
             versions = self._versions(plan, problem, panels)
         else:
-            return self._multiply(plan, problem, Packing(panels))
+            versions = self._for_one_row(plan, problem, panels)
+            return by_rows(
+                problem, versions, lambda: self._multiply(plan, problem, Packing(panels))
+            )
         size = size_of(problem.depth) * problem.columns * problem.b.dtype.size
         is_small = dx.bounds(size)[1] <= plan.tuning.resident_bytes and not problem.batch
         if not is_small and versions[-1][0] < self.mc * self.mr:
