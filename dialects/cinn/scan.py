@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from ...errors import ShapeError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
-from ...shape_infer.dim_expr import Dim
+from ...shape_infer.dim_expr import Dim, DimExpr
 from .. import scalar
 from ..interfaces import Accumulate, Role
-from ..scalar import Body, Operand, Statement, Stored
+from ..scalar import Body, Load, Operand, Prefetch, Scalar, Statement, Store, Stored
 from ..scalar.sequential import array, in_lanes, in_turn, with_scratch
 from ..sym import TensorType
 from .numerics import COMBINE, Array, wide
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 STEP, COLUMN_STEP = 8, 4
 """How many elements of a row, or of a column, are combined before the running total takes them."""
-COLUMNS = 2048
+COLUMNS = 512
 """How many running totals one task keeps, if the scan is not along the last axis."""
 LINE = 16
 """Such blocks have a multiple of this many columns, so that tasks share few cache lines."""
@@ -44,6 +44,15 @@ def _from_previous(out: Stored, x: Operand, kind: str, axis: int) -> Body:
     return scalar.nest(
         loops[:axis], *scalar.nest(loops[axis : axis + 1], *inner, kind=scalar.LoopKind.SERIAL)
     )
+
+
+def _prefetching(store: Store, term: Scalar, step: DimExpr) -> Store:
+    """`store`, which also fetches what it will read and write in the next step."""
+    value, loads = store.value, [x for x in scalar.walk(term) if isinstance(x, Load)]
+    for x in (*loads, store):
+        if step.symbols <= dx.symbols(x.offset):
+            value = Prefetch(value, x.buffer, dx.substitute(x.offset, {step: step + 1}))
+    return replace(store, value=value)
 
 
 def _with_totals(out: Stored, x: Operand, kind: str, axis: int, accumulator: DType) -> Body:
@@ -69,7 +78,9 @@ def _with_totals(out: Stored, x: Operand, kind: str, axis: int, accumulator: DTy
         indices = [[*index[:axis], at, *index[axis + 1 :]] for at in places]
         terms = itertools.accumulate((x[at].to(accumulator) for at in indices), combine)
         sums = [combine(totals[[slot]], term) for term in terms]
-        stores = (out.write(at, y.to(x.dtype.working)) for at, y in zip(indices, sums))
+        stores = [out.write(at, y.to(x.dtype.working)) for at, y in zip(indices, sums)]
+        if column is not None and len(places) > 1:
+            stores = [_prefetching(s, x[at], step) for s, at in zip(stores, indices)]
         return across(scalar.Let(sums[-1]), *stores, totals.write([slot], sums[-1]))
 
     steps = STEP if column is None else COLUMN_STEP

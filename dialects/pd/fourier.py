@@ -134,10 +134,10 @@ def _transform(g: Graph, z: Tensor, count: Dim, sign: int) -> Tensor:
     size = g.fill([], length, DType.i64)
     (y,) = g.cond(
         (size & (size - 1)).eq(0),
-        lambda: [_power_of_two(g, z, sign).transpose([2, 1, 0])],
-        lambda: [convolved().transpose([2, 1, 0])],
+        lambda: [_power_of_two(g, z, sign).transpose([1, 2, 0])],
+        lambda: [convolved().transpose([1, 2, 0])],
     )
-    return y.transpose([2, 1, 0]).narrow(2, 0, count, proved=True)
+    return y.transpose([2, 0, 1]).narrow(2, 0, count, proved=True)
 
 
 def _resized(g: Graph, z: Tensor, length: Dim) -> Tensor:
