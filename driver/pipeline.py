@@ -43,6 +43,7 @@ from ..transforms.constants import FoldConstantsPass
 from ..transforms.data_parallel import DataParallelPass
 from ..transforms.differentiation import DropGradientMarksPass, GradPass
 from ..transforms.fusion.attention import RaiseAttentionPass
+from ..transforms.fusion.checks import FuseChecksPass
 from ..transforms.fusion.groups import FusionMergePass, OpFusionPass
 from ..transforms.fusion.masks import KeyRangesPass
 from ..transforms.fusion.padding import FusePaddingPass
@@ -99,6 +100,7 @@ def cpu_optimisations(
         FusePaddingPass(),
         FuseTransposedResultsPass(),
         FusionMergePass(),
+        FuseChecksPass(),
     ]
 
 

@@ -35,6 +35,7 @@ _PASSES = (
     "cinn-append-in-loops",
     "cinn-op-fusion",
     "cinn-fuse-rows",
+    "cinn-fuse-checks",
     "cinn-fuse-padding",
     "cpu-fuse-transposed-results",
     "cinn-fusion-merge",

@@ -8,16 +8,20 @@ from xdsl.ir import Operation, SSAValue
 
 from ..dialects import cinn, scalar
 from ..dialects.cinn import Role
-from ..dialects.cinn.structure import GroupKind, yielded
+from ..dialects.cinn.structure import GroupKind, checked_values, yielded
 from ..dialects.interfaces import PrimitiveInterface
-from ..dialects.scalar import Axes, Body, Buffer, Scalar, Scratch, Stored
+from ..dialects.scalar import Axes, Bind, Body, Buffer, Scalar, Scratch, Stored, When, above
 from ..dialects.sym import type_of
+from ..runtime.dtypes import DType
 from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr, Shape
 from ..shape_infer.prover import Prover
 from ..shape_infer.rules import reshape_index
 from ..transforms.fusion.groups import body_of
-from .schedule.steps import simplify
+from .schedule.steps import block, simplify
+
+CHECKED_RUN = 1024
+"""How many elements are checked at a time, and then used."""
 
 
 class _Inlined:
@@ -127,6 +131,8 @@ def lower_group(group: cinn.Group, inputs: Sequence[SSAValue]) -> tuple[tuple[Bu
         body = _row_stages(stages, group, outputs)
     elif group.group_kind is GroupKind.BORDERED and isinstance(root, cinn.Pad):
         body = _bordered(stages, root, outputs[results[0]])
+    elif group.group_kind is GroupKind.CHECKED and (holds := checked_values(group)):
+        body = _checked(stages, holds, outputs)
     else:
         axes, stores = stages.stage(dict(outputs))
         body = scalar.nest(axes, *stores)
@@ -148,6 +154,24 @@ def _bordered(stages: _Stages, pad: cinn.Pad, out: Stored) -> Body:
     axes, index = stages.space(x)
     place = [i + before for i, before in zip(index, low)]
     return body + scalar.nest(axes, out.write(place, stages.operands[x][index]))
+
+
+def _checked(stages: _Stages, holds: SSAValue, outputs: dict[SSAValue, Stored]) -> Body:
+    """The verdict starts as true. Threads only ever clear it, so their order does not matter."""
+    *targets, (_, verdict) = outputs.items()
+    axes, index = stages.space(holds)
+    fails = ~stages.operands[holds][index]
+    stores = tuple(out.write(index, stages.operands[x][index]) for x, out in targets)
+    *outer, (column, length) = axes or ((scalar.axis("column"), 1),)
+    run, other, failed = block(column, length, CHECKED_RUN), scalar.axis("r"), scalar.axis("failed")
+    fails = scalar.substitute(fails, {column: run.start + other})
+    clear = When(above(failed, 0), (verdict.write([], scalar.const(False, DType.bool)),))
+    check = Bind(
+        failed, scalar.reduce("max", ((other, run.length),), fails).to(DType.i64), (clear,)
+    )
+    stores = scalar.substitute_body(stores, {column: run.start + column})
+    runs = scalar.nest((*outer, *run.axes), check, *scalar.nest(((column, run.length),), *stores))
+    return (verdict.write([], scalar.const(True, DType.bool)), *runs)
 
 
 def _row_stages(stages: _Stages, group: cinn.Group, outputs: dict[SSAValue, Stored]) -> Body:

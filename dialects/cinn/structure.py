@@ -40,6 +40,7 @@ from ..literals import value_of
 from ..sym import symbols_used, type_of
 from ..templates import escape
 from .attention import SoftmaxContract
+from .reduction import REDUCTIONS
 
 
 @irdl_op_definition
@@ -85,6 +86,8 @@ class GroupKind(StrEnum):
     """Stages that share their first `row_axes` loops. A `cinn_op.stage` ends each but the last."""
     BORDERED = auto()
     """It ends in padding, whose border is filled by loops of its own."""
+    CHECKED = auto()
+    """Its last result says whether all of a tensor of bools, in the others' shape, are true."""
 
 
 @irdl_op_definition
@@ -263,6 +266,14 @@ class Derive(RegionOp):
                 return op.body.block, sources[0]
             op = op.next_op
         raise ModelError(f'no earlier recipe, which has no like, is called "{self.props.like}"')
+
+
+def checked_values(group: Group) -> SSAValue | None:
+    """The tensor of bools that the last result of `group` is the conjunction of, if it is one."""
+    op = yielded(group.body)[-1].owner
+    if not isinstance(op, REDUCTIONS["min"]) or op.type.rank or op.type.dtype is not DType.bool:
+        return None
+    return op.operands[0] if type_of(op.operands[0]).rank else None
 
 
 def graph_ops(block: Block) -> Iterator[Operation]:

@@ -197,10 +197,9 @@ class Graph(Tracer):
         if not index.dtype.is_integer:
             raise ShapeError(f"indices must be integers, not {index.dtype}")
         index = index.cast(DType.i64)
-        if wrap:
-            index = self.where(index < 0, index + size, index)
-        self.check((index >= 0) & (index < size), f"an index is out of range for size {size}")
-        return index
+        is_inside = (index >= (-size if wrap else 0)) & (index < size)
+        self.check(is_inside, f"an index is out of range for size {size}")
+        return self.where(index < 0, index + size, index) if wrap else index
 
     def gather(self, x: Tensor, picks: Sequence[Tensor | int], proved: bool = False) -> Tensor:
         """For each axis of `x`, a tensor of checked positions, or the result axis that it follows.

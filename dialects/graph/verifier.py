@@ -13,7 +13,7 @@ from ...shape_infer.constraints import ShapeEnv
 from ...shape_infer.dim_expr import Dim
 from .. import cinn, host, scalar
 from ..base import blaming, expect, label_of
-from ..cinn.structure import RegionOp, yielded
+from ..cinn.structure import RegionOp, checked_values, yielded
 from ..function import returned
 from ..interfaces import CompositeInterface, PrimitiveInterface, Role
 from ..literals import symbols_in
@@ -135,6 +135,10 @@ def _check_group(group: cinn.Group) -> None:
     made = {op.results[0] for op in ops}
     are_own = results and made.issuperset([*results, *stages]) and len(set(results)) == len(results)
     expect(are_own, "its results and stages must be values that it computes, each once")
+    if kind is cinn.GroupKind.CHECKED:
+        if (holds := checked_values(group)) is None or len(results) < 2:
+            raise ModelError("a checked group must end in a full cinn_op.reduce_min of bools")
+        results = [*results[:-1], holds]
     expect(len({type_of(x).shape for x in results}) == 1, "its results must have one shape")
     for op in ops:
         with blaming(label_of(op)):

@@ -164,6 +164,17 @@ func.func @main(%x: !sym.tensor<[n], f32>) attributes {sym.checked = #sym.litera
 // -----
 
 func.func @main(%x: !sym.tensor<[n], f32>) attributes {sym.checked = #sym.literal<true>} {
+  // expected-error @+1 {{a checked group must end in a full cinn_op.reduce_min of bools}}
+  %0 = cinn_op.group {kind = "checked"} : !sym.tensor<[n], f32> {
+    %1 = cinn_op.exp %x : !sym.tensor<[n], f32>
+    cinn_op.yield %1
+  }
+  func.return
+}
+
+// -----
+
+func.func @main(%x: !sym.tensor<[n], f32>) attributes {sym.checked = #sym.literal<true>} {
   // expected-error @+1 {{a bordered group must have one result, from a cinn_op.pad}}
   %0 = cinn_op.group {kind = "bordered"} : !sym.tensor<[n], f32> {
     %1 = cinn_op.exp %x : !sym.tensor<[n], f32>

@@ -45,7 +45,13 @@ from ..schedule.strategy import Strategy
 from . import reductions
 from .partials import schedule_partials
 from .plan import Plan
-from .streaming import prefetching, prefetching_in_costly_reduction, streamed, streaming_flag
+from .streaming import (
+    prefetching,
+    prefetching_for_gathers,
+    prefetching_in_costly_reduction,
+    streamed,
+    streaming_flag,
+)
 from .transposes import schedule_transposed
 
 MAX_COPIED_NODES = 30
@@ -181,6 +187,7 @@ class _Loops:
             s.dynamic is not None or dx.stride_along(s.offset, axis) != 1 for s in self.nest.stores
         ):
             width = min(width, self.plan.cpu.lanes())
+        body = prefetching_for_gathers(self.plan, body, axis)
         return Loop(axis, part.length, body, LoopKind.VECTOR, width, part.start)
 
     def _streamed(self, *loops: scalar.Statement) -> Body:

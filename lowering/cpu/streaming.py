@@ -94,6 +94,27 @@ def prefetching(root: Scalar, axis: DimExpr, distance: Callable[[Load], Dim]) ->
     return root
 
 
+def prefetching_for_gathers(plan: Plan, body: Body, axis: DimExpr) -> Body:
+    """Loads lane by lane leave no room to run ahead, so the positions are prefetched.
+
+    So is the next row of a table whose rows lie as those of the result do.
+    """
+    if not body or not isinstance(store := body[0], Store):
+        return body
+    loads = loads_along(surface([store.value], (Reduce, Choose, Opcode.LAZY_SELECT)), axis)
+    gathers = [x for x in loads if x.args and axis.symbols <= x.args[0].axes]
+    if len(gathers) != 1:
+        return body
+    (table,), value = gathers, store.value
+    value = prefetching(value, axis, lambda _: 2 * plan.tuning.prefetch_elements)
+    rows = [DimExpr.symbol(x) for x in sorted(scalar.axes_in([table.offset]))]
+    strides = [dx.stride_along(table.offset, x) for x in rows]
+    if rows and strides == [dx.stride_along(store.offset, x) for x in rows] and None not in strides:
+        pitch = min((x for x in strides if x is not None), key=dx.hint)
+        value = Prefetch(value, table.buffer, store.offset + pitch)
+    return (replace(store, value=value), *body[1:])
+
+
 def prefetching_in_costly_reduction(
     nest: Nest, row: DimExpr, distance: Callable[[Load], Dim], streams: Dim
 ) -> Nest:

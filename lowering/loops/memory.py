@@ -150,6 +150,8 @@ class Memory:
             if not lanes_of(extra):
                 base, extra = code.offset(base, extra), None
         stride = dx.stride_along(offset, lanes.axis) if lanes and width else 1
+        if extra and stride == 0:
+            return act(code.offset(base, sizes.value(offset)), extra)
         if extra or stride is None:
             offsets = code.splat(sizes.value(offset, lanes), width)
             return act(base, code.op("addi", offsets, extra) if extra else offsets)

@@ -57,8 +57,14 @@ def cost(roots: Iterable[Scalar], axis: DimExpr | None = None) -> int:
     return sum(_COSTS.get(node.opcode or type(node), 1) for node in nodes)
 
 
+def _typical(extent: Dim) -> int:
+    """Of an extent that depends on axes. That of a block is taken in the first one."""
+    axes = {DimExpr.symbol(x): 0 for x in scalar.axes_in([extent])}
+    return dx.hint(extent) or dx.hint(dx.substitute(extent, axes))
+
+
 def _count(extents: Iterable[Dim]) -> Dim:
-    return dx.product(dx.hint(n) if scalar.axes_in([n]) else n for n in extents)
+    return dx.product(_typical(n) if scalar.axes_in([n]) else n for n in extents)
 
 
 def nest_work(nest: Nest) -> Dim:

@@ -182,10 +182,18 @@ def split_divisions(nest: Nest) -> Nest:
 
 
 def unroll_cases(nest: Nest, keep: DimExpr | None) -> Nest:
-    """Writes out short axes that only pick between cases, so that the cases share their loads."""
+    """Writes out short axes that only pick between cases, so that the cases share their loads.
+
+    So it does those along which a gather's positions are the same.
+    """
     guards = {x.condition.slack for x in nest.nodes if isinstance(x, Choose)}
+    gathers = [x for x in nest.nodes if isinstance(x, Load) and x.dynamic is not None]
+    places = [
+        x.args[0].axes for x in gathers if keep is not None and keep.symbols <= x.args[0].axes
+    ]
     for axis, extent in nest.axes:
         picks = axis is not keep and any(dx.symbols(x) == axis.symbols for x in guards)
+        picks |= any(not axis.symbols <= x for x in places)
         if picks and isinstance(extent, int) and extent <= 4 and extent * len(nest.body) <= 16:
             body = unrolled(Loop(axis, extent, nest.body))
             nest = Nest(tuple(pair for pair in nest.axes if pair[0] is not axis), body)

@@ -214,6 +214,7 @@ class Planner:
                 follows and isinstance(op, cinn.Elementwise | cinn.Reshape)
             ):
                 self._statistics.add(op)
+        self._gathered = {op.type.shape for op in ops if isinstance(op, cinn.Gather)}
         self._along_last: set[Operation] = set()
         """Ops that are only fast with vectors along their last axis, and what follows them."""
         for op in ops:
@@ -302,6 +303,9 @@ class Planner:
             spatial = free.isdisjoint(access.reduced)
             if not leading and _is_shared_by_cases(op, access):
                 continue
+            samples = cluster.roots[0].type.shape in self._gathered
+            if not leading and samples and _is_shared_by_planes(op, access):
+                continue
             if not leading and not (
                 spatial and op in self._statistics and Role.OPAQUE not in cluster.roles
             ):
@@ -331,6 +335,18 @@ def _is_shared_by_cases(op: PrimitiveInterface, access: Access) -> bool:
         and dx.hint(repeats) <= MAX_CASES
         and dx.hint(repeats) * access.share <= 1.5
     )
+
+
+def _is_shared_by_planes(op: PrimitiveInterface, access: Access) -> bool:
+    """Whether `op` is repeated only for the few channels of a picture that a gather samples.
+
+    A schedule writes those out, and they then share their positions and weights.
+    """
+    free, (last, _) = scalar.axes_in(access.index), access.loops[-1]
+    repeats = dx.product(n for name, n in access.loops if not name.symbols <= free)
+    is_few = isinstance(repeats, int) and repeats <= MAX_CASES and last.symbols <= free
+    is_plain = access.cluster.roles <= {Role.ELEMENTWISE, Role.VIEW, Role.SOURCE}
+    return is_few and is_plain and isinstance(op, cinn.Elementwise)
 
 
 def _loop_refusal(op: PrimitiveInterface, accesses: list[Access]) -> str | None:
