@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.export import ExportedProgram
@@ -17,6 +17,8 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from ...dialects.graph.program import Program
 from ...errors import ModelError, UnsupportedError
+from ..weights import MIN_DEFERRED, DataFile, DeferredArray
+from .archive import hollowed
 from .decompositions import for_export
 from .expansion import expanded
 from .guards import Guards
@@ -25,6 +27,9 @@ from .internals import assume_sizes_from, shape_env_of
 from .sizes import expression
 from .tensors import TensorCopy, check_tensor
 
+Elements: TypeAlias = Callable[[str, torch.Tensor], DeferredArray]
+"""From the name of a parameter or a buffer, and its tensor, to where its elements are."""
+
 _ASSUMED_LEAST = 2
 """Tracing supposes that a dynamic size is at least this, but the program holds below it too."""
 
@@ -32,21 +37,29 @@ _ASSUMED_LEAST = 2
 def read_exported(path: Path) -> Program:
     """The program in a file that `torch.export.save` wrote."""
     with path.open("rb") as file:
+        real = DataFile(path)
         if not zipfile.is_zipfile(file):
             raise ModelError(f"{path}: this is not a file that torch.export.save wrote")
-        file.seek(0)
         log = logging.getLogger("torch.export")
         silent, log.disabled = log.disabled, True
         try:
             with warnings.catch_warnings(action="ignore"):
-                exported = torch.export.load(file)
+                hollow = hollowed(file) if real.size >= MIN_DEFERRED else None
+                file.seek(0)
+                exported = torch.export.load(hollow.archive if hollow else file)
         except Exception as error:
             raise ModelError(f"{path}: PyTorch cannot read this program: {error}") from None
         finally:
             log.disabled = silent
     # A loaded program has lost this, and would get guards from PyTorch's tests of contiguity.
     assume_sizes_from(exported.graph_module, _ASSUMED_LEAST)
-    return import_exported(exported, f"{path}: ")
+
+    def elements(name: str, tensor: torch.Tensor) -> DeferredArray:
+        if hollow and name in hollow.records:
+            return hollow.weight(real, name, tensor)
+        return TensorCopy(tensor)
+
+    return import_exported(exported, f"{path}: ", elements)
 
 
 def _traced_guards(exported: ExportedProgram) -> dict[str, str]:
@@ -93,7 +106,11 @@ def _gradient_stops(exported: ExportedProgram) -> Callable[[Node], bool]:
     return lambda node: any(map(stops, node.meta.get("from_node", ())))
 
 
-def import_exported(exported: ExportedProgram, source: str = "") -> Program:
+def import_exported(
+    exported: ExportedProgram,
+    source: str = "",
+    elements: Elements = lambda _, tensor: TensorCopy(tensor),
+) -> Program:
     guards, earlier = exported._guards_code, _traced_guards(exported)
     stops_gradient = _gradient_stops(exported)
     exported, graph = _decomposed(exported, source)
@@ -106,7 +123,7 @@ def import_exported(exported: ExportedProgram, source: str = "") -> Program:
     graph.eliminate_dead_code()
     importer = Importer(source)
     importer.stops_gradient = stops_gradient
-    given = _bind_inputs(importer, exported, graph)
+    given = _bind_inputs(importer, exported, graph, elements)
     _require_guards(importer, exported, graph, [*guards, *later], given)
     if refused := importer.attempt(body_of(graph)):
         reasons = ", ".join(sorted(set(refused.values())))
@@ -123,7 +140,9 @@ def import_exported(exported: ExportedProgram, source: str = "") -> Program:
     return importer.b.build([x for target, x in values if target not in buffers], buffers=buffers)
 
 
-def _bind_inputs(importer: Importer, exported: ExportedProgram, graph: Graph) -> list[Any]:
+def _bind_inputs(
+    importer: Importer, exported: ExportedProgram, graph: Graph, elements: Elements
+) -> list[Any]:
     """Gives the values of the caller's inputs."""
     nodes = graph.find_nodes(op="placeholder")
     specs = dict(zip(nodes, exported.graph_signature.input_specs, strict=True))
@@ -145,10 +164,10 @@ def _bind_inputs(importer: Importer, exported: ExportedProgram, graph: Graph) ->
                 raise UnsupportedError("an input that is not a tensor is not supported")
             elif name in changed:
                 check_tensor(tensor)
-                importer.values[node] = importer.b.buffer(name, TensorCopy(tensor))
+                importer.values[node] = importer.b.buffer(name, elements(name, tensor))
             elif node.users:
                 check_tensor(tensor)
-                importer.values[node] = importer.b.constant(TensorCopy(tensor), name=name)
+                importer.values[node] = importer.b.constant(elements(name, tensor), name=name)
     return [importer.values[node] for node in given]
 
 

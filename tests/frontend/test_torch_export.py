@@ -2,11 +2,13 @@
 
 import math
 import re
+import warnings
 
 import anyshape
 import numpy as np
 import pytest
 from anyshape.cli.main import main
+from anyshape.frontend.weights import FileArray, unread
 from harness import check
 from pages import blocks, check_python
 
@@ -178,3 +180,34 @@ def test_buffers_that_change_become_state(tmp_path):
     for at in ([3], [7, 0, 2], [3, 4]):
         inputs = torch.randn(2, len(at), 3), torch.tensor(at)
         np.testing.assert_allclose(*session(*(x.numpy() for x in inputs)), model(*inputs), 1e-5)
+
+
+class _Tied(torch.nn.Module):
+    """Its weights are shared, in another order, or a part of another."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.head = torch.nn.Embedding(300, 128), torch.nn.Linear(128, 300)
+        self.head.weight = self.embedding.weight
+        self.turned = torch.nn.Parameter(torch.randn(200, 128).T)
+        self.part = torch.nn.Parameter(torch.randn(400, 128)[200:])
+        self.register_buffer("halves", torch.randn(300, 128).bfloat16())
+
+    def forward(self, ids):
+        x = self.embedding(ids) + self.halves[ids]
+        return self.head(x @ self.turned @ self.part / 200)
+
+
+def test_a_large_file_keeps_its_weights_until_they_are_packed(tmp_path, monkeypatch):
+    monkeypatch.setattr("anyshape.frontend.torch.exported.MIN_DEFERRED", 0)
+    model, ids, path = _Tied().eval(), torch.tensor([0, 299, 7]), tmp_path / "modèle.pt2"
+    with warnings.catch_warnings(action="ignore"):
+        torch.export.save(torch.export.export(model, (ids,)), path)
+    program = anyshape.load(path)
+    left = {k for k in program.weights if isinstance(unread(program.weights, k), FileArray)}
+    assert "halves" in left and left & {"head.weight", "embedding.weight"} and "turned" not in left
+    (found,) = anyshape.compile(program)(ids.numpy())
+    np.testing.assert_allclose(found, model(ids).detach().numpy(), rtol=1e-4, atol=1e-3)
+    path.write_bytes(b"")
+    with pytest.raises(anyshape.ModelError, match="has changed since it was loaded"):
+        anyshape.compile(program)
