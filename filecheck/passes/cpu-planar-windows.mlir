@@ -19,3 +19,10 @@ func.func @narrow(%x: !sym.tensor<[n, 8, 6, 6], f32>) -> !sym.tensor<[?, ?, ?, ?
   %0 = pd_op.conv2d %x, %w {groups = 8, paddings = [1, 1]} : !sym.tensor<[?, ?, ?, ?], f32>
   func.return %0 : !sym.tensor<[?, ?, ?, ?], f32>
 }
+
+// CHECK-LABEL: func.func @few_filters_of_one_tap(
+// CHECK:         cinn_op.contract {{.*}} : !sym.tensor<[n, 4, h, w], f32>
+func.func @few_filters_of_one_tap(%x: !sym.tensor<[n, 24, h, w], f32>, %w: !sym.tensor<[4, 24, 1, 1], f32>) -> !sym.tensor<[n, 4, h, w], f32> {
+  %0 = pd_op.conv2d %x, %w : !sym.tensor<[n, 4, h, w], f32>
+  func.return %0 : !sym.tensor<[n, 4, h, w], f32>
+}

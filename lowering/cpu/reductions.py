@@ -39,8 +39,8 @@ def vector_width(cpu: Cpu, roots: Sequence[Scalar], axis: DimExpr, extent: Dim) 
         return 1
     nodes = [x for x in scalar.walk(*roots, lazy_arms=False) if axis.symbols <= x.axes]
     lanes = min((cpu.lanes(x.dtype) for x in nodes), default=cpu.lanes())
-    if not all(is_dense(x, axis) for x in loads_along(nodes, axis)):
-        return cpu.lanes()
+    if scattered := [x for x in loads_along(nodes, axis) if not is_dense(x, axis)]:
+        return cpu.lanes() if any(x.args for x in scattered) else max(lanes, MIN_LANES)
     work = cost(roots, axis) + sum(cost(x.args, axis) for x in nodes if isinstance(x, Reduce))
     return lanes * (4 if work <= 64 else 1)
 

@@ -123,3 +123,16 @@ def test_transposed_convolutions(side, stride, padding, cpu):
         return y[..., padding : y.shape[2] - padding, padding : y.shape[3] - padding]
 
     compare(4, lambda b, x: b.conv2d_transpose(x, b.constant(weight), **geometry), compute, cpu)
+
+
+@pytest.mark.parametrize("filters", [1, 9])
+def test_transposed_convolutions_whose_windows_do_not_overlap(filters, cpu):
+    weight = numbers(21, filters, 2, 2)
+
+    def compute(x):
+        y = np.einsum("nchw,cfij->nfhiwj", x, weight)
+        return y.reshape(len(x), filters, 2 * x.shape[2], 2 * x.shape[3])
+
+    compare(
+        21, lambda b, x: b.conv2d_transpose(x, b.constant(weight), strides=[2, 2]), compute, cpu
+    )

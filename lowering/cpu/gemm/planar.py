@@ -63,6 +63,17 @@ class _StripNest(DenseNest):
         return (Scratch(self.panels.buffer, self.strip * self.k * nr, (fill, *body)),)
 
 
+def _suits_small_a(plan: Plan, product: Contraction, m: int, k: int) -> bool:
+    """A that is no packed weight may be a few activations, and B a weight that is best streamed."""
+    columns = product.columns
+    if max(m, k) > plan.tuning.small_k:
+        return False
+    if not isinstance(columns, int) or columns >= 16 * k:
+        return True
+    is_one_strip = k * columns * DType.f32.size <= plan.tuning.strip_bytes
+    return bool(product.batch) and is_one_strip and columns % plan.cpu.lanes() != 0
+
+
 @dataclass(frozen=True)
 class PlanarGemm(Strategy[Contraction]):
     """For a fixed A and a B of any width. A task takes `strip` panels of B."""
@@ -80,9 +91,7 @@ class PlanarGemm(Strategy[Contraction]):
         is_f32 = product.a.dtype is b.dtype is product.dot.dtype is DType.f32
         if not (is_f32 and isinstance(m, int) and isinstance(k, int) and m > 1 and 0 < k <= MAX_K):
             return None
-        # Any other A may be a few rows of activations, and B a weight that is best streamed.
-        is_long = not isinstance(product.columns, int) or product.columns >= 16 * k
-        if panel_width(product.a) is None and not (is_long and max(m, k) <= plan.tuning.small_k):
+        if panel_width(product.a) is None and not _suits_small_a(plan, product, m, k):
             return None
         stride = costs.stride(b, product.column)
         pays = stride == 1 or (stride in range(MAX_STRIDE + 1) and m >= FILTERS_PER_GATHER)
