@@ -9,6 +9,7 @@ import math
 from dataclasses import replace
 
 from ....dialects.scalar import Body, Pointer, Scratch
+from ....dialects.scalar.structured import panel_width
 from ....shape_infer import dim_expr as dx
 from ....shape_infer.dim_expr import Dim
 from ...loops.memory import line_elements
@@ -59,6 +60,12 @@ class DenseNest(LoopNest):
         starts = {axis: cut.start} | {x: 0 for x, _ in last}
         self.a = Pointer(a.buffer, dx.substitute(offsets[0], starts))
         self.b = Pointer(panels.buffer, dx.substitute(offsets[1], starts))
+        if panel_width(product.b) and product.rows:
+            row = dx.stride_along(a.offset, product.rows[-1][0])
+            strides = {pair: dx.stride_along(a.offset, pair[0]) for pair in product.batch}
+            self.groups = tuple(
+                pair for pair, n in strides.items() if isinstance(row, int) and n in range(1, row)
+            )
 
     def build(self) -> Body:
         row_bytes = dx.hint(size_of(self.product.dot.loops)) * self.a.buffer.dtype.size

@@ -48,6 +48,8 @@ class LoopNest(ABC):
     """The loops over the blocks of KC steps, if there are several."""
     defers_epilogue = False
     tile_outside_passes = False
+    groups: Axes = ()
+    """The batch axes that lie inside a row of A. They take turns within a block of rows."""
     strip = 1
     """How many panels a micro-tile meets before the epilogue runs along them all."""
 
@@ -104,10 +106,9 @@ class LoopNest(ABC):
             self.first: self.block_start + self.block_tiles * part // parts,
             self.stop: self.block_start + self.block_tiles * (part + 1) // parts,
         }
-        axes = (block, blocks), strips, (part, parts)
-        return self.plan.tasks(
-            (*self.product.batch, *axes), define(values, self._task()), self.work
-        )
+        outer = tuple(pair for pair in self.product.batch if pair not in self.groups)
+        axes = *outer, (block, blocks), *self.groups, strips, (part, parts)
+        return self.plan.tasks(axes, define(values, self._task()), self.work)
 
     def in_fixed_blocks(self) -> Body:
         """Blocks of MC, whose bounds take no division."""
