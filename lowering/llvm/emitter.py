@@ -88,10 +88,13 @@ def word(text: Any) -> str:
 
 
 def _has_own_loops(block: Block) -> bool:
-    """Whether `block` has a loop or a vector outside its parallel regions."""
+    """Whether `block` has a loop or work on vectors outside its parallel regions."""
     return any(
         op.name in ("scf.for", "scf.while")
-        or any(isinstance(x, VectorType) for x in op.result_types)
+        or (
+            op.name != "vector.broadcast"
+            and any(isinstance(x, VectorType) for x in op.result_types)
+        )
         or (op.name == "scf.if" and any(_has_own_loops(x) for y in op.regions for x in y.blocks))
         for op in block.ops
     )
