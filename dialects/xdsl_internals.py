@@ -57,6 +57,15 @@ def append_op(
     return None if result is None else op.results[0]
 
 
+def ops_in(block: Block) -> list[Operation]:
+    """`list(block.ops)` walks the block twice, with two calls for each step."""
+    ops, op = [], block._first_op
+    while op is not None:
+        ops.append(op)
+        op = op._next_op
+    return ops
+
+
 class _WithoutVirtualSubclasses(ABCMeta):
     """Passes ask `isinstance` of ops a million times, and an ABC's own answer is slow."""
 
@@ -94,8 +103,16 @@ class QuickOperation(Operation, metaclass=_WithoutVirtualSubclasses):
         block_mapper: dict[Block, Block] | None = None,
         **options: bool,
     ) -> Self:
-        copy = super().clone if self.regions else self.clone_without_regions
-        return copy(value_mapper, block_mapper, **options)
+        if self.regions or self.successors or not options.get("clone_name_hints", True):
+            return super().clone(value_mapper, block_mapper, **options)
+        value_mapper = {} if value_mapper is None else value_mapper
+        kept = self._operands if options.get("clone_operands", True) else ()
+        operands = [value_mapper.get(x, x) for x in kept]
+        op = _new_op(type(self), operands, [x.type for x in self.results], self.properties.copy())
+        op.attributes, op.location = self.attributes.copy(), self.location
+        for old, new in zip(self.results, op.results):
+            value_mapper[old], new._name = new, old._name
+        return op
 
 
 def resume_at(parser: AttrParser, position: int) -> None:

@@ -15,6 +15,7 @@ from ..dialects.graph import Graph
 from ..dialects.interfaces import CHECKED, PrimitiveInterface
 from ..dialects.literals import plain
 from ..dialects.sym import type_of
+from ..dialects.xdsl_internals import ops_in
 from ..errors import ModelError
 from .shapes.facts import facts_at
 
@@ -32,7 +33,7 @@ def blocks_of(module: ModuleOp, groups: bool = False) -> Iterator[Block]:
 
     def nested(block: Block) -> Iterator[Block]:
         yield block
-        for op in list(block.ops):
+        for op in ops_in(block):
             if isinstance(op, RegionOp) and (groups or not isinstance(op, cinn.Group)):
                 for region in op.regions:
                     yield from nested(region.block)
@@ -43,7 +44,7 @@ def blocks_of(module: ModuleOp, groups: bool = False) -> Iterator[Block]:
 
 def ops_of(module: ModuleOp, kind: type[AnyOp]) -> list[AnyOp]:
     """The ops of one class in the module's graphs, but for those in groups."""
-    return [op for block in blocks_of(module) for op in block.ops if isinstance(op, kind)]
+    return [op for block in blocks_of(module) for op in ops_in(block) if isinstance(op, kind)]
 
 
 def graph_before(op: Operation) -> Graph:
@@ -83,12 +84,12 @@ def replace(op: Operation, values: Sequence[SSAValue]) -> None:
 
 
 def remove_dead(block: Block) -> None:
-    for op in reversed(list(block.ops)):
-        if isinstance(op, PrimitiveInterface | cinn.Group) and not any(
+    for op in reversed(ops_in(block)):
+        if isinstance(op, (PrimitiveInterface, cinn.Group)) and not any(
             x.first_use for x in op.results
         ):
             erase(op)
-        elif isinstance(op, RegionOp | FuncOp):
+        elif isinstance(op, (RegionOp, FuncOp)):
             for region in op.regions:
                 for inner in region.blocks:
                     remove_dead(inner)

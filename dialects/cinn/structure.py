@@ -39,6 +39,7 @@ from ..interfaces import PrimitiveInterface, Role, role_of
 from ..literals import value_of
 from ..sym import symbols_used, type_of
 from ..templates import escape
+from ..xdsl_internals import ops_in
 from .attention import SoftmaxContract
 from .reduction import REDUCTIONS
 
@@ -288,6 +289,8 @@ def outer_operands(op: Operation) -> list[SSAValue]:
     """The values from outside that `op` and its regions use, in order of first use."""
     if not isinstance(op, RegionOp):
         return list(dict.fromkeys(op.operands))
-    inside = list(op.walk())
+    inside: list[Operation] = [op, *(x for region in op.regions for x in ops_in(region.block))]
+    if any(x.regions for x in inside[1:]):
+        inside = list(op.walk())
     made: set[Any] = {*inside, *(region.block for x in inside for region in x.regions)}
     return list(dict.fromkeys(x for user in inside for x in user.operands if x.owner not in made))

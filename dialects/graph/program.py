@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, MutableMapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
@@ -23,6 +23,12 @@ class _Printer(Printer):
     @cached_property
     def _texts(self) -> dict[int, tuple[Attribute, str]]:
         return {}
+
+    def print_string(self, text: str, *, indent: int | None = None) -> None:
+        """Columns are not counted, since only diagnostics need them."""
+        if "\n" in text:
+            return super().print_string(text, indent=indent)
+        cast(io.StringIO, self.stream).write(text)
 
     def print_string_literal(self, string: str) -> None:
         """xDSL's own goes byte by byte, which for locations is most of the time of printing."""

@@ -15,6 +15,7 @@ from ...dialects.cinn.structure import GroupKind, outer_operands, yielded
 from ...dialects.interfaces import PrimitiveInterface, role_of
 from ...dialects.literals import to_attribute
 from ...dialects.sym import type_of
+from ...dialects.xdsl_internals import ops_in
 from ..canonicalize import hoist_requirements
 from ..constants import hoist_literals
 from ..rewriting import blocks_of, erase, remove_unused, replace
@@ -28,7 +29,7 @@ _MAIN_ROLES = (Role.CONTRACTION, Role.REDUCTION)
 
 def body_of(group: Operation) -> list[Operation]:
     """The ops of `group` that do its work."""
-    return [x for x in list(group.regions[0].block.ops)[:-1] if not isinstance(x, cinn.Stage)]
+    return [x for x in ops_in(group.regions[0].block)[:-1] if not isinstance(x, cinn.Stage)]
 
 
 def is_final(group: cinn.Group) -> bool:
@@ -128,7 +129,7 @@ def _repeat_views(block: Block) -> None:
     for op in block.ops:
         runs[op] = len(starts) - 1
         starts += [op] if _ends_run(op) else []
-    for op in reversed(list(block.ops)) if len(starts) > 1 else ():
+    for op in reversed(ops_in(block)) if len(starts) > 1 else ():
         copies: dict[int, Operation] = {}
         for use in list(op.results[0].uses) if role_of(op) is Role.VIEW else ():
             run = runs.get(use.operation, 0)
@@ -154,7 +155,7 @@ def form_groups(
     remove_unused(module)
     for block in blocks_of(module):
         run: list[Operation] = []
-        for op in list(block.ops):
+        for op in ops_in(block):
             run.append(op)
             if _ends_run(op) or op is block.last_op:
                 _fuse(run, fuse, is_stored)
@@ -216,7 +217,7 @@ def swap_in(
 def _is_plain(op: Operation) -> TypeGuard[cinn.Group]:
     if not isinstance(op, cinn.Group) or not op.results or is_final(op):
         return False
-    return not any(role_of(x) in (Role.CONTRACTION, Role.OPAQUE) for x in body_of(op))
+    return {Role.CONTRACTION, Role.OPAQUE}.isdisjoint(map(role_of, ops_in(op.body.block)))
 
 
 def _merge(first: cinn.Group, between: list[Operation], second: cinn.Group) -> cinn.Group | None:
@@ -260,7 +261,7 @@ class FusionMergePass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for block in blocks_of(op):
-            for second in list(block.ops):
+            for second in ops_in(block):
                 while second is not None and _is_plain(second):
                     second = self._merge_back(second)
 
