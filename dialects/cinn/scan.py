@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from ...errors import ShapeError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
-from ...shape_infer.dim_expr import Dim, DimExpr
+from ...shape_infer.dim_expr import Dim
 from .. import scalar
 from ..interfaces import Accumulate, Role
-from ..scalar import Body, Load, Operand, Prefetch, Scalar, Statement, Store, Stored
+from ..scalar import Body, Operand, Statement, Stored
 from ..scalar.sequential import array, in_lanes, in_turn, with_scratch
 from ..sym import TensorType
 from .numerics import COMBINE, Array, wide
@@ -46,15 +46,6 @@ def _from_previous(out: Stored, x: Operand, kind: str, axis: int) -> Body:
     )
 
 
-def _prefetching(store: Store, term: Scalar, step: DimExpr) -> Store:
-    """`store`, which also fetches what it will read and write in the next step."""
-    value, loads = store.value, [x for x in scalar.walk(term) if isinstance(x, Load)]
-    for x in (*loads, store):
-        if step.symbols <= dx.symbols(x.offset):
-            value = Prefetch(value, x.buffer, dx.substitute(x.offset, {step: step + 1}))
-    return replace(store, value=value)
-
-
 def _with_totals(out: Stored, x: Operand, kind: str, axis: int, accumulator: DType) -> Body:
     """Running totals in scratch memory: one for a row, or one for each column of a block."""
     loops = tuple((scalar.axis(f"i{n}"), extent) for n, extent in enumerate(x.shape))
@@ -78,9 +69,7 @@ def _with_totals(out: Stored, x: Operand, kind: str, axis: int, accumulator: DTy
         indices = [[*index[:axis], at, *index[axis + 1 :]] for at in places]
         terms = itertools.accumulate((x[at].to(accumulator) for at in indices), combine)
         sums = [combine(totals[[slot]], term) for term in terms]
-        stores = [out.write(at, y.to(x.dtype.working)) for at, y in zip(indices, sums)]
-        if column is not None and len(places) > 1:
-            stores = [_prefetching(s, x[at], step) for s, at in zip(stores, indices)]
+        stores = (out.write(at, y.to(x.dtype.working)) for at, y in zip(indices, sums))
         return across(scalar.Let(sums[-1]), *stores, totals.write([slot], sums[-1]))
 
     steps = STEP if column is None else COLUMN_STEP

@@ -71,7 +71,7 @@ def schedule_partials(
         if not axis.symbols <= load.axes or (stride := costs.stride(load, axis)) is None:
             return 0
         is_short = dx.minimum(4 * ahead // dx.maximum(stride, 1), 1)
-        return ahead + is_short * (rows_at_once * stride - ahead)
+        return ahead + is_short * dx.maximum(rows_at_once * stride - ahead, 0)
 
     def piece(x: Reduce, start: Dim, length: Dim) -> Scalar:
         body = scalar.substitute(x.body, {axis: start + axis})
@@ -86,6 +86,8 @@ def schedule_partials(
         assert vector is not None
         width = reductions.vector_width(plan.cpu, [x.body for x in found], vector, extents[vector])
         stores = tuple(Store(to, offset, value(x)) for x, to in partials.items())
+        if width == 1 and isinstance(columns.length, int):  # They share one pass down the rows.
+            return Loop(vector, columns.length, stores, LoopKind.UNROLL, start=columns.start)
         return Loop(vector, columns.length, stores, LoopKind.VECTOR, width, columns.start)
 
     def updated(x: Reduce) -> Scalar:

@@ -17,8 +17,10 @@ from ...dialects.scalar import (
     Load,
     Loop,
     LoopKind,
+    Opcode,
     Prefetch,
     Reduce,
+    ReduceKind,
     Scalar,
     Store,
     When,
@@ -36,6 +38,8 @@ from .plan import Plan
 MAX_RESULTS = 16
 MAX_UNROLLED = 8
 """Up to this many taps of a line are written out."""
+MAX_WRITTEN_OUT = 9
+"""The same for the whole filter of a channels-first image."""
 MAX_SEPARATED = 49
 """Up to this many taps, a pool is written out as a whole."""
 
@@ -76,9 +80,30 @@ def _separated(window: Reduce, slide: DimExpr) -> Scalar:
 
 
 def _unrolled(window: Reduce, slide: DimExpr) -> Scalar:
-    """With the taps along `slide` written out. A whole window's would not fit the registers."""
+    """With the taps along `slide` unrolled. A whole window's would not fit the registers."""
     loops = tuple(sorted(window.loops, key=lambda pair: pair[0] is slide))
     return scalar.reduce(window.kind, loops, window.body, MAX_UNROLLED)
+
+
+def _written_out(window: Reduce, slide: DimExpr) -> Scalar:
+    """For a filter whose weights all lanes share. Those of a small one then stay in registers."""
+    loops, terms = dict(window.loops), [window.body]
+    for tap in sorted(loops, key=lambda x: x is not slide):
+        if len(terms) * (count := dx.fixed(loops[tap])) > MAX_WRITTEN_OUT:
+            break
+        terms = [scalar.substitute(x, {tap: n}) for n in range(count) for x in terms]
+        del loops[tap]
+    total = reduce(lambda total, x: scalar.apply(Opcode.FMA, *x.args, total), terms)
+    return scalar.reduce(window.kind, tuple(loops.items()), total)
+
+
+def _is_planar_filter(window: Reduce, vector: DimExpr) -> bool:
+    """Whether `window` is a convolution whose vectors run along the rows of an image."""
+    term = window.body
+    is_product = window.kind is ReduceKind.DOT and term.opcode is Opcode.MULTIPLY
+    return (
+        is_product and term.dtype.is_float and any(not vector.symbols <= x.axes for x in term.args)
+    )
 
 
 def _prefetching(slide: _Slide, store: Store, ahead: int) -> Store:
@@ -143,9 +168,11 @@ class Stencil(Strategy[_Slide]):
         fits = all_of(at_least(length, self.results), at_least(width, lanes))
         is_pool = isinstance(scalar.without_cast(window.body), Load)
         is_small = dx.fixed(dx.product(window.dims)) <= MAX_SEPARATED
-        unrolled = (_separated if is_pool and is_small else _unrolled)(window, tap)
+        is_planar = _is_planar_filter(window, vector)
+        write = _separated if is_pool and is_small else _written_out if is_planar else _unrolled
+        unrolled = write(window, tap)
         body = nest.with_values(lambda root: scalar.replace_nodes(root, {window: unrolled})).body
-        if plan.threaded and isinstance(first := body[0], Store):
+        if plan.threaded and not is_planar and isinstance(first := body[0], Store):
             body = (_prefetching(problem, first, 2 * self.results), *body[1:])
         copies = [scalar.substitute_body(body, {axis: axis + n}) for n in range(self.results)]
         step, part = plan.axis("step"), plan.axis("part")

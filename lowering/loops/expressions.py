@@ -105,7 +105,8 @@ class Expressions:
         if self._is_native_dot(node, width):
             a, b = (self.value(x, width) for x in args)
             return add_dot(self.code, opcode, a, b, self.code.number(0, node.dtype, width))
-        if (expanded := expand(node, self.features)) is not node:
+        features = self.features if width else self.features | {"saturate"}
+        if (expanded := expand(node, features)) is not node:
             return self.value(expanded, width)
         if opcode in _NAN_PASSING and node.dtype.is_float:
             # Against a number, one instruction propagates the other operand's NaN.
