@@ -9,13 +9,11 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import ReturnOp
 from xdsl.passes import ModulePass
 
 from ...dialects import cinn
 from ...dialects.cinn.reduction import parse_spec
 from ...dialects.graph import Graph, Tensor
-from ...dialects.interfaces import Role, role_of
 from ...dialects.sym import type_of
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
@@ -61,15 +59,6 @@ def _planar(graph: Graph, window: cinn.Window) -> Tensor | None:
     return windows
 
 
-def _is_shuffled_last(op: cinn.Contract) -> bool:
-    """Whether its channels become the pixels of a result, as in a transposed convolution."""
-    is_split, x = False, op.results[0]
-    while (user := x.get_user_of_unique_use()) and role_of(user) in (Role.VIEW, Role.ELEMENTWISE):
-        x = user.results[0]
-        is_split |= isinstance(user, cinn.Reshape) and user.type.rank > op.type.rank + 1
-    return is_split and isinstance(user, ReturnOp)
-
-
 def _rewrite(op: cinn.Contract | cinn.Reduce, window: cinn.Window) -> None:
     count, rank = len(window.props.axes), op.type.rank
     if isinstance(op, cinn.Reduce):
@@ -80,10 +69,7 @@ def _rewrite(op: cinn.Contract | cinn.Reduce, window: cinn.Window) -> None:
         is_grouped = rank == count + 3 and left[: count + 2] == out[:-1] and out[-2] in right
         is_pointwise = rank == count + 2 and set(window.type.shape[-count:]) == {1}
         is_narrow = isinstance(filters, int) and filters <= MAX_GROUP and len(op.attrs) == 1
-        if is_pointwise and left[: count + 1] == out[:-1]:
-            fits = is_narrow or (len(op.attrs) == 1 and _is_shuffled_last(op))
-        else:
-            fits = is_narrow and is_grouped
+        fits = is_narrow and (is_grouped or (is_pointwise and left[: count + 1] == out[:-1]))
     graph = Graph.before_op(op)
     if not fits or op.type.size == 0 or (x := _planar(graph, window)) is None:
         return
