@@ -9,23 +9,20 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ...dialects import cinn
-from ...dialects.cinn import Role
 from ...dialects.cinn.structure import GroupKind, checked_values, outer_operands
 from ...dialects.interfaces import role_of
 from ...dialects.sym import type_of
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Shape
 from ..rewriting import ops_of
-from .groups import body_of, is_final, join_groups, swap_in
+from .groups import LIGHT_ROLES, body_of, is_final, join_groups, swap_in
 
 MIN_ROW = 128
 """Shorter rows are checked faster all at once."""
 
-_LIGHT = (Role.VIEW, Role.SOURCE, Role.ELEMENTWISE)
-
 
 def _is_light(ops: list[Operation]) -> bool:
-    return all(role_of(x) in _LIGHT for x in ops)
+    return all(role_of(x) in LIGHT_ROLES for x in ops)
 
 
 def _is_user(op: Operation | None, check: cinn.Group, shape: Shape) -> TypeGuard[cinn.Group]:

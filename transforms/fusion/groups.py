@@ -24,6 +24,8 @@ from .planner import Planner, fits_one_kernel
 MERGE_WINDOW = 32
 MAX_RESULTS = 8
 """More streams of stores gain nothing, and each merge costs as much as the whole group."""
+LIGHT_ROLES = frozenset({Role.VIEW, Role.SOURCE, Role.ELEMENTWISE})
+"""Those of ops that have no loop or guard of their own."""
 _MAIN_ROLES = (Role.CONTRACTION, Role.REDUCTION)
 
 

@@ -17,14 +17,13 @@ from ...dialects.interfaces import PrimitiveInterface, role_of
 from ...dialects.sym import type_of
 from ..rewriting import ops_of, remove_unused
 from .attention import is_weight, multiplies_rows
-from .groups import add_stages, body_of, is_final, join_groups, swap_in
+from .groups import LIGHT_ROLES, add_stages, body_of, is_final, join_groups, swap_in
 from .planner import accesses_to
 
 MAX_REPEATED = 2
 """How many elementwise ops a right operand may repeat each time that it is packed."""
 MAX_MASK_GROUPS = 32
 
-_LIGHT = {Role.VIEW, Role.SOURCE, Role.ELEMENTWISE}
 _HEAVY = {Role.REDUCTION, Role.CONTRACTION, Role.OPAQUE}
 
 
@@ -149,10 +148,14 @@ def _operand_feeders(first: Operation, second: Operation) -> tuple[list[Operatio
         if not x.has_one_use() or (feeder := _feeder(x, group)) is None:
             continue
         roles = _roles(feeder)
-        if position == 0 and set(roles) <= _LIGHT | {Role.GUARDED}:
+        if position == 0 and set(roles) <= LIGHT_ROLES | {Role.GUARDED}:
             return [*found, feeder], True
         is_direct = _inlined_operands(feeder) == outer_operands(feeder)
-        if is_direct and set(roles) <= _LIGHT and roles.count(Role.ELEMENTWISE) <= MAX_REPEATED:
+        if (
+            is_direct
+            and set(roles) <= LIGHT_ROLES
+            and roles.count(Role.ELEMENTWISE) <= MAX_REPEATED
+        ):
             found.append(feeder)
     return found, False
 

@@ -9,23 +9,24 @@ from xdsl.passes import ModulePass
 
 from ....dialects import cinn, scalar
 from ....dialects.cinn.structure import GroupKind, outer_operands, yielded
-from ....dialects.interfaces import Role, role_of
+from ....dialects.interfaces import role_of
 from ....dialects.sym import type_of
 from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
-from ....transforms.fusion.groups import body_of, is_final, join_groups, swap_in
+from ....transforms.fusion.groups import LIGHT_ROLES, body_of, is_final, join_groups, swap_in
 from ....transforms.fusion.planner import accesses_to
 from ....transforms.rewriting import blocks_of
 from ...stages import inverse_index
 
 MIN_FILTERS = 8
-_LIGHT = (Role.VIEW, Role.SOURCE, Role.ELEMENTWISE)
 
 
 def _is_light(group: Operation) -> bool:
     if not isinstance(group, cinn.Group) or is_final(group) or len(group.results) != 1:
         return False
-    return all(role_of(op) in _LIGHT and not getattr(op, "in_memory", ()) for op in body_of(group))
+    return all(
+        role_of(op) in LIGHT_ROLES and not getattr(op, "in_memory", ()) for op in body_of(group)
+    )
 
 
 def _is_convolution(group: Operation) -> bool:
