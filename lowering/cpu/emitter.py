@@ -169,25 +169,31 @@ class CpuEmitter(Emitter):
     def _store_by_count(
         self, op: Operation, x: SSAValue, base: SSAValue, at: SSAValue, count: str
     ) -> None:
-        """Stores `count` lanes as two runs of a power of two. The second comes from the stack."""
-        element, address, lanes = self.element(base), self.address(base, at), lanes_of(x)
-        done, align, copy = self.fresh("done"), self.alignment(op, base), self.fresh()
-        self.early.append(f"{copy} = alloca {self.kind(x)}")
-        for width in (lanes >> n for n in range(lanes.bit_length())):
-            enough, fewer, kind = self.fresh("some"), self.fresh("fewer"), f"<{width} x {element}>"
-            fits = self.put(f"icmp sge i64 {count}, {width}")
-            self.lines.append(f"br i1 {fits}, label %{enough}, label %{fewer}")
-            self.begin(enough)
-            self._store_leading(op, x, base, at, width)
-            if 1 < width < lanes:
-                self.lines.append(f"store {self.typed(x)}, ptr {copy}")
-                start = self.put(f"sub i64 {count}, {width}")
-                source = self.put(f"getelementptr {element}, ptr {copy}, i64 {start}")
-                target = self.put(f"getelementptr {element}, ptr {address}, i64 {start}")
-                run = self.put(f"load {kind}, ptr {source}, align {align}")
-                self.lines.append(f"store {kind} {run}, ptr {target}, align {align}")
-            self.lines.append(f"br label %{done}")
-            self.begin(fewer)
+        """Stores `count` lanes of `x`, by a branch and a plain store for each bit of `count`."""
+        element, align = self.element(base), self.alignment(op, base)
+        width, value, address = lanes_of(x), self.names[x], self.address(base, at)
+        whole, part, done = map(self.fresh, ("whole", "part", "done"))
+        is_whole = self.put(f"icmp sge i64 {count}, {width}")
+        self.lines.append(f"br i1 {is_whole}, label %{whole}, label %{part}")
+        self.begin(whole)
+        self.store(op, x, base, at)
+        self.lines.append(f"br label %{done}")
+        self.begin(before := part)
+        while width > 1:
+            both, width = f"<{width} x {element}>", width // 2
+            kind, stored, after = f"<{width} x {element}>", self.fresh("some"), self.fresh("rest")
+            low = self.shuffle(f"{both} {value}", f"{both} poison", range(width))
+            has_bit = self.put(f"icmp ne i64 {self.put(f'and i64 {count}, {width}')}, 0")
+            self.lines.append(f"br i1 {has_bit}, label %{stored}, label %{after}")
+            self.begin(stored)
+            self.lines.append(f"store {kind} {low}, ptr {address}, align {align}")
+            high = self.shuffle(f"{both} {value}", f"{both} poison", range(width, 2 * width))
+            past = self.put(f"getelementptr {element}, ptr {address}, i64 {width}")
+            self.lines.append(f"br label %{after}")
+            self.begin(after)
+            value = self.put(f"phi {kind} [{low}, %{before}], [{high}, %{stored}]")
+            address = self.put(f"phi ptr [{address}, %{before}], [{past}, %{stored}]")
+            before = after
         self.lines.append(f"br label %{done}")
         self.begin(done)
 

@@ -45,7 +45,9 @@ def transpose_block(dtype: DType, side: int) -> Kernel:
         map(DimExpr.symbol, ("rows", "columns", "stride", "step", "ahead"))
     )
     j, down, across = map(scalar.axis, ("j", "down", "across"))
-    top, left = down * side, across * side
+    # The last square along each axis moves back over the one before it, so that it is whole.
+    top = dx.minimum(down * side, dx.maximum(rows - side, 0))
+    left = dx.minimum(across * side, dx.maximum(columns - side, 0))
     target, zero = Pointer(to, left * step + top), scalar.const(0, dtype)
     starts = [(top + i) * stride + left for i in range(side)]
     whole: list[Scalar] = [Prefetch(scalar.load(source, x + j), source, x + ahead) for x in starts]
@@ -53,7 +55,7 @@ def transpose_block(dtype: DType, side: int) -> Kernel:
     part = [
         scalar.choose(below(left + j, columns), scalar.load(source, x + j), zero) for x in starts
     ]
-    is_whole = all_of(at_least(rows, top + side), at_least(columns, left + side))
+    is_whole = all_of(at_least(rows, side), at_least(columns, side))
     square = When(is_whole, _square(target, step, whole, j), _square(target, step, part, j))
     axes = (down, dx.ceildiv(rows, side)), (across, dx.ceildiv(columns, side))
     body = scalar.nest(axes, square, kind=LoopKind.SERIAL)

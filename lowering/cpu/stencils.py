@@ -171,7 +171,7 @@ class Stencil(Strategy[_Slide]):
         is_planar = _is_planar_filter(window, vector)
         write = _separated if is_pool and is_small else _written_out if is_planar else _unrolled
         unrolled = write(window, tap)
-        body = nest.with_values(lambda root: scalar.replace_nodes(root, {window: unrolled})).body
+        body = one = nest.with_values(lambda x: scalar.replace_nodes(x, {window: unrolled})).body
         if plan.threaded and not is_planar and isinstance(first := body[0], Store):
             body = (_prefetching(problem, first, 2 * self.results), *body[1:])
         copies = [scalar.substitute_body(body, {axis: axis + n}) for n in range(self.results)]
@@ -188,11 +188,9 @@ class Stencil(Strategy[_Slide]):
         if fits.always_holds:
             return fast
         # An axis is shorter than one step. One vector at a time is the least code for that.
+        # All results along `axis` share its mask, and a planar filter's weights.
         size = lanes if width % lanes == 0 else dx.minimum(width - part * lanes, lanes)
-        body = (Loop(vector, size, nest.body, LoopKind.VECTOR, lanes, part * lanes),)
-        rest = ((axis, length), (part, dx.ceildiv(width, lanes)))
-        return (
-            When(
-                fits, fast, plan.tasks(others, scalar.nest(rest, *body, kind=LoopKind.SERIAL), work)
-            ),
-        )
+        body = (Loop(axis, length, one if is_planar else nest.body, LoopKind.SERIAL),)
+        body = (Loop(vector, size, body, LoopKind.VECTOR, lanes, part * lanes),)
+        body = (Loop(part, dx.ceildiv(width, lanes), body, LoopKind.SERIAL),)
+        return (When(fits, fast, plan.tasks(others, body, work)),)

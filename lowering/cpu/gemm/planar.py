@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ....dialects.scalar import Body, Loop, LoopKind, Scratch
+from ....dialects import scalar
+from ....dialects.scalar import Body, Loop, LoopKind, Scratch, Store
 from ....dialects.scalar.structured import panel_width
 from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
@@ -55,12 +56,21 @@ class _StripNest(DenseNest):
         return (epilogue(self.plan, self.product, sums, rows, columns, ahead),)
 
     def around_task(self, body: Body) -> Body:
-        nr, columns = self.sizes.nr, self.strip_columns()
-        pixels = prefetching(self.product.b, self.product.column, lambda _: self.strip * nr)
-        fill = panel_copy(self.plan, self.product, pixels, self.panels, nr, nr)
-        count, first = dx.ceildiv(columns.length, nr), columns.first // nr
-        fill = Loop(self.panel, count, fill, LoopKind.SERIAL, start=first)
-        return (Scratch(self.panels.buffer, self.strip * self.k * nr, (fill, *body)),)
+        """Packs a channel at a time. A panel at a time would read too many streams at once."""
+        product, panels, nr = self.product, self.panels, self.sizes.nr
+        column, columns = product.column, self.strip_columns()
+        first, whole = columns.first // nr, columns.length // nr
+        pixels = prefetching(product.b, column, lambda _: self.strip * nr)
+        place = dx.substitute(panels.offset, {self.panel: 0}) + (self.panel - first) * self.k * nr
+        value = scalar.substitute(pixels, {column: self.panel * nr + column})
+        copy = Loop(column, nr, (Store(panels.buffer, place + column, value),), LoopKind.VECTOR, nr)
+        channel = Loop(self.panel, whole, (copy,), LoopKind.SERIAL, start=first)
+        fill = scalar.nest(product.depth, channel, kind=LoopKind.SERIAL)
+        if product.columns % nr != 0:
+            last = panel_copy(self.plan, product, pixels, panels, nr, nr)
+            count = dx.ceildiv(columns.length, nr) - whole
+            fill += (Loop(self.panel, count, last, LoopKind.SERIAL, start=first + whole),)
+        return (Scratch(panels.buffer, self.strip * self.k * nr, fill + body),)
 
 
 def _suits_small_a(plan: Plan, product: Contraction, m: int, k: int) -> bool:
