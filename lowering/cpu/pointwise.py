@@ -232,14 +232,13 @@ class _Loops:
             outer, inner = outer[:-1], outer[-1:]
         return self._tasks(outer, self._whole(inner, self._scheduled(nest.body)), inner)
 
-    def _row(self, outer: Axes, axis: DimExpr, length: Dim) -> Body:
-        """Several passes over one row: its reductions, and then its stores."""
+    def _row(self, outer: Axes, axis: DimExpr, length: Dim, group: Blocks | None = None) -> Body:
+        """Several passes over one row, or over each of a `group`: reductions, and then stores."""
 
         def next_row(load: Load) -> Dim:
             step = costs.stride(load, outer[-1][0]) if outer and self.plan.threaded else 0
-            return (0 if step is None else step) * dx.minimum(
-                self.plan.tuning.long_row // dx.maximum(length, 1), 1
-            )
+            step = (0 if step is None else step) * (group.length if group else 1)
+            return step * dx.minimum(self.plan.tuning.long_row // dx.maximum(length, 1), 1)
 
         nest, spare = reductions.store_through_row(
             self.nest,
@@ -250,17 +249,32 @@ class _Loops:
         is_kept = nest is not self.nest
         if not is_kept and self.plan.threaded and outer:
             nest = prefetching_in_costly_reduction(nest, axis, next_row, self.streams)
-        first, body = (), self._scheduled(nest.body)
-        if is_kept:
-            # Loops around the nest, as in attention, count as outer ones too.
-            fixed = frozenset().union(*(x.axes for x in scalar.values_in(body))) - axis.symbols
-            first, body = reductions.pin_statistics(body, fixed)
-        body = first + (self._whole(((axis, length),), body) if body else ())
+
+        def last_pass(body: Body) -> Body:
+            first: Body = ()
+            if is_kept:
+                # Loops around the nest, as in attention, count as outer ones too.
+                fixed = frozenset().union(*(x.axes for x in scalar.values_in(body))) - axis.symbols
+                first, body = reductions.pin_statistics(body, fixed)
+            return first + (self._whole(((axis, length),), body) if body else ())
+
+        body = self._scheduled(nest.body)
+        if group:
+            return reductions.pass_by_pass(self.plan, body, outer[-1][0], group, axis, last_pass)
+        body = last_pass(body)
         return (Scratch(spare, length, body),) if spare else body
 
     def _rows(self, outer: Axes, axis: DimExpr, length: Dim) -> Body:
         def tasks(loops: _Loops) -> Body:
-            return loops._tasks(outer, loops._row(outer, axis, length), ((axis, length),))
+            most = self.plan.tuning.grouped_elements
+            may_be_short = dx.bounds(length)[0] < most and not scalar.axes_in([length])
+            has_spare_row = loops.streams != 0 and reductions.keeps_row(self.nest, axis)
+            if not outer or not may_be_short or has_spare_row:
+                return loops._tasks(outer, loops._row(outer, axis, length), ((axis, length),))
+            count = dx.minimum(most // (length + 1) + 1, reductions.MAX_GROUP)
+            group = block(*outer[-1], count, "g")
+            body = loops._row(outer, axis, length, group)
+            return loops._tasks((*outer[:-1], *group.axes), body, ((axis, count * length),))
 
         if isinstance(self.streams, int) or not reductions.keeps_row(self.nest, axis):
             body = tasks(self)

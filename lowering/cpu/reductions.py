@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ...dialects import scalar
 from ...dialects.scalar import (
@@ -12,10 +13,13 @@ from ...dialects.scalar import (
     Choose,
     Index,
     Let,
+    Loop,
+    LoopKind,
     Opcode,
     Reduce,
     ReduceKind,
     Scalar,
+    Scratch,
     Store,
     StoreThrough,
 )
@@ -23,13 +27,16 @@ from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ..schedule.costs import cost, is_dense, loads_along, surface
-from ..schedule.steps import Nest, block
+from ..schedule.steps import Blocks, Nest, block
 from .families import Cpu
+from .plan import Plan
 
 CHAIN = 32
 """How many floats one accumulator adds up before its sum moves to a wider one."""
 MAX_COUNTED = 1 << 14
 """How many bools are counted in 16 bits, of which a vector holds more."""
+MAX_GROUP = 16
+"""The most rows that take their passes together."""
 MIN_LANES, MAX_LANES = 4, 64
 
 
@@ -193,6 +200,50 @@ def pin_statistics(body: Body, outer: frozenset[str]) -> tuple[Body, Body]:
         if x.axes <= outer and x.buffers & written and (x in used or isinstance(x, Reduce))
     ]
     return tuple(map(Let, pinned)), tuple(s for s in body if not isinstance(s, Let))
+
+
+def pass_by_pass(
+    plan: Plan,
+    body: Body,
+    row: DimExpr,
+    group: Blocks,
+    column: DimExpr,
+    last_pass: Callable[[Body], Body],
+) -> Body:
+    """Loop fission: all rows of `group` finish one pass before any starts the next.
+
+    One short row's passes wait for each other. Those of different rows overlap in the pipeline.
+    """
+
+    def each_row(body: Body) -> Loop:
+        return Loop(row, group.length, body, LoopKind.SERIAL, start=group.start)
+
+    passes: list[Loop] = []
+    buffers: list[Buffer] = []
+    while ready := _next_pass(body, column):
+        own = {x: plan.buffer("statistic", x.dtype) for x in ready}
+        place = row - group.start
+        passes.append(each_row(tuple(Store(buffer, place, x) for x, buffer in own.items())))
+        loads: dict[Scalar, Scalar] = {x: scalar.load(buffer, place) for x, buffer in own.items()}
+        body = scalar.map_values(body, partial(scalar.replace_nodes, values=loads))
+        buffers += own.values()
+    body = (*passes, each_row(last_pass(body)))
+    for buffer in buffers:
+        body = (Scratch(buffer, MAX_GROUP, body),)
+    return body
+
+
+def _next_pass(body: Body, column: DimExpr) -> list[Reduce]:
+    """The reductions of a whole row that wait for no other. The one that keeps the row is first."""
+    kept = [s.value for s in body if isinstance(s, Let)]
+    for roots in (kept, scalar.values_in(body)):
+        inner = [x.bound for x in scalar.walk(*roots) if isinstance(x, Reduce)]
+        local = column.symbols.union(*inner)
+        nodes = surface(roots, (Choose, Opcode.LAZY_SELECT))
+        found = [x for x in nodes if isinstance(x, Reduce) and not x.axes & local]
+        if ready := [x for x in found if set(found).isdisjoint(scalar.walk(x.body))]:
+            return ready
+    return []
 
 
 def vectorize_reductions(cpu: Cpu, root: Scalar) -> Scalar:

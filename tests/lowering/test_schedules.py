@@ -170,6 +170,21 @@ def test_transposes_joins_and_broadcasts(cpu, dtype, threads):
     sweep(build, compute, ["bmn", "bmk"], "bmnk", sizes, cpu, dtype, threads)
 
 
+def test_short_rows_that_take_their_passes_in_groups(cpu, dtype, threads):
+    def build(b, x):
+        below = b.max(x, [2], keepdim=True) - x
+        return [below - b.min(below * x, [2], keepdim=True)]
+
+    def compute(x):
+        below = x.max(2, keepdims=True) - x
+        return [below - (below * x).astype(dtype.numpy).min(2, keepdims=True)]
+
+    most = Tuning.grouped_elements
+    lengths = [1, 7, 8, 9, 33, most // 16, most // 2, most - 1, most]
+    sizes = [(2, m, n) for m in (0, 1, 15, 16, 17, 50) for n in lengths] + [(3, 2001, 11)]
+    sweep(build, compute, ["bmn"], "bmn", sizes, cpu, dtype, threads)
+
+
 def test_streamed_outputs_and_rows_that_threads_share(cpu, dtype, threads):
     count = Tuning.streamed_bytes // 2 // dtype.size
     sizes = [(3, count // 3 + 2), (count // 1001 + 1, 1001), (3, 40_001)]
