@@ -273,17 +273,17 @@ def region_key(op: Operation) -> tuple[Any, ...]:
     numbers: dict[SSAValue, int] = {
         value: n for n, value in enumerate(value for x in inner for value in x.results)
     }
-    return tuple((*map(numbers.get, x.operands), *_own_key(x)) for x in inner)
+    return tuple((*map(numbers.get, x.operands), *own_key(x)) for x in inner)
 
 
-def _own_key(op: Operation) -> tuple[Any, ...]:
-    return op.name, op.result_types, *op.properties.items()
+def own_key(op: Operation) -> tuple[Any, ...]:
+    """All of `op` but its operands, its regions and its location."""
+    return op.name, op.result_types, *op.properties.items(), *op.attributes.items()
 
 
 def structure_key(op: Operation) -> tuple[Any, ...]:
     """Equal for ops that do the same to their operands."""
-    own = *_own_key(op), *op.attributes.items()
-    return (*own, *region_key(op)) if op.regions else own
+    return (*own_key(op), *region_key(op)) if op.regions else own_key(op)
 
 
 def copy_of(

@@ -31,6 +31,7 @@ from ..transforms.data_parallel import DataParallelPass
 from ..transforms.differentiation import DropGradientMarksPass, GradPass
 from ..transforms.fusion.attention import expand_attention
 from ..transforms.ragged.merging import MergeCallsPass
+from ..transforms.repeats.unrolling import UnrollRepeatsPass
 from ..transforms.shapes.inlining import keep_only
 from ..transforms.shapes.passes import BindIOPass, DecomposePass
 from . import pipeline
@@ -141,7 +142,10 @@ def build(program: Program, target: Target, passes: Passes | None = None) -> Bui
         key = caching.key_for(module, target) if passes is None else None
         if key and (found := caching.recall(key, program.weights)):
             return found
-        graph = portable.snapshot(pipeline.run_passes(steps.optimisations, module))
+        optimisations = steps.optimisations
+        if optimisations[-1:] == [UnrollRepeatsPass()]:
+            optimisations = optimisations[:-1]  # Lowering unrolls too, when there is less to copy.
+        graph = portable.snapshot(pipeline.run_passes(optimisations, module))
         found = codegen.generate(module, graph, program.weights, target)
         if key:
             caching.remember(key, found)

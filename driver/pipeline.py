@@ -59,6 +59,8 @@ from ..transforms.precision.ranges import WeightRangesPass
 from ..transforms.precision.weights import Bf16ProductsPass, NarrowWeightsPass
 from ..transforms.ragged.experts import GroupExpertsPass, SelectExpertsPass
 from ..transforms.ragged.merging import MergeCallsPass
+from ..transforms.repeats.outlining import OutlineLayersPass
+from ..transforms.repeats.unrolling import UnrollRepeatsPass
 from ..transforms.shapes.inlining import inline
 from ..transforms.shapes.passes import BindIOPass, DecomposePass, InferShapesPass, infer_shapes
 from ..transforms.state import BindStatePass
@@ -92,6 +94,7 @@ def cpu_optimisations(
         PackWeightsPass(panel_bytes, cpu),
         SelectExpertsPass(),
         *([MergeCallsPass()] if ragged else []),
+        OutlineLayersPass(),
         RaiseAttentionPass(),
         KeyRangesPass(),
         AppendInLoopsPass(),
@@ -101,6 +104,7 @@ def cpu_optimisations(
         FuseTransposedResultsPass(),
         FusionMergePass(),
         FuseChecksPass(),
+        UnrollRepeatsPass(),
     ]
 
 

@@ -30,6 +30,8 @@ _PASSES = (
     "cinn-group-experts",
     "cinn-select-experts",
     "cinn-merge-calls",
+    "cinn-outline-layers",
+    "cinn-unroll-repeats",
     "cinn-raise-attention",
     "cinn-key-ranges",
     "cinn-append-in-loops",

@@ -26,6 +26,7 @@ from ..shape_infer import dim_expr as dx
 from ..shape_infer.dim_expr import Dim, DimExpr, Shape
 from ..transforms import rewriting
 from ..transforms.fusion.groups import body_of, form_groups
+from ..transforms.repeats.unrolling import unroll_repeats
 from .stages import lower_group
 
 LONG_SUM = 6
@@ -113,12 +114,15 @@ def _launch(group: cinn.Group, inputs: list[SSAValue], attrs: dict[str, Any]) ->
 
 @dataclass(frozen=True)
 class LowerGroupsPass(ModulePass):
-    """Replaces groups by launches of unscheduled kernels. An op outside a group gets its own."""
+    """Replaces groups by launches of unscheduled kernels. An op outside a group gets its own.
+
+    The launches of a repeat are then written out for each turn.
+    """
 
     name = "cinn-lower-groups"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        group_everything(op)
+        _group_loose_ops(op)
         blocks = list(rewriting.blocks_of(op))
         taken = {x.props.name for x in op.ops if isinstance(x, kernel.Func)}
         launches: dict[Any, tuple[str, Shape]] = {}
@@ -138,10 +142,16 @@ class LowerGroupsPass(ModulePass):
                 launches[key] = kernels[found], tuple(sizes.values())
             attrs = {"kernel": launches[key][0], "sizes": launches[key][1]}
             _launch(group, inputs, attrs)
+        unroll_repeats(op)
 
 
 def group_everything(module: ModuleOp) -> None:
     """Leaves `module` with one group for each launch that it will have."""
+    _group_loose_ops(module)
+    unroll_repeats(module)
+
+
+def _group_loose_ops(module: ModuleOp) -> None:
     if any(_is_loose(x) for block in rewriting.blocks_of(module) for x in block.ops):
         form_groups(module, fuse=False)
 

@@ -35,9 +35,9 @@ class Constants:
     def __init__(self, module: ModuleOp) -> None:
         self._module = module
         self._budgets: dict[SSAValue, int | None] = {}
-        self._names = {
-            x.props.name for x in module.walk() if isinstance(x, cinn.Parameter | cinn.Derive)
-        }
+        ops = list(module.walk())
+        self._names = {name for x in ops if isinstance(x, cinn.Parameter) for name in x.names}
+        self._names |= {x.props.name for x in ops if isinstance(x, cinn.Derive)}
         self._derived: dict[SSAValue, str] = {}
         for block in blocks_of(module, groups=True):
             for op in block.ops:
@@ -51,7 +51,7 @@ class Constants:
             if isinstance(op, PrimitiveInterface) and not symbols_used(op):
                 parts = [self._budget(x) for x in op.operands]
                 if op.role is Role.MEMORY:
-                    budget = _size(value)
+                    budget = None if isinstance(op, cinn.Parameter) and op.varies else _size(value)
                 elif None not in parts and op.role is not Role.ENCODING:
                     budget = sum(filter(None, parts))
                     # A fill or a view costs nothing until an op computes with it.

@@ -15,6 +15,7 @@ from .movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, Window
 from .primitive import Primitive
 from .randomness import KEY_TYPE, NewKey, Threefry
 from .reduction import REDUCTIONS, Contract, Reduce
+from .repeats import EndRepeat, Repeat
 from .scan import Scan
 from .selection import Suppress, TruePositions
 from .sorting import ArgSort
@@ -51,6 +52,7 @@ __all__ = [
     "Decode",
     "Derive",
     "Elementwise",
+    "EndRepeat",
     "Fill",
     "FiniteOrConvolve",
     "Fma",
@@ -72,6 +74,7 @@ __all__ = [
     "Parameter",
     "Primitive",
     "Reduce",
+    "Repeat",
     "Require",
     "Reshape",
     "Role",
@@ -119,5 +122,6 @@ def dialect() -> Dialect:
         *(*REDUCTIONS.values(), Scan, Contract, FiniteOrConvolve, Decode, BlockProduct),
         *(ArgSort, TruePositions, Suppress, Threefry, StopGradient, WithPullback),
         *(Group, Attention, Stage, Yield, If, While, Merged, Bind, Require, Assert, Derive),
+        *(Repeat, EndRepeat),
     ]
     return Dialect("cinn_op", ops, [])

@@ -22,16 +22,29 @@ class _Source(Primitive):
 
 
 class Parameter(_Source):
-    """The weight called `name`. Weights live outside the IR."""
+    """The weight called `name`. Weights live outside the IR.
+
+    In a `cinn_op.repeat`, `later` may name another weight for each turn after the first.
+    """
 
     name = "cinn_op.parameter"
     role = Role.MEMORY
 
     @staticmethod
-    def infer(*, name: str, shape: Shape, dtype: DType) -> TensorType:
+    def infer(
+        *, name: str, shape: Shape, dtype: DType, later: tuple[str, ...] | None = None
+    ) -> TensorType:
         if not (result := TensorType.of(shape, dtype)).is_static:
             raise ShapeError(f"the weight {name!r} must have a fixed shape")
         return result
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.props.name, *(self.props.later if self.varies else ())
+
+    @property
+    def varies(self) -> bool:
+        return "later" in self.properties
 
 
 class Fill(_Source):

@@ -252,6 +252,7 @@ class Derive(RegionOp):
             with blaming(label_of(op)):
                 expect(isinstance(op, PrimitiveInterface), "a recipe holds only primitives")
                 expect(not symbols_used(op), "the sizes in a recipe must be fixed")
+                expect("later" not in op.properties, "a recipe is no part of a repeat")
         if self.like is not None:
             _, source = self.template()
             is_fitting = source.results[0].type == yielded(self.body)[0].type

@@ -13,6 +13,7 @@ from ...shape_infer.constraints import ShapeEnv
 from ...shape_infer.dim_expr import Dim
 from .. import cinn, host, scalar
 from ..base import blaming, expect, label_of
+from ..cinn.repeats import verify_repeats
 from ..cinn.structure import RegionOp, checked_values, yielded
 from ..function import returned
 from ..interfaces import CompositeInterface, PrimitiveInterface, Role
@@ -20,7 +21,10 @@ from ..literals import symbols_in
 from ..sym import TensorType, symbols_used, type_of
 from .input_sizes import input_axes, solve_symbols
 
-_STRUCTURE = (RegionOp, cinn.Yield, cinn.Stage, cinn.Bind, cinn.Require, cinn.Assert, host.Launch)
+_STRUCTURE = (
+    *(RegionOp, cinn.Yield, cinn.Stage, cinn.Repeat, cinn.EndRepeat),
+    *(cinn.Bind, cinn.Require, cinn.Assert, host.Launch),
+)
 
 
 def verify_checked(function: FuncOp) -> None:
@@ -35,6 +39,7 @@ def verify_checked(function: FuncOp) -> None:
         expect(not scalar.axes_in(x.dim for x in axes), "an input's size is named like a loop axis")
         expect(all(dx.bounds(x.dim)[1] >= 0 for x in axes), "an input's size is negative")
         _block(function.body.block, symbols)
+    verify_repeats(function.body.block)
 
 
 def _new_symbols(values: Sequence[SSAValue], bound: frozenset[str]) -> frozenset[str]:

@@ -21,9 +21,10 @@ def snapshot(module: ModuleOp) -> ModuleOp:
 
 def weights_of(graph: ModuleOp) -> list[TensorSpec]:
     return [
-        TensorSpec(x.props.name, x.type.dtype.numpy, x.type.shape)
+        TensorSpec(name, x.type.dtype.numpy, x.type.shape)
         for x in graph.walk()
         if isinstance(x, cinn.Parameter)
+        for name in x.names
     ]
 
 

@@ -14,6 +14,7 @@ from xdsl.passes import ModulePass
 from ...dialects import cinn
 from ...dialects.cinn.attention import is_by_rows, softmax_weights
 from ...dialects.cinn.reduction import parse_spec
+from ...dialects.cinn.repeats import is_input
 from ...dialects.graph import Graph
 from ...dialects.scalar.structured import RowGuard
 from ...dialects.sym import type_of
@@ -40,9 +41,9 @@ def product_behind(scores: SSAValue) -> cinn.Contract | None:
 
 def is_weight(x: SSAValue) -> bool:
     """A parameter, or an input that is a large matrix of fixed size. No task should pack those."""
-    found, is_input = type_of(x), not isinstance(x.owner, Operation)
+    found = type_of(x)
     is_large = found.rank == 2 and isinstance(found.size, int) and found.size > MAX_PACKED
-    return isinstance(x.owner, cinn.Parameter) or (is_input and is_large)
+    return isinstance(x.owner, cinn.Parameter) or (is_large and is_input(x))
 
 
 def multiplies_rows(op: cinn.Contract) -> bool:

@@ -271,7 +271,7 @@ class FusionMergePass(ModulePass):
         between: list[Operation] = []
         first = second.prev_op
         while first is not None and len(between) < MERGE_WINDOW:
-            if isinstance(first, cinn.Bind | cinn.If | cinn.While | cinn.Require):
+            if _ends_run(first) or isinstance(first, cinn.Require | cinn.Repeat | cinn.EndRepeat):
                 break
             if _is_plain(first) and (joined := _merge(first, between, second)):
                 return joined

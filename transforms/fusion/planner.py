@@ -16,6 +16,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import cinn, scalar
 from ...dialects.cinn import Role
+from ...dialects.cinn.repeats import is_input
 from ...dialects.graph.graph import MAX_JOINED
 from ...dialects.interfaces import PrimitiveInterface
 from ...dialects.scalar import Axes, Buffer, Reduce, Scalar
@@ -156,7 +157,7 @@ def _widens_input(op: PrimitiveInterface) -> bool:
     is_state = isinstance(x.owner, cinn.Slice) and isinstance(
         x.owner.operands[0].owner, cinn.Update
     )
-    return (is_state or isinstance(x.owner, Block)) and type_of(x).dtype.working is op.type.dtype
+    return (is_state or is_input(x)) and type_of(x).dtype.working is op.type.dtype
 
 
 def _is_known_code(op: PrimitiveInterface) -> bool:
@@ -178,6 +179,11 @@ def _dequantizes(op: Operation | Block, steps: int = 2) -> bool:
         return False
     x, number = (y.owner for y in op.operands)
     return isinstance(number, cinn.Fill) and _dequantizes(x, steps - 1)
+
+
+def is_repeated_by_readers(op: PrimitiveInterface) -> bool:
+    """Whether `op` costs less in each kernel that reads it than it would to store."""
+    return op.role in _FREE or isinstance(op, cinn.Pad) or _widens_input(op) or _dequantizes(op)
 
 
 def _needs_last_axis(op: Operation) -> bool:
@@ -269,7 +275,7 @@ class Planner:
             index = _reads(op, access)[0][1].index
             if any(dx.stride_along(i, k) is None for i in index for k in access.summed or ()):  # pyright: ignore[reportArgumentType]
                 return "a matrix product needs constant strides"
-        if op.role in _FREE or isinstance(op, cinn.Pad) or _widens_input(op) or _dequantizes(op):
+        if is_repeated_by_readers(op):
             most = max(
                 sum(a.cluster is b.cluster for b in accesses) for a in accesses[:MAX_VIEW_ACCESSES]
             )

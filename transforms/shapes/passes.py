@@ -30,6 +30,7 @@ from ...dialects.literals import Literal, map_op_sizes
 from ...dialects.sym import symbols_used
 from ...errors import ShapeError
 from ...shape_infer import dim_expr as dx
+from ..repeats.unrolling import unroll_repeats
 from .inlining import inline
 from .keys import bind_keys
 from .replay import Replayed, replay_function
@@ -123,7 +124,10 @@ def decompose(function: FuncOp, rules: list[Any] | None = None) -> Graph:
 
 @dataclass(frozen=True)
 class DecomposePass(ModulePass):
-    """Replaces framework ops by primitives, and turns unproved requirements into checks."""
+    """Replaces framework ops by primitives, and turns unproved requirements into checks.
+
+    It inlines calls and unrolls repeats, so that a graph is flat.
+    """
 
     name = "pd-decompose"
 
@@ -132,3 +136,4 @@ class DecomposePass(ModulePass):
         for function in graph_functions(op):
             if CHECKED not in function.attributes:
                 decompose(function)
+        unroll_repeats(op)

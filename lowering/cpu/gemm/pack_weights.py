@@ -27,8 +27,11 @@ class _Packer:
         self.lookups: dict[str, list[cinn.Gather]] = {}
         """The gathers from each weight."""
         for op in (x for block in blocks_of(module) for x in block.ops):
-            if isinstance(op, cinn.Gather) and isinstance(
-                table := op.operands[0].owner, cinn.Parameter
+            table = op.operands[0].owner if isinstance(op, cinn.Gather) else None
+            if (
+                isinstance(op, cinn.Gather)
+                and isinstance(table, cinn.Parameter)
+                and not table.varies
             ):
                 self.lookups.setdefault(table.props.name, []).append(op)
 

@@ -1,0 +1,1 @@
+"""Repeated layers are optimised and lowered once."""
