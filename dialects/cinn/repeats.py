@@ -45,7 +45,7 @@ class Repeat(Op):
 
 @irdl_op_definition
 class EndRepeat(Op):
-    """Its first operands are carried. Its results are all its operands, for one turn after another."""
+    """Its first operands are carried. Its results are all its operands, turn after turn."""
 
     name = "cinn_op.end_repeat"
     values = var_operand_def(TENSOR)

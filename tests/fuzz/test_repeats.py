@@ -22,6 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The recursion limit will not be 
 
 WIDTH = 16
 CHANGES = [None, "number", "zero", "order", "mask", "tied", "output", "skip", "input", "extra"]
+CHANGES.append("restart")
 
 
 @dataclass
@@ -113,6 +114,8 @@ def stack_of(blocks, count, change=None, odd=()):
     s.flag, s.matrix = s.b.input("flag", [], "bool"), s.b.input("matrix", [WIDTH, WIDTH])
     s.masks, s.tied, s.streams = [s.b.tanh(bias), s.b.relu(bias)], s.weight(WIDTH, WIDTH), [x, x]
     for s.layer in range(count):
+        if s.differs("restart"):
+            s.outputs[f"dropped{s.layer}"], x = x, s.streams[-2]
         with s.b.at(f"layer {s.layer}"):
             for block in blocks:
                 x = block(s, x)
@@ -181,8 +184,8 @@ def test_random_stacks(seed):
 def test_an_odd_layer_survives_outlining(change):
     program, _ = stack_of([feed_forward, NEEDS.get(change, normalise)], 10, change, [6])
     outlined = anyshape.run_passes(program, ["to-primitives", *optimisations(True)])
-    assert "cinn_op.repeat" in (text := str(outlined))
-    parsed, inputs = parse_program(text), inputs_of(program, 5)
+    assert "cinn_op.repeat" in str(outlined)
+    parsed, inputs = parse_program(str(outlined)), inputs_of(program, 5)
     parsed.weights = program.weights
     found, expected = (anyshape.interpret(x, **inputs) for x in (parsed, program))
     for x, y in zip(found, expected, strict=True):
