@@ -11,7 +11,7 @@ import inspect
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 from xdsl import irdl
@@ -59,8 +59,13 @@ def signature_of(rule: Callable[..., Any]) -> inspect.Signature:
 
 def check_call(rule: Callable[..., Any], arguments: list[Any], attrs: dict[str, Any]) -> None:
     """Checks that `rule` takes these operands and attributes."""
+    _check_form(rule, len(arguments), tuple(attrs))
+
+
+@lru_cache(maxsize=4096)
+def _check_form(rule: Callable[..., Any], operands: int, attributes: tuple[str, ...]) -> None:
     try:
-        signature_of(rule).bind(*arguments, **attrs)
+        signature_of(rule).bind(*range(operands), **dict.fromkeys(attributes))
     except TypeError as error:
         raise ModelError(str(error).replace("keyword argument", "attribute")) from None
 

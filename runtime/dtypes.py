@@ -67,13 +67,13 @@ class DType(enum.Enum):
         """The type that arithmetic on this one is done in."""
         return DType.f32 if self.is_float and self.size == 2 else self
 
-    @property
+    @cached_property
     def lowest(self) -> float | int:
         if self.is_float:
             return -np.inf
         return int(np.iinfo(self.numpy).min) if self.is_integer else False
 
-    @property
+    @cached_property
     def highest(self) -> float | int:
         if self.is_float:
             return np.inf

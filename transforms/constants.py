@@ -47,19 +47,21 @@ class Constants:
     def _budget(self, value: SSAValue) -> int | None:
         """How many stored elements `value` is made from, if it is constant and worth computing."""
         if value not in self._budgets:
-            op, budget = value.owner, None
-            if isinstance(op, PrimitiveInterface) and not symbols_used(op):
-                parts = [self._budget(x) for x in op.operands]
-                if op.role is Role.MEMORY:
-                    budget = None if isinstance(op, cinn.Parameter) and op.varies else _size(value)
-                elif None not in parts and op.role is not Role.ENCODING:
-                    budget = sum(filter(None, parts))
-                    # A fill or a view costs nothing until an op computes with it.
-                    is_free = op.role is Role.VIEW or isinstance(op, cinn.Fill)
-                    if not is_free and not all(_fits(x, budget) for x in (value, *op.operands)):
-                        budget = None
-            self._budgets[value] = budget
+            self._budgets[value] = self._new_budget(value)
         return self._budgets[value]
+
+    def _new_budget(self, value: SSAValue) -> int | None:
+        if not isinstance(op := value.owner, PrimitiveInterface) or op.role is Role.ENCODING:
+            return None
+        parts = [self._budget(x) for x in op.operands]
+        if (None in parts and op.role is not Role.MEMORY) or symbols_used(op):
+            return None
+        if op.role is Role.MEMORY:
+            return None if isinstance(op, cinn.Parameter) and op.varies else _size(value)
+        budget = sum(filter(None, parts))
+        # A fill or a view costs nothing until an op computes with it.
+        is_free = op.role is Role.VIEW or isinstance(op, cinn.Fill)
+        return budget if is_free or all(_fits(x, budget) for x in (value, *op.operands)) else None
 
     def __contains__(self, value: SSAValue) -> bool:
         return (budget := self._budget(value)) is not None and _fits(value, budget)
