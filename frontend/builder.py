@@ -28,9 +28,10 @@ from ..shape_infer import dim_expr as dx
 from ..shape_infer.constraints import ShapeEnv
 from ..shape_infer.dim_expr import Dim, Shape
 from ..shape_infer.parser import parse_dim
+from ..transforms.shapes.expansions import Expansions, expand_op
 from ..transforms.shapes.inlining import inline, inlined, keep_only
 from ..transforms.shapes.passes import infer_shapes
-from ..transforms.shapes.replay import Replay, expand, expand_op
+from ..transforms.shapes.replay import Replay
 from .stated_shapes import Bound
 from .weights import Array, DeferredArray, Weights
 
@@ -71,6 +72,7 @@ class Builder:
         """`declared` says that the inputs' shapes are a file's, which `shapes=` can override."""
         self._name, self._declared = name, declared
         self._graph = Graph(ShapeEnv())
+        self._expansions = Expansions(self._graph)
         self._top = Block()
         self._open = [self._top]
         """The block that ops are added to, last, after those around it."""
@@ -172,7 +174,7 @@ class Builder:
             attrs = {name: plain(value) for name, value in attrs.items()}
             if isinstance(attrs.get("dtype"), str | np.dtype | type):
                 attrs["dtype"] = DType.of(attrs["dtype"])
-            found = expand(self._graph, kind, nested_map(self._unwrap, arguments), attrs)
+            found = self._expansions.expand(kind, nested_map(self._unwrap, arguments), attrs)
             results = [found] if isinstance(found, Tensor) else list(found or ())
             values = self._append(kind, arguments, results, attrs)
         return values[0] if isinstance(found, Tensor) else values

@@ -192,6 +192,15 @@ def test_an_odd_layer_survives_outlining(change):
         assert_close(x, y, 1e-3, 1e-3)
 
 
+def test_almost_equal_ops_do_not_share_a_decomposition():
+    b = anyshape.NetBuilder()
+    x, y = (b.input(name, ["n"]) for name in "xy")
+    results = [x - x, x - y, y - x, 1 / (x * 0.0), 1 / (x * -0.0), b.scale(x, 2), b.scale(x, 3)]
+    u, v = np.float32([1, 2]), np.float32([5, 3])
+    expected = [u - u, u - v, v - u, [np.inf] * 2, [-np.inf] * 2, 2 * u, 3 * u]
+    assert np.array_equal(anyshape.interpret(b.build(results), u, v), expected)
+
+
 @pytest.mark.parametrize("ragged", [False, True])
 def test_a_decoder_keeps_its_kernels(ragged):
     program, state = stack_of([normalise, attend_to_cache, attend, feed_forward], 7)

@@ -13,64 +13,25 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import cinn, pd
 from ...dialects.base import Op, label_of, nested_map, with_sizes
 from ...dialects.cinn.structure import yielded
-from ...dialects.derived import DerivedOp, check_call
+from ...dialects.derived import DerivedOp
 from ...dialects.function import returned
 from ...dialects.graph import Graph, Tensor
 from ...dialects.graph.input_sizes import InputAxis, input_axes, solve_symbols
 from ...dialects.graph.tracer import BranchFailed
-from ...dialects.interfaces import CompositeInterface, PrimitiveInterface
 from ...dialects.literals import map_sizes, symbols_in
-from ...dialects.pd import Composite
 from ...dialects.sym import TensorType, type_of
-from ...errors import RULE_FAILURES, ModelError, ShapeError, UnsupportedError, malformed_or_bug
+from ...errors import ModelError, ShapeError
 from ...runtime.dtypes import DType
 from ...shape_infer import dim_expr as dx
 from ...shape_infer.constraints import Requirement, ShapeEnv
 from ...shape_infer.dim_expr import Dim, DimExpr
 from ...shape_infer.prover import Prover
+from .expansions import Expansions, expand_op
 
 _OWN = (
     DerivedOp, cinn.Group, cinn.Stage, cinn.If, cinn.While, cinn.Bind, cinn.Require, cinn.Assert,
     pd.MatchShapes,
 )  # fmt: skip
-
-
-def expand(graph: Graph, kind: type[DerivedOp], arguments: list[Any], attrs: dict[str, Any]) -> Any:
-    """What an op without regions gives for these tensors: one tensor, or a sequence."""
-    try:
-        if issubclass(kind, Composite):
-            check_call(kind.decompose, [graph, *arguments], attrs)
-            return kind.decompose(graph, *arguments, **attrs)
-        if not issubclass(kind, cinn.Primitive):
-            raise UnsupportedError("this op cannot stand in a graph")
-        check_call(kind.infer, arguments, attrs)
-        if issubclass(kind, cinn.Elementwise):
-            arguments = graph.align(*arguments)
-        elif kind is cinn.Reshape:
-            return arguments[0].reshape(attrs["shape"])
-        elif kind is cinn.Concat:
-            return graph.concat(arguments, **attrs)
-        elif kind is cinn.Contract:
-            return graph.contract(
-                attrs["spec"], *arguments, **{k: x for k, x in attrs.items() if k != "spec"}
-            )
-        if "shape" in attrs:
-            graph.sizes([dim for dim in attrs["shape"] if dim not in graph.env.holes])
-        return graph.emit(kind, *arguments, **attrs)
-    except RULE_FAILURES as error:
-        raise malformed_or_bug(f"the op on {arguments} with {attrs}", error) from error
-
-
-def expand_op(graph: Graph, op: Operation, arguments: list[Tensor]) -> Any:
-    """Like `expand`, for an op whose rules are its own methods."""
-    if isinstance(op, CompositeInterface):
-        return op.decompose(graph, *arguments, **op.attrs)
-    if isinstance(op, PrimitiveInterface):
-        return graph.emit_like(op, *arguments)
-    raise UnsupportedError(
-        "this op cannot stand in a graph\n"
-        "  help: an op joins one through CompositeInterface or PrimitiveInterface"
-    )
 
 
 @dataclass
@@ -88,6 +49,9 @@ class Replay:
     """The symbols that the inputs, and those of inlined functions, are declared with."""
     provers: dict[Operation, Prover] = field(default_factory=dict)
     """What is known of the sizes just before each op."""
+
+    def __post_init__(self) -> None:
+        self._expansions = Expansions(self.graph)
 
     def tensor(self, value: SSAValue) -> Tensor:
         if value not in self.tensors:
@@ -154,7 +118,7 @@ class Replay:
                 assert isinstance(op, DerivedOp)
                 if "shape" in op.implied and None in attrs["shape"]:
                     attrs["shape"] = self._open_shape(op, attrs["shape"])
-                return expand(graph, type(op), xs, attrs)
+                return self._expansions.expand(type(op), xs, attrs)
 
     def _branch(self, condition: Tensor, then: Block, otherwise: Block) -> list[Tensor]:
         try:
