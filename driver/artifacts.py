@@ -13,6 +13,7 @@ from ..errors import InputError, ModelError
 from ..runtime import artifact
 from ..runtime.executable import Executable
 from ..runtime.forking import delaying_fork
+from ..runtime.linking import only_linking
 
 
 def load_executable(
@@ -35,6 +36,7 @@ def load_executable(
 
 
 @delaying_fork()
+@only_linking()
 def _open(
     file: BinaryIO, name: str, threads: int | None = None, mapped: bool = False
 ) -> Executable:

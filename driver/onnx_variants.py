@@ -19,7 +19,7 @@ from ..errors import Error, InputError, ModelError, ShapeError, UnsupportedError
 from ..runtime.dtypes import DType
 from ..runtime.executable import Executable, thread_count
 from ..runtime.forking import ProcessLock, delaying_fork
-from ..runtime.linking import build_library_early
+from ..runtime.linking import build_library_early, only_linking
 from ..runtime.signature import TensorSpec, check_type, order_arguments
 from . import artifacts  # noqa: F401  (It registers pickling.)
 from .builds import programs, storing
@@ -130,7 +130,8 @@ class Variants:
     def _recalled(self, variant: _Variant) -> Executable | None:
         storing.wait()
         if (key := self._key(variant)) and (found := programs.recall(key)):
-            return Executable(found.image, found.weights, self._threads)
+            with only_linking():
+                return Executable(found.image, found.weights, self._threads)
         return None
 
     def _import(self, variant: _Variant) -> Program:

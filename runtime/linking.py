@@ -4,8 +4,8 @@ import ctypes
 import itertools
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -197,6 +197,14 @@ def once(make: Callable[[], T]) -> Callable[[], T]:
 
 
 _runtime = cache(_Runtime)
+
+
+@contextmanager
+def only_linking() -> Iterator[None]:
+    """Around a load. Starting LLVM touches 40 MB of its library, of which no run needs any."""
+    system.unmap_pages("libllvmlite.so")
+    yield
+    system.unmap_pages("libllvmlite.so")
 
 
 def trim() -> None:

@@ -16,4 +16,5 @@ open_shared = _family.open_shared
 read_at = _family.read_at
 symbols = _family.symbols
 take_owner = _family.take_owner
+unmap_pages = _family.unmap_pages
 usable_cores = _family.usable_cores

@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from typing import BinaryIO
 NATIVE_FILE = "posix.ll"
 CGROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 CPUS = Path("/sys/devices/system/cpu")
+MAPPINGS = Path("/proc/self/maps")
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _LINUX_FEATURES = {"dotprod": (_AT_HWCAP, 1 << 20), "bf16": (_AT_HWCAP2, 1 << 14)}
 _MACOS_FEATURES = {"dotprod": b"hw.optional.arm.FEAT_DotProd", "bf16": b"hw.optional.arm.FEAT_BF16"}
@@ -50,6 +52,18 @@ def arm_features() -> set[str]:
         return {name for name, key in _MACOS_FEATURES.items() if is_set(key)}
     word = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", libc))
     return {name for name, (kind, bit) in _LINUX_FEATURES.items() if word(kind) & bit}
+
+
+def unmap_pages(library: str) -> None:
+    """On Linux, takes a library's code and constants out of memory until they are next needed.
+
+    The read-only mapping before its writable one stays, since the loader has relocated that.
+    """
+    text = MAPPINGS.read_text(errors="replace") if MAPPINGS.exists() else ""
+    pattern = rf"^(\w+)-(\w+) r-[x-]p [^/\n]*(.*/{re.escape(library)})\n(?=\2-\w+ .-.p .*\3$)"
+    for start, stop, _ in re.findall(pattern, text, re.MULTILINE):
+        place = ctypes.c_void_p(int(start, 16)), ctypes.c_size_t(int(stop, 16) - int(start, 16))
+        ctypes.CDLL(None).madvise(*place, mmap.MADV_DONTNEED)
 
 
 def on_fork(**hooks: Callable[[], object]) -> None:

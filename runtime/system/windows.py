@@ -40,6 +40,10 @@ def arm_features() -> set[str]:
     return {"dotprod"} if has(_PF_ARM_V82_DP) else set()
 
 
+def unmap_pages(library: str) -> None:
+    pass
+
+
 def on_fork(**hooks: Callable[[], object]) -> None:
     """There is no fork."""
 

@@ -6,6 +6,7 @@ import os
 import pickle
 import shutil
 import struct
+import sys
 import warnings
 import zipfile
 from pathlib import Path
@@ -46,6 +47,21 @@ def edited(source, target, **changes):
             data = old.read(name)
             new.writestr(name, json.dumps(json.loads(data) | changes) if "json" in name else data)
     return target
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_llvm_leaves_memory_after_a_load_and_still_works(saved):
+    script = """
+        import re, sys
+        import anyshape, numpy as np
+        loaded = anyshape.load_executable(sys.argv[1])
+        mappings = open("/proc/self/smaps").read()
+        sizes = re.findall(r"(?s)libllvmlite.so.*?Rss: *([0-9]+)", mappings)
+        assert sizes and sum(map(int, sizes)) < 10_000, sizes
+        x = np.load(sys.argv[2] + "/io_0.npz")["in_0"]
+        assert np.array_equal(anyshape.compile(anyshape.load(sys.argv[2]))(x)[0], loaded(x)[0])
+    """
+    output_of(python(script, saved, CORPUS / "mlp"))
 
 
 def test_a_new_process_runs_it_without_the_compiler(saved):
