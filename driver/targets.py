@@ -135,8 +135,8 @@ class CpuTarget(Target):
 
     def preparations(self, weights: Mapping[str, Any]) -> list[ModulePass]:
         passes: list[ModulePass] = [self._bind_state(halves=self.precision.products == "bf16")]
-        passes += [MergeProductsPass()] if self.state else []
-        passes.append(GroupExpertsPass())
+        # A gate and its value keep their epilogues, unless the program decodes step by step.
+        passes += [MergeProductsPass(least=2 if self.state else 3), GroupExpertsPass()]
         passes += self.precision.passes(Opcode.DOT_BF16 in self.cpu.features, batched=False)
         if self.is_rebound:
             return passes

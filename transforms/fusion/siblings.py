@@ -58,7 +58,7 @@ def _replace_by_columns(ops: Sequence[cinn.Primitive], y: Tensor) -> None:
         replace(op, [part])
 
 
-def _merge_block_products(module: ModuleOp) -> None:
+def _merge_block_products(module: ModuleOp, least: int) -> None:
     """Those with weights of their own and one zero for all blocks, as `quantize` gives them."""
     siblings: dict[object, list[cinn.BlockProduct]] = defaultdict(list)
     if ops_of(module, cinn.BlockProduct):
@@ -71,7 +71,7 @@ def _merge_block_products(module: ModuleOp) -> None:
         if is_own and isinstance(fill := zeros.owner, cinn.Fill):
             encoding = op.props.bits, type_of(scales).dtype, fill.props.value, fill.type.dtype
             siblings[op.parent, *rows, encoding].append(op)
-    for ops in (x for x in siblings.values() if len(x) > 1):
+    for ops in (x for x in siblings.values() if len(x) >= least):
         graph, (*rows, _, _, zeros) = Graph.before_op(ops[0]), ops[0].operands
         words, scales = (
             graph.concat([_weight_again(graph, x.operands[n]) for x in ops], -1) for n in (3, 4)
@@ -85,12 +85,14 @@ def _merge_block_products(module: ModuleOp) -> None:
 
 @dataclass(frozen=True)
 class MergeProductsPass(ModulePass):
-    """Makes linear layers with one input into one layer, and slices of its result.
+    """Makes at `least` so many linear layers with one input into one, and slices of its result.
 
-    That saves a decoding step a barrier for each, but they lose their epilogues.
+    That saves a barrier for each, and gives threads more panels, but they lose their epilogues.
     """
 
     name = "cinn-merge-products"
+
+    least: int = 2
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         siblings: dict[object, list[Product]] = defaultdict(list)
@@ -100,7 +102,7 @@ class MergeProductsPass(ModulePass):
             left = source, *map(structure_key, views)
             siblings[x.op.parent, left, dtype, *x.op.attrs.items()].append(x)
         for products in siblings.values():
-            if len(products) > 1:
+            if len(products) >= max(self.least, 2):
                 _merge(products)
-        _merge_block_products(op)
+        _merge_block_products(op, max(self.least, 2))
         remove_unused(op)

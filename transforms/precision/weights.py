@@ -123,6 +123,9 @@ class _Narrower:
     def _encoded_once(self, weight: Tensor, form: WeightFormat, at: Operation) -> Encoded:
         """Weights that differ in their names alone share their recipes."""
         graph = weight.graph
+        views = Views.behind(graph.value(weight))
+        if isinstance(views.source.owner, cinn.Concat):  # Merged layers count as one weight.
+            weight = views.of(graph.wrap(self.constants.as_weight(views.source, at)))
         if form not in FORMATS.values() or (origin := _origin(graph.value(weight))) is None:
             return _encoded(weight, form, self.constants)
         source, key = origin[0], (origin[1], form)
