@@ -28,7 +28,7 @@ TRIALS = {
     "mc": ((16, 32, 64), _PRODUCTS),
     "kc": ((192, 320, 512), _PRODUCTS),
     "mc_swapped": ((8, 16), ("Gemm transposed",)),
-    "task_queries": ((64, 128, 256), ("Attention", "Attention causal")),
+    "query_bytes": ((1 << 16, 1 << 17, 1 << 18, 1 << 19), ("Attention", "Attention causal")),
     "block_scores": ((1536, 3072, 6144), ("Attention", "Attention causal")),
     "stencil_results": ((4, 6, 8), ("Conv depthwise 3 x 3", "Conv depthwise 7 x 7", "MaxPool")),
     "rows_at_once": ((8, 16, 32), ("ReduceSum columns", "ReduceMean spatial last")),

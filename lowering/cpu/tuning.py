@@ -98,8 +98,8 @@ class Tuning:
     """How many of a block's first micro-tiles share the prefetch of the next panel."""
 
     # Attention.
-    task_queries: int = 128
-    """How many queries share one copy of a block of keys."""
+    query_bytes: int = 1 << 18
+    """The queries that share one copy of a block of keys take this much, with their results."""
     block_scores: int = 3072
     """How many scores of a panel of queries are held at once."""
     chunk_keys: int = 128

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ....dialects.scalar import Body, When, above
+from ....runtime.dtypes import DType
 from ...schedule.attention import Attention
 from ...schedule.steps import Nest
 from ...schedule.strategy import Strategy, decline_unless
@@ -39,7 +40,8 @@ class FlashAttention(Strategy[Heads]):
     def candidates(cls, plan: Plan, problem: Heads) -> Iterator[Self]:
         tuning = plan.tuning
         keys = tuning.block_scores // plan.nr() // tuning.mr * tuning.mr
-        yield (first := cls(tuning.mr, tuning.task_queries, keys, tuning.chunk_keys))
+        queries = tuning.query_bytes // (max(problem.depth + problem.width, 64) * DType.f32.size)
+        yield (first := cls(tuning.mr, queries, keys, tuning.chunk_keys))
         yield replace(first, mr=first.mr - 2)
         yield replace(first, queries=first.queries // 2, chunk=first.chunk // 2)
         yield replace(first, queries=first.queries * 2, chunk=first.chunk * 2)

@@ -64,7 +64,7 @@ class QueryTiles:
         """A power of two above the number of keys, so that scaling by it is exact."""
         self.block, self.panel, self.lane = map(plan.axis, ("block", "panel", "lane"))
         self.task_rows, self.height = plan.axis("rows"), plan.axis("height")
-        self.slot = heads.member * self.most_panels + self.panel
+        self.slot = heads.member * self.panels + self.panel
         self.top = (self.block * self.panels + self.panel) * self.width
         self.at_lane = {self.found.rows[0]: self.top + self.lane}
         self.queries, self.mixed, self.highest, self.total, self.keys, self.values, self.scores = (
@@ -75,7 +75,7 @@ class QueryTiles:
     def build(self) -> Body:
         heads, (row, rows), width = self.heads, self.found.rows, self.width
         panels = self._panels_per_task()
-        span, slots = panels * width, heads.group * self.most_panels
+        span, slots = panels * width, heads.group * self.panels
         start, count, number = map(self.plan.axis, ("start", "count", "keys"))
         first, length = start + number * self.block_keys, self.plan.axis("length")
         block = define(
@@ -113,7 +113,7 @@ class QueryTiles:
         if not self.plan.worth_parallelising(self.heads.work):
             return self.most_panels
         count = dx.ceildiv(self.found.rows[1], self.width) * size_of(self.heads.batch)
-        return dx.minimum(dx.maximum(count // (3 * THREADS + 1), 1), self.most_panels)
+        return dx.minimum(dx.maximum(count // dx.maximum(6 * THREADS, 1), 1), self.most_panels)
 
     def _own_axes(self, *axes: tuple[DimExpr, Dim]) -> tuple[Axes, dict[DimExpr, Dim]]:
         """New axes with the same extents, and the values that put them in place of `axes`."""
