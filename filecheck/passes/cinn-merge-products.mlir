@@ -1,4 +1,7 @@
 // RUN: anyshape-opt %s -p 'to-primitives,cinn-narrow-weights{weights=int4},cinn-merge-products' | filecheck %s
+// RUN: anyshape-opt %s -p 'to-primitives,cinn-merge-products{least=3}' | filecheck %s --check-prefix THREE
+
+// THREE-COUNT-2: cinn_op.contract
 
 // Products that are quantised already round their input once, and merge too.
 // CHECK-LABEL: func.func @quantised(

@@ -108,6 +108,7 @@ def test_products_with_packed_weights(cpu, dtype, threads):
         (17, 128),
         (64, 1100),
         (9, 200),
+        (Tuning.kc + 3, 72),
     ]
     weights = [numbers(shape, dtype) for shape in shapes]
     sweep(

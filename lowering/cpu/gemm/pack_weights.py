@@ -14,6 +14,7 @@ from ....dialects.scalar import DOTS
 from ....dialects.sym import type_of
 from ....runtime.dtypes import DType
 from ....shape_infer import dim_expr as dx
+from ....shape_infer.dim_expr import Dim
 from ....transforms.constants import Constants
 from ....transforms.precision.products import Product
 from ....transforms.precision.views import Views, arranged
@@ -73,6 +74,12 @@ class _Packer:
                 found = graph.gather(source, [column // width, *depth, column % width], proved=True)
                 replace(op, [graph.value(found)])
 
+    def _fitted(self, width: int, columns: Dim, dtype: DType) -> int:
+        """Three vectors in place of two, if that avoids a panel of one, which is load-bound."""
+        lanes = self.cpu.lanes(dtype)
+        is_odd = width == 2 * lanes and columns in (3 * lanes, 9 * lanes, 15 * lanes)
+        return 3 * lanes if is_odd else width
+
     def product(self, product: Product) -> None:
         op, graph = product.op, Graph.before_op(product.op)
         a, weight = map(graph.wrap, op.operands)
@@ -88,6 +95,7 @@ class _Packer:
         depth = product.depth
         instruction = self.cpu.dot_for(a.dtype, weight.dtype, product.has_seven_bits)
         if not instruction or not depth or product.extent(depth) % DOTS[instruction].group != 0:
+            width = self._fitted(width, product.extent(product.column), op.type.dtype)
             packed = self._in_panels(arranged(weight, right, order), op, lead, width)
             op.operands[1] = graph.value(arranged(packed, order, right))
             return
@@ -123,6 +131,7 @@ class PackWeightsPass(ModulePass):
 
     `bytes` is the width of a panel, and so of the GEMM's micro-tile. If `cpu` has a dot product
     for the operands, the elements that it takes at once lie side by side in each column.
+    A narrow weight may get panels of three vectors in place of two.
     """
 
     name = "cinn-pack-weights"

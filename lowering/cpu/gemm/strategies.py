@@ -96,7 +96,10 @@ class Blocked(Strategy[Contraction]):
             mr, mc = tuning.mr_chained, mc * mr // tuning.mr_chained
         elif product.instruction is Opcode.DOT_U8_I7:
             mr = tuning.mr_seven_bits
-        return cls(mr, default_nr(plan, product), mc, tuning.kc)
+        nr, usual = default_nr(plan, product), plan.nr(product.dot.dtype)
+        if nr > usual:  # The sums of a wider tile must fit the same registers.
+            mr, mc = max(mr * usual // nr, 1), mc * nr // usual
+        return cls(mr, nr, mc, tuning.kc)
 
     @classmethod
     def candidates(cls, plan: Plan, problem: Contraction) -> Iterator[Self]:
