@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import cinn
-from ...dialects.base import structure_key
+from ...dialects.base import label_of, structure_key
 from ...dialects.graph import Graph, Tensor
 from ...dialects.sym import type_of
 from ..canonicalize import share_equal_ops
@@ -52,7 +52,8 @@ def _merge(products: list[Product]) -> None:
 def _replace_by_columns(ops: Sequence[cinn.Primitive], y: Tensor) -> None:
     start, parts = 0, []
     for op in ops:
-        parts.append(y.graph.value(y.narrow(-1, start, op.type.shape[-1], proved=True)))
+        with y.graph.at(label_of(op)):
+            parts.append(y.graph.value(y.narrow(-1, start, op.type.shape[-1], proved=True)))
         start += op.type.shape[-1]
     for op, part in zip(ops, parts):
         replace(op, [part])

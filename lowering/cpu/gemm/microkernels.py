@@ -153,7 +153,7 @@ def _tile_body(
     ahead = (outer * p.inner.steps + inner * unroll) * p.prefetched.per_step
     # LLVM makes poor code of vectors that are no power of two.
     span = micro.span or PanelSpan(micro.width, 0)
-    lanes = min(micro.width & -micro.width, span.width)
+    lanes = min(width & -width for width in (micro.width, span.width))
 
     def dot(row: int, column: int) -> Scalar:
         panel, first = divmod(column, span.width)
