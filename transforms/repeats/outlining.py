@@ -20,7 +20,7 @@ from ...dialects.base import label_of
 from ...dialects.cinn import Role
 from ...dialects.cinn.repeats import repeats_in
 from ...dialects.interfaces import role_of
-from ...dialects.literals import to_attribute
+from ...dialects.literals import literal, to_attribute
 from ...dialects.xdsl_internals import ops_in
 from ..canonicalize import hoist_requirements
 from ..rewriting import checked_functions, erase, remove_dead
@@ -66,7 +66,9 @@ def _labels(turns: list[Turn]) -> tuple[tuple[str, ...], ...]:
         if label_of(op) not in rows:
             rows[label_of(op)] = tuple(label_of(turn.ops[op]) for turn in turns)
         if isinstance(op, cinn.Assert):
-            rows[op.props.message] = tuple(turn.ops[op].attrs["message"] for turn in turns)
+            rows[op.props.message] = tuple(
+                literal(turn.ops[op].properties, "message") for turn in turns
+            )
     return tuple(row for row in rows.values() if len(set(row)) > 1)
 
 
