@@ -264,24 +264,32 @@ class _Loops:
         body = last_pass(body)
         return (Scratch(spare, length, body),) if spare else body
 
-    def _rows(self, outer: Axes, axis: DimExpr, length: Dim) -> Body:
-        def tasks(loops: _Loops) -> Body:
-            most = self.plan.tuning.grouped_elements
-            may_be_short = dx.bounds(length)[0] < most and not scalar.axes_in([length])
-            has_spare_row = loops.streams != 0 and reductions.keeps_row(self.nest, axis)
-            if not outer or not may_be_short or has_spare_row:
-                return loops._tasks(outer, loops._row(outer, axis, length), ((axis, length),))
-            count = dx.minimum(most // (length + 1) + 1, reductions.MAX_GROUP)
-            group = block(*outer[-1], count, "g")
-            body = loops._row(outer, axis, length, group)
-            return loops._tasks((*outer[:-1], *group.axes), body, ((axis, count * length),))
+    def _row_tasks(self, outer: Axes, axis: DimExpr, length: Dim) -> Body:
+        """Short rows go in groups, unless one is kept in scratch memory."""
 
+        def singly() -> Body:
+            return self._tasks(outer, self._row(outer, axis, length), ((axis, length),))
+
+        rows = {x.buffer for x in self.nest.nodes if isinstance(x, Load) and len(x.axes) > 1}
+        most = self.plan.tuning.grouped_elements // (len(rows) + len(self.nest.stores))
+        is_short = at_most(2 * length, most)
+        has_spare_row = self.streams != 0 and reductions.keeps_row(self.nest, axis)
+        if not outer or is_short.never_holds or has_spare_row or scalar.axes_in([length]):
+            return singly()
+        count = dx.minimum(dx.maximum(most // dx.maximum(length, 1), 1), reductions.MAX_GROUP)
+        group = block(*outer[-1], count, "g")
+        body = self._row(outer, axis, length, group)
+        body = self._tasks((*outer[:-1], *group.axes), body, ((axis, count * length),))
+        return body if is_short.always_holds else (When(is_short, body, singly()),)
+
+    def _rows(self, outer: Axes, axis: DimExpr, length: Dim) -> Body:
         if isinstance(self.streams, int) or not reductions.keeps_row(self.nest, axis):
-            body = tasks(self)
+            body = self._row_tasks(outer, axis, length)
         else:
             # A row that streams is kept in scratch memory. Any other is better kept in the output.
             streams = all_of(above(self.streams, 0), at_most(length, 4 * self.plan.tuning.long_row))
-            body = (When(streams, *(tasks(_Loops(self.plan, self.nest, n)) for n in (1, 0))),)
+            versions = (_Loops(self.plan, self.nest, n) for n in (1, 0))
+            body = (When(streams, *(x._row_tasks(outer, axis, length) for x in versions)),)
         if (
             not self.plan.worth_parallelising(self.work)
             or dx.bounds(length)[1] <= self.plan.tuning.long_row

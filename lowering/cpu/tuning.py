@@ -34,8 +34,8 @@ class Tuning:
     """Shorter rows have too few whole cache lines for those."""
     prefetch_elements: int = 512
     """The distance of the software prefetch in a stream from memory."""
-    grouped_elements: int = 2048
-    """Short rows go through each pass of their reductions in groups of about this size."""
+    grouped_elements: int = 4096
+    """Short rows take each pass of their reductions in groups that read and write so many."""
     rows_at_once: int = 16
     """How many rows a column reduction reads side by side."""
     columns_at_once: int = 8192

@@ -180,8 +180,8 @@ def test_short_rows_that_take_their_passes_in_groups(cpu, dtype, threads):
         below = x.max(2, keepdims=True) - x
         return [below - (below * x).astype(dtype.numpy).min(2, keepdims=True)]
 
-    most = Tuning.grouped_elements
-    lengths = [1, 7, 8, 9, 33, most // 16, most // 2, most - 1, most]
+    most = Tuning.grouped_elements // 2
+    lengths = [1, 7, 8, 9, 33, most // 16, most // 2, most // 2 + 1]
     sizes = [(2, m, n) for m in (0, 1, 15, 16, 17, 50) for n in lengths] + [(3, 2001, 11)]
     sweep(build, compute, ["bmn"], "bmn", sizes, cpu, dtype, threads)
 
