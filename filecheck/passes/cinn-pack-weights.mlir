@@ -28,6 +28,7 @@ func.func @input(%x: !sym.tensor<[n, 24], f32>, %y: !sym.tensor<[24, 40], f32>) 
 // -----
 
 // 24 columns are one panel of three vectors, and not one of two and one of one.
+// CHECK-LABEL: func.func @three_vectors(
 // AVX2-LABEL: func.func @three_vectors(
 // AVX2:         cinn_op.parameter {{.*}} : !sym.tensor<[1, 5, 24], f32>
 func.func @three_vectors(%x: !sym.tensor<[n, 5], f32>) -> !sym.tensor<[n, 24], f32> {
