@@ -179,6 +179,8 @@ class CpuEmitter(Emitter):
         self.store(op, x, base, at)
         self.lines.append(f"br label %{done}")
         self.begin(before := part)
+        is_empty = self.put(f"icmp slt i64 {count}, 0")
+        count = self.put(f"select i1 {is_empty}, i64 0, i64 {count}")
         while width > 1:
             both, width = f"<{width} x {element}>", width // 2
             kind, stored, after = f"<{width} x {element}>", self.fresh("some"), self.fresh("rest")
