@@ -102,8 +102,9 @@ class MergeProductsPass(ModulePass):
             source, views = Views.behind(x.op.operands[0])
             left = source, *map(structure_key, views)
             siblings[x.op.parent, left, dtype, *x.op.attrs.items()].append(x)
+        least = max(self.least, 2)
         for products in siblings.values():
-            if len(products) >= max(self.least, 2):
+            if len(products) >= least:
                 _merge(products)
-        _merge_block_products(op, max(self.least, 2))
+        _merge_block_products(op, least)
         remove_unused(op)
