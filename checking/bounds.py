@@ -238,7 +238,7 @@ def range_of(
         return _widened(found, dtype, 1, _product_slack(op, xs[0], xs[1], middle.size, tf32))
     if isinstance(op, cinn.SoftmaxContract):
         return _widened(found, dtype, 1, _attention_slack(op, *xs))
-    if isinstance(op, cinn.Decode):
+    if isinstance(op, cinn.Decode | cinn.WinogradTaps):
         return _widened(found, dtype, 2)
     if isinstance(op, cinn.BlockProduct):
         return _widened(found, dtype, 1, _block_product_slack(reference, op, xs))

@@ -6,7 +6,7 @@ from ..interfaces import Role
 from .attention import KeyRange, SoftmaxContract
 from .elementwise import ELEMENTWISE, Bitcast, Cast, Elementwise, Fma, Select
 from .encoded import BlockProduct, Decode, Panels
-from .fallback import FiniteOrConvolve
+from .fallback import FiniteOrConvolve, WinogradTaps
 from .in_place import Grow, InPlace, Overwrite, ScatterInPlace, Update
 from .indexing import Gather, Scatter
 from .marks import GradientMark, StopGradient, WithGradient, WithPullback
@@ -93,6 +93,7 @@ __all__ = [
     "Update",
     "While",
     "Window",
+    "WinogradTaps",
     "WithGradient",
     "WithPullback",
     "Yield",
@@ -119,7 +120,8 @@ def dialect() -> Dialect:
         *(*ELEMENTWISE.values(), Select, Fma, Cast, Bitcast),
         *(KeyRange, SoftmaxContract, Panels, Update, Overwrite, Grow, ScatterInPlace),
         *(Reshape, Transpose, Broadcast, Slice, Window, Concat, Pad, Gather, Scatter),
-        *(*REDUCTIONS.values(), Scan, Contract, FiniteOrConvolve, Decode, BlockProduct),
+        *(*REDUCTIONS.values(), Scan, Contract, Decode, BlockProduct),
+        *(FiniteOrConvolve, WinogradTaps),
         *(ArgSort, TruePositions, Suppress, Threefry, StopGradient, WithPullback),
         *(Group, Attention, Stage, Yield, If, While, Merged, Bind, Require, Assert, Derive),
         *(Repeat, EndRepeat),

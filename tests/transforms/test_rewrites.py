@@ -7,6 +7,7 @@ from anyshape import emit
 from anyshape.driver.compiler import primitives_of
 from anyshape.driver.pipeline import cpu_optimisations, run_passes
 from anyshape.lowering.cpu.gemm.winograd import WinogradPass
+from anyshape.runtime import artifact
 from harness import assert_close, check, engines, normal
 
 
@@ -87,6 +88,40 @@ def test_winograd_gives_a_number_wherever_the_plain_sum_does():
     inputs[3][0, 5, 1:4, 1:4] = np.finfo(np.float32).min
     cases = [([x], [np.tanh(convolved(x, w)).astype(np.float32)]) for x in inputs]
     check(program, cases, atol=2e-5, narrower=True)
+
+
+def unusual_filters():
+    """Each of the first filters has something that its transform alone would lose."""
+    w = normal(40, 32, 3, 3) / 17
+    w[0, 3, 1, 1], w[1, 3, 1, 1], w[2, 3, 0, 1], w[3, 3, 1, 2] = 1e-20, -1e-20, 1e-30, -1e-12
+    w[4, 3], w[5, 3, 1, 1], w[6, 3, 2, 1], w[7, 3, :, 1] = 0, 0, np.inf, 3e38
+    return w
+
+
+@pytest.mark.parametrize("stage", ["to-primitives,cpu-optimise", "to-primitives,cinn-winograd"])
+def test_winograd_recovers_each_tap_from_the_transform(stage):
+    b, w = anyshape.NetBuilder(), unusual_filters()
+    program = b.build(b.conv2d(b.input("x", ["n", 32, "h", "w"]), w))
+    rewritten = anyshape.run_passes(program, stage.replace(",", ",cinn-canonicalize,"))
+    assert "cinn_op.winograd_taps" in str(rewritten)
+    inputs = [normal(n, 32, h, w) / 8 for n, h, w in [(1, 3, 3), (2, 6, 7), (1, 9, 8)]]
+    inputs[1][1, 3, 2, 3], inputs[2][0, 3, 4, 4] = np.inf, -np.inf
+    exe = anyshape.compile(rewritten)
+    for x in inputs:
+        windows = np.lib.stride_tricks.sliding_window_view(np.float64(x), (3, 3), (2, 3))
+        with np.errstate(invalid="ignore"):
+            expected = np.einsum("nchwxy,fcxy->nfhw", windows, np.float64(w)).astype(np.float32)
+            for (found,) in (exe(x), anyshape.interpret(rewritten, x)):
+                assert_close(found, expected, 1e-4, 1e-5)
+
+
+def test_winograd_stores_its_filters_once(tmp_path):
+    b, w = anyshape.NetBuilder(), normal(128, 128, 3, 3)
+    y = b.conv2d(b.input("x", ["n", 128, "h", "w"]), w)
+    anyshape.compile(b.build(y)).save(path := tmp_path / "model.anyshape")
+    with path.open("rb") as file:
+        weights = artifact.read(file, path.name).weights
+    assert sum(x.nbytes for x in weights) < 17 / 9 * w.nbytes
 
 
 @pytest.mark.parametrize(

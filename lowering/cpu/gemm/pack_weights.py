@@ -1,5 +1,6 @@
 """Stores the weights of matrix products in the order in which the CPU's GEMM reads them."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ....dialects import cinn
+from ....dialects.base import structure_key
 from ....dialects.graph import Graph, Tensor
 from ....dialects.scalar import DOTS
 from ....dialects.sym import type_of
@@ -27,6 +29,8 @@ class _Packer:
         self.constants, self.cpu, self.row_bytes = Constants(module), cpu, row_bytes
         self.lookups: dict[str, list[cinn.Gather]] = {}
         """The gathers from each weight."""
+        self.layouts: dict[Hashable, SSAValue] = {}
+        """Ops that read the same view of a weight in the same panels share them."""
         for op in (x for block in blocks_of(module) for x in block.ops):
             table = op.operands[0].owner if isinstance(op, cinn.Gather) else None
             if (
@@ -47,7 +51,8 @@ class _Packer:
         x = x.pad_axis(-1, 0, panels * width - columns)
         x = x.reshape([*outer, panels, width]).move_axis(-2, lead)
         x = x.move_axis(-2, -1) if group else x
-        packed = graph.wrap(self.constants.as_weight(graph.value(x), at))
+        layout = self.layouts.setdefault(_identity(graph.value(x)), graph.value(x))
+        packed = graph.wrap(self.constants.as_weight(layout, at))
         if not group and not lead:
             self._share(graph.value(plain), packed)
         x = packed.move_axis(-1, -2) if group else packed
@@ -111,6 +116,12 @@ class _Packer:
         attrs: dict[str, Any] = op.attrs | {"spec": f"{left},{order}->{product.out}"}
         replace(op, [graph.value(graph.emit(cinn.Contract, a, packed, **attrs))])
 
+    def winograd_taps(self, op: cinn.WinogradTaps) -> None:
+        """Reads the panels that the product with the transformed filters reads."""
+        weight = Graph.before_op(op).wrap(op.operands[0])
+        width = self._fitted(self.row_bytes // DType.f32.size, weight.shape[-1], DType.f32)
+        op.operands[0] = weight.graph.value(self._in_panels(weight, op, 2, width))
+
     def encoded(self, op: Operation, first: int, lead: int = 0) -> None:
         """Packs the words, scales and zeros, which are the operands of `op` from `first` on."""
         graph = Graph.before_op(op)
@@ -118,6 +129,14 @@ class _Packer:
             if value in self.constants and not isinstance(value.owner, cinn.Fill):
                 packed = self._in_panels(graph.wrap(value), op, lead, self.row_bytes // 4)
                 op.operands[n] = graph.value(packed)
+
+
+def _identity(value: SSAValue) -> Hashable:
+    """Equal for equal views of one weight, in whichever blocks they stand."""
+    source, views = Views.behind(value)
+    if not isinstance(source.owner, cinn.Parameter):
+        return value
+    return tuple(map(structure_key, (source.owner, *views)))
 
 
 def _split(x: Tensor, axis: int, group: int) -> Tensor:
@@ -144,6 +163,8 @@ class PackWeightsPass(ModulePass):
         for x in [x for block in blocks_of(op) for x in block.ops]:
             if isinstance(x, cinn.BlockProduct):
                 packer.encoded(x, first=3)
+            elif isinstance(x, cinn.WinogradTaps) and x.operands[0] in packer.constants:
+                packer.winograd_taps(x)
             elif isinstance(x, cinn.Contract) and x.operands[1] in packer.constants:
                 packer.product(Product.of(x))
             elif isinstance(x, cinn.Contract) and isinstance(

@@ -4,7 +4,8 @@ Its coefficients are 1 and 1/2, so it is about as accurate as the plain sum, and
 depends on its own window alone. Larger tiles save more, but have neither property.
 
 Its sums cancel, so an infinite or a huge input can give NaN where the plain sum gives a number.
-An output that is not finite is therefore computed again, from the filters as they were given.
+An output that is not finite is therefore computed again, by the plain sum. Constant filters are
+stored only as their transform, from which `cinn_op.winograd_taps` reads them for that.
 An input under a zero tap would cancel only roughly, though it must have no influence. Filters
 with one keep the plain sum: at once if their values are known, and else by being made NaN.
 """
@@ -44,6 +45,8 @@ BLOCK_TILES = 384
 """About so many tiles are transformed and multiplied at a time, which keeps them in the cache."""
 MAX_CHANGING = 128 * 128
 """Filters that are not constant are transformed in each run, which pays up to so many of them."""
+MAX_TAP = 2.0**124
+"""The transform of larger taps could overflow."""
 _FILTER = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 _WINDOW = {"axes": (1, 2), "size": (3, 3), "stride": (1, 1), "dilation": (1, 1)}
 
@@ -74,10 +77,30 @@ def _pads_image_with_zeros(pad: cinn.Pad) -> bool:
     return pad.props.value == 0 and others == [0] * 4
 
 
-def _has_zero_tap(weight: Tensor) -> Tensor:
-    """For each channel and filter, whether some of the taps are 0, but not all."""
+def _needs_plain_sum(weight: Tensor) -> Tensor:
+    """For each channel and filter, whether some taps are 0 but not all, or some are huge or NaN."""
     size = abs(weight)
-    return size.reduce("min", [0, 1]).eq(0) & (size.reduce("max", [0, 1]) > 0)
+    least, most = size.reduce("min", [0, 1]), size.reduce("max", [0, 1])
+    return (least.eq(0) & (most > 0)) | ~(most < MAX_TAP)
+
+
+def _spaced(x: Tensor, axis: int) -> Tensor:
+    """Three taps with NaN before the last, as `cinn_op.winograd_taps` reads them."""
+    head, last = x.narrow(axis, 0, 2), x.narrow(axis, 2, 1)
+    return x.graph.concat([head, last.pad_axis(axis, 1, 0, math.nan)], axis)
+
+
+def _transformed(plain: Tensor, otherwise: Tensor | float) -> Tensor:
+    """Filters that need the plain sum give `otherwise`."""
+    graph, entries = plain.graph, np.kron(_FILTER, _FILTER).flatten().tolist()
+    both = graph.constant(entries, DType.f32, [4, 4, 3, 3])
+    weight = graph.contract("ijxy,xycf->ijcf", both, plain)
+    return graph.where(_needs_plain_sum(plain), otherwise, weight)
+
+
+def _sign_bits(plain: Tensor) -> Tensor:
+    bits = plain.graph.constant([1 << n for n in range(9)], DType.i16, [3, 3, 1, 1])
+    return ((plain < 0).cast(DType.i16) * bits).reduce("sum", [0, 1]).cast(DType.i16)
 
 
 def _spread(x: Tensor, axis: int) -> Tensor:
@@ -113,14 +136,12 @@ def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv, block: list
     )
     graph.env = env
     assert isinstance(window, Operation) and op.parent is not None
-    plain_weight = graph.wrap(op.operands[1])
-    both = graph.constant(np.kron(_FILTER, _FILTER).flatten().tolist(), DType.f32, [4, 4, 3, 3])
-    weight = graph.contract("ijxy,xycf->ijcf", both, plain_weight)
-    weight = graph.where(_has_zero_tap(plain_weight), math.nan, weight)
+    plain = graph.wrap(op.operands[1])
     if op.operands[1] in constants:
-        plain_weight, weight = (
-            graph.wrap(constants.as_weight(graph.value(x), op)) for x in (plain_weight, weight)
-        )
+        stored = _transformed(plain, _spaced(_spaced(plain, 0), 1)), _sign_bits(plain)
+        weight, signs = (graph.wrap(constants.as_weight(graph.value(x), op)) for x in stored)
+    else:
+        weight, signs = _transformed(plain, math.nan), None
 
     source, low, high = window.operands[0], [0] * 4, [0] * 4
     if isinstance(pad := source.owner, cinn.Pad) and _pads_image_with_zeros(pad):
@@ -160,7 +181,8 @@ def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv, block: list
         y = graph.loop(start < bands, [start, y], each_block)[1]
     y = graph.emit(cinn.Reshape, y, shape=[batch, 2 * rows, 2 * columns, filters], proved=True)
     y = y.narrow(1, 0, height, proved=True).narrow(2, 0, width, proved=True)
-    y = graph.emit(cinn.FiniteOrConvolve, y, graph.wrap(source), plain_weight, low=low[1:3])
+    taps = plain if signs is None else graph.emit(cinn.WinogradTaps, weight, signs)
+    y = graph.emit(cinn.FiniteOrConvolve, y, graph.wrap(source), taps, low=low[1:3])
     replace(op, [graph.value(y)])
 
 
