@@ -69,3 +69,21 @@ func.func @lone_reshape(%x: !rows) -> !sym.tensor<[2*n, 128], f32> {
   %0 = cinn_op.reshape %x : !sym.tensor<[2*n, 128], f32>
   func.return %0 : !sym.tensor<[2*n, 128], f32>
 }
+
+// Nor is a fill stored to get past control flow.
+// CHECK-LABEL: func.func @fill_around_branch(
+// CHECK:         cinn_op.if
+// CHECK:         cinn_op.group
+// CHECK-NEXT:      %[[ZERO:.*]] = cinn_op.fill
+// CHECK-NEXT:      cinn_op.maximum %{{.*}}, %[[ZERO]]
+func.func @fill_around_branch(%x: !rows, %flag: !sym.tensor<[], bool>) -> !rows {
+  %zero = cinn_op.fill {value = 0.0} : !rows
+  %0 = cinn_op.maximum %x, %zero : !rows
+  %1 = cinn_op.if %flag : !rows {
+    cinn_op.yield %x
+  } {
+    cinn_op.yield %0
+  }
+  %2 = cinn_op.maximum %1, %zero : !rows
+  func.return %2 : !rows
+}

@@ -125,7 +125,7 @@ def _ends_run(op: Operation) -> bool:
 
 
 def _repeat_views(block: Block) -> None:
-    """Gives each later run its own copy of a view, which would otherwise have to be stored."""
+    """Gives each later run its own copy of a view or a source, which would else be stored."""
     runs: dict[Operation, int] = {}
     starts: list[Operation | None] = [None]
     for op in block.ops:
@@ -133,7 +133,7 @@ def _repeat_views(block: Block) -> None:
         starts += [op] if _ends_run(op) else []
     for op in reversed(ops_in(block)) if len(starts) > 1 else ():
         copies: dict[int, Operation] = {}
-        for use in list(op.results[0].uses) if role_of(op) is Role.VIEW else ():
+        for use in list(op.results[0].uses) if role_of(op) in (Role.VIEW, Role.SOURCE) else ():
             run = runs.get(use.operation, 0)
             if run > runs[op] and isinstance(use.operation, PrimitiveInterface):
                 if run not in copies:
