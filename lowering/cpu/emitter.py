@@ -128,11 +128,24 @@ class CpuEmitter(Emitter):
         self, op: Operation, base: SSAValue, at: SSAValue, mask: SSAValue, *fill: SSAValue
     ) -> str:
         """Without an instruction for it, LLVM tests and loads lane by lane."""
+        if not fill and not self.cpu.has_gathers and self.names[mask] == "splat (i1 true)":
+            return self._load_lanes(op, base, at)
         masked = partial(super().masked_load, op, base, at, mask, *fill)
         if not fill or bits_of(fill[0]) >= self.cpu.min_masked_bits:
             return masked()
         edges = self._unless_whole(mask, masked, partial(self.load, op, base, at))
         return self.put(f"phi {self.kind(fill[0])} {', '.join(edges)}")
+
+    def _load_lanes(self, op: Operation, base: SSAValue, at: SSAValue) -> str:
+        """A gather of all lanes. LLVM's own would make a vector of addresses, and take it apart."""
+        kind, element, result = self.kind(op.results[0]), self.element(base), "poison"
+        index, align = split_type(self.kind(at))[1], self.alignment(op, base)
+        for lane in range(lanes_of(at)):
+            offset = self.put(f"extractelement {self.typed(at)}, i64 {lane}")
+            place = self.put(f"getelementptr {element}, {self.typed(base)}, {index} {offset}")
+            x = self.put(f"load {element}, ptr {place}, align {align}")
+            result = self.put(f"insertelement {kind} {result}, {element} {x}, i64 {lane}")
+        return result
 
     def mask(self, op: Operation, count: SSAValue) -> str:
         self._lanes_on[self.symbol, op.results[0]] = self.names[count]

@@ -30,6 +30,11 @@ class Cpu:
         return "+avx512f" in self.flags
 
     @property
+    def has_gathers(self) -> bool:
+        """Whether LLVM uses an instruction for them. That of AVX2 is slow on many processors."""
+        return "+avx512f" in self.flags
+
+    @property
     def min_masked_bits(self) -> float:
         """The narrowest elements that a masked load is one instruction for."""
         return 8 if "+avx512bw" in self.flags else 32 if "+avx2" in self.flags else math.inf
