@@ -89,7 +89,7 @@ def cpu_optimisations(
         PlanarWindowsPass(),
         FoldConstantsPass(),
         HoistInvariantsPass(),
-        WinogradPass(),
+        WinogradPass(panel=panel_bytes // 4),
         PrepareOperandsPass(cpu),
         PackWeightsPass(panel_bytes, cpu),
         SelectExpertsPass(),

@@ -180,6 +180,19 @@ def test_winograd_layers_with_changing_filters_share_their_loops_sizes():
         assert_close(run(*inputs)[0], anyshape.interpret(program, *inputs)[0], 1e-4, 1e-5)
 
 
+@pytest.mark.parametrize("filters", [32, 41])
+def test_winograd_packs_changing_filters_in_each_run(filters):
+    b = anyshape.NetBuilder()
+    x, w = b.input("x", ["n", 35, "h", "w"]), b.input("filters", [filters, 35, 3, 3])
+    program = b.build(b.conv2d(x, w, paddings=[1, 1]))
+    assert "cinn_op.panels" in str(anyshape.run_passes(program, "to-primitives,cpu-optimise"))
+    inputs = [
+        (normal(n, 35, h, 5), normal(filters, 35, 3, 3, seed=h) / 17) for n, h in [(1, 1), (2, 6)]
+    ]
+    inputs[1][0][1, 4, 2, 2] = np.inf
+    check(program, [(xs, [np.float32(convolved(*xs))]) for xs in inputs], atol=2e-5)
+
+
 def test_a_product_that_a_loop_does_not_change_is_right_for_any_number_of_steps():
     b = anyshape.NetBuilder()
     x, steps = b.input("x", ["n", "n"]), b.input("steps", [], "int64")

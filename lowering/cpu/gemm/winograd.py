@@ -11,8 +11,10 @@ with one keep the plain sum: at once if their values are known, and else by bein
 """
 
 import math
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, cast
 
 import numpy as np
@@ -43,11 +45,10 @@ from ....transforms.shapes.facts import facts_at
 
 BLOCK_TILES = 384
 """About so many tiles are transformed and multiplied at a time, which keeps them in the cache."""
-MAX_CHANGING = 128 * 128
+MAX_CHANGING = 256 * 256
 """Filters that are not constant are transformed in each run, which pays up to so many of them."""
-MAX_TAP = 2.0**124
-"""The transform of larger taps could overflow."""
-_FILTER = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
+MAX_TAPS = 2.0**126
+"""If a filter's sizes add up to more, its transform could overflow."""
 _WINDOW = {"axes": (1, 2), "size": (3, 3), "stride": (1, 1), "dilation": (1, 1)}
 
 
@@ -79,9 +80,10 @@ def _pads_image_with_zeros(pad: cinn.Pad) -> bool:
 
 def _needs_plain_sum(weight: Tensor) -> Tensor:
     """For each channel and filter, whether some taps are 0 but not all, or some are huge or NaN."""
-    size = abs(weight)
-    least, most = size.reduce("min", [0, 1]), size.reduce("max", [0, 1])
-    return (least.eq(0) & (most > 0)) | ~(most < MAX_TAP)
+    taps = [weight.pick(0, row).pick(0, column) for row, column in np.ndindex(3, 3)]
+    has_zero = reduce(operator.or_, (x.eq(0) for x in taps))
+    total = reduce(operator.add, map(abs, taps))
+    return (has_zero & (total > 0)) | ~(total < MAX_TAPS)
 
 
 def _spaced(x: Tensor, axis: int) -> Tensor:
@@ -90,12 +92,15 @@ def _spaced(x: Tensor, axis: int) -> Tensor:
     return x.graph.concat([head, last.pad_axis(axis, 1, 0, math.nan)], axis)
 
 
+def _averaged(x: Tensor, axis: int) -> Tensor:
+    g0, g1, g2 = (x.pick(axis, n) for n in range(3))
+    return x.graph.stack([g0, (g0 + g2 + g1) * 0.5, (g0 + g2 - g1) * 0.5, g2], axis)
+
+
 def _transformed(plain: Tensor, otherwise: Tensor | float) -> Tensor:
     """Filters that need the plain sum give `otherwise`."""
-    graph, entries = plain.graph, np.kron(_FILTER, _FILTER).flatten().tolist()
-    both = graph.constant(entries, DType.f32, [4, 4, 3, 3])
-    weight = graph.contract("ijxy,xycf->ijcf", both, plain)
-    return graph.where(_needs_plain_sum(plain), otherwise, weight)
+    weight = _averaged(_averaged(plain, 0), 1)
+    return plain.graph.where(_needs_plain_sum(plain), otherwise, weight)
 
 
 def _sign_bits(plain: Tensor) -> Tensor:
@@ -127,7 +132,18 @@ def _as_one_kernel(after: Any, result: SSAValue) -> SSAValue:
     return group.results[0]
 
 
-def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv, block: list[DimExpr]) -> None:
+def _transformed_into_panels(plain: Tensor, width: int) -> Tensor:
+    """For filters that change: one kernel reads them where they lie, and writes packed panels."""
+    graph, (*_, channels, filters) = plain.graph, plain.shape
+    marker, panels = graph.value(graph.fill([], 0, DType.i64)).owner, dx.ceildiv(filters, width)
+    x = graph.recomputed(plain).pad_axis(3, 0, panels * width - filters)
+    x = x.reshape([3, 3, channels, panels, width]).move_axis(3, 2)
+    return graph.wrap(_as_one_kernel(marker, graph.value(_transformed(x, math.nan))))
+
+
+def _rewrite(
+    op: cinn.Contract, constants: Constants, env: ShapeEnv, block: list[DimExpr], panel: int
+) -> None:
     """`block` names the first band and the number of bands. Equal layers so get equal groups."""
     graph, window, (batch, height, width, filters) = (
         Graph.before_op(op),
@@ -141,7 +157,7 @@ def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv, block: list
         stored = _transformed(plain, _spaced(_spaced(plain, 0), 1)), _sign_bits(plain)
         weight, signs = (graph.wrap(constants.as_weight(graph.value(x), op)) for x in stored)
     else:
-        weight, signs = _transformed(plain, math.nan), None
+        weight, signs = _transformed_into_panels(plain, panel), None
 
     source, low, high = window.operands[0], [0] * 4, [0] * 4
     if isinstance(pad := source.owner, cinn.Pad) and _pads_image_with_zeros(pad):
@@ -158,7 +174,10 @@ def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv, block: list
         x = graph.emit(cinn.Reshape, x, shape=[bands, *x.shape[2:]], proved=True)
         x = x.narrow(0, first, count, proved=True).transpose([3, 4, 0, 1, 2])
         tiles = graph.wrap(_as_one_kernel(marker, graph.value(_spread(_spread(x, 0), 1))))
-        y = graph.emit(cinn.Contract, tiles, weight, spec="ijhwc,ijcf->ijhwf")
+        right = (
+            graph.emit(cinn.Panels, weight, lead=2, columns=filters) if signs is None else weight
+        )
+        y = graph.emit(cinn.Contract, tiles, right, spec="ijhwc,ijcf->ijhwf")
         return _gather(_gather(y, 0), 1).transpose([2, 0, 3, 1, 4])
 
     def each_block(carried: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
@@ -188,11 +207,15 @@ def _rewrite(op: cinn.Contract, constants: Constants, env: ShapeEnv, block: list
 
 @dataclass(frozen=True)
 class WinogradPass(ModulePass):
-    """Rewrites f32 convolutions with at least `channels` in and out."""
+    """Rewrites f32 convolutions with at least `channels` in and out.
+
+    Filters that are not constant are packed in each run, `panel` to a panel.
+    """
 
     name = "cinn-winograd"
 
     channels: int = 32
+    panel: int = 16
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not (found := _candidates(op, self.channels)):
@@ -203,7 +226,7 @@ class WinogradPass(ModulePass):
         for x in found:
             filters = dx.product(type_of(x.operands[1]).shape[2:])
             if x.operands[1] in constants or dx.fixed(filters) <= MAX_CHANGING:
-                _rewrite(x, constants, env, block)
+                _rewrite(x, constants, env, block, self.panel)
         remove_unused(op)
 
 
