@@ -19,6 +19,7 @@ from ..schedule.strategy import Choices, Strategy, kernel_digest
 from .attention.schedule import FlashAttention
 from .families import cpu_named
 from .gemm.encoded import BlockGemm, DecodingGemm
+from .gemm.inline import InlineGemm
 from .gemm.planar import PlanarGemm
 from .gemm.strategies import Gemm, SwappedGemm, TransposedGemm
 from .plan import Plan
@@ -71,7 +72,7 @@ class StagedAttention(Strategy[Nest]):
 
 STRATEGIES: tuple[type[Strategy[Any]], ...] = (
     *(FlashAttention, StagedAttention, FusedGemms, BlockGemm, DecodingGemm, Stencil),
-    *(LimitedReductions, PlanarGemm, TransposedGemm, SwappedGemm, Gemm, Pointwise),
+    *(LimitedReductions, PlanarGemm, TransposedGemm, SwappedGemm, InlineGemm, Gemm, Pointwise),
 )
 """The first that applies to a nest is its default."""
 

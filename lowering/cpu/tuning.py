@@ -90,6 +90,9 @@ class Tuning:
     """How much of a channels-first image one task packs."""
     resident_bytes: int = 1 << 17
     """A B up to this size stays in the cache, so each micro-tile can meet all its panels."""
+    inline_k: int = 96
+    """Up to this K, and with a B of up to `inline_bytes`, the micro-kernel is written out."""
+    inline_bytes: int = 1 << 18
     recurrent_bytes: int = 1 << 19
     """Up to this size, a product of one row is bound by latency and not by memory."""
     resident_chained_bytes: int = 1 << 14

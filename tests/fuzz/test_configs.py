@@ -44,6 +44,12 @@ def pointwise_convolution(b, rng):
     return b.conv2d(b.input("x", [2, channels, "m", 9]), normal(rng, filters, channels, 1, 1))
 
 
+def pixels(b, rng):
+    k, n = int(rng.integers(1, 97)), 16 * int(rng.integers(1, 6))
+    x = b.input("x", [2, "m", 3, k])
+    return b.relu(x @ normal(rng, k, n) + b.input("y", [2, 1, 3, n]))
+
+
 def depthwise(b, rng):
     channels = int(rng.integers(2, 30))
     x = b.input("x", [1, channels, "m", "n"])
@@ -68,7 +74,7 @@ def rows(b, rng):
 PROBLEMS = [(x, None) for x in (linear, product, weight_as_input, convolution, depthwise)]
 PROBLEMS += [(x, None) for x in (attention, two_products, rows)]
 PROBLEMS += [(linear, x) for x in ("int8", "int4", "bf16")]
-PROBLEMS += [(pointwise_convolution, None)]
+PROBLEMS += [(pointwise_convolution, None), (pixels, None)]
 
 
 def with_each_config(program):

@@ -53,6 +53,25 @@ def test_convolutions(channels, filters, side, stride, cpu):
     compare(channels, build, compute, cpu)
 
 
+@pytest.mark.parametrize(("channels", "side", "wide"), [(3, 3, 16), (24, 1, 72), (96, 1, 112)])
+def test_narrow_convolutions_around_a_depthwise_one(channels, side, wide, cpu):
+    """These run channels-last, with their micro-kernels written out. The first fills a padding."""
+    first, middle = numbers(wide, channels, side, side), numbers(wide, 1, 3, 3)
+    last = numbers(channels, wide, 1, 1)
+
+    def build(b, x):
+        y = b.relu(b.conv2d(x, b.constant(first), paddings=[side // 2] * 2))
+        y = b.conv2d(y, b.constant(middle), paddings=[1, 1], groups=wide)
+        return b.conv2d(y, b.constant(last)) + x
+
+    def compute(x):
+        y = np.maximum(np.einsum("nchwxy,fcxy->nfhw", windows(x, side, 1), first, optimize=True), 0)
+        y = np.einsum("nchwxy,cxy->nchw", windows(y, 3, 1), middle[:, 0])
+        return np.einsum("nchw,fc->nfhw", y, last[:, :, 0, 0], optimize=True) + x
+
+    compare(channels, build, compute, cpu)
+
+
 def test_filters_that_are_an_input(cpu):
     b, weight = anyshape.NetBuilder(), numbers(40, 130, 3, 3)
     x, w = b.input("x", ["n", 130, "h", "w"]), b.input("filters", list(weight.shape))
