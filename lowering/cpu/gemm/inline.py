@@ -29,6 +29,8 @@ from .strategies import Gemm, default_nr, tiled_product
 
 MAX_EPILOGUE = 16
 """It is written out for each row of a micro-tile, so a costlier one would be too much code."""
+CHEAP_ROW = 512
+"""A micro-tile of rows with so few multiply-adds takes less time than a call does."""
 Index = dict[DimExpr, Dim]
 
 
@@ -75,11 +77,12 @@ def _has_light_epilogue(product: Contraction) -> bool:
     )
 
 
-def _has_many_rows(plan: Plan, product: Contraction) -> bool:
-    """Whether they are known to be many, or are the pixels of an image. A tile is always whole."""
+def _wastes_little(plan: Plan, product: Contraction) -> bool:
+    """A micro-tile is always whole. So its rows must be many, as an image's are, or cheap."""
     rows, _ = merge_axes(product.rows, scalar.dims_in(product.nest.body))
     is_image = len(product.rows) > 2 or len(rows) > 1
-    return is_image or dx.bounds(size_of(rows))[0] >= plan.tuning.mc * plan.tuning.mr
+    is_cheap = dx.fixed(size_of(product.depth) * product.columns) <= CHEAP_ROW
+    return is_image or is_cheap or dx.bounds(size_of(rows))[0] >= plan.tuning.mc * plan.tuning.mr
 
 
 def _stores_in_panel(product: Contraction, panels: Panels, width: int, lane: DimExpr) -> Body:
@@ -113,7 +116,7 @@ class InlineGemm(Strategy[Contraction]):
             return None
         is_f32 = product.a.dtype is product.b.dtype is product.dot.dtype is DType.f32
         fits = is_f32 and _has_small_panels(plan, product) and _has_light_epilogue(product)
-        return product if fits and _has_many_rows(plan, product) else None
+        return product if fits and _wastes_little(plan, product) else None
 
     @classmethod
     def candidates(cls, plan: Plan, problem: Contraction) -> Iterator[Self]:
