@@ -32,6 +32,7 @@ from .reference.interpreter import run_function
 from .runtime.executable import Executable
 from .runtime.forking import delaying_fork
 from .runtime.keys import Keys, check_seed
+from .runtime.linking import build_library_early
 from .runtime.signature import as_input, order_arguments
 from .transforms.differentiation import GradPass
 from .transforms.precision.formats import WeightFormat
@@ -69,6 +70,7 @@ def load(
             shapes, str | os.PathLike
         )
         raise InputError(f"shapes must be a dict of the inputs' shapes, not {shapes!r}{hint}")
+    build_library_early()
     return load_program(path, shapes, entry, input_spec)
 
 

@@ -18,7 +18,7 @@ from . import system
 from .cache import fetch, get, key_of
 from .forking import hold_during_fork
 from .headroom import has_headroom, require_room_for_llvm
-from .llvmlite_internals import LOCK
+from .llvmlite_internals import LOCK, emit_to_buffer, take_bytes
 
 T = TypeVar("T")
 
@@ -127,7 +127,7 @@ def library_code(stored: bytes | None = None) -> bytes:
         machine = target_machine(process_triple())
         module = llvm.parse_assembly(runtime_source(), llvm.create_context())
         run_passes(module, machine, *CLEANUP_PASSES)
-        return machine.emit_object(module)
+        return take_bytes(emit_to_buffer(machine, module))
 
     with _lock:
         if not _library_code:
@@ -136,7 +136,7 @@ def library_code(stored: bytes | None = None) -> bytes:
 
 
 def build_library_early() -> None:
-    """On a machine's first compile, LLVM builds the runtime while Python runs the passes."""
+    """On a machine's first compile, LLVM builds the runtime while Python does other work."""
     if not _library_code and has_headroom(1 << 30) and get(library_key()) is None:
         with suppress(RuntimeError):  # No thread can start.
             threading.Thread(target=library_code, name="anyshape-runtime").start()
