@@ -30,6 +30,8 @@ class CpuEmitter(Emitter):
     def __init__(self, cpu: Cpu) -> None:
         super().__init__()
         self.cpu = cpu
+        if cpu.vector_bytes > 16:  # Else LLVM spills registers across the edges of cache lines.
+            self.attributes += f" alignstack({cpu.vector_bytes})"
         self._lanes_on: dict[tuple[str, SSAValue], str] = {}
         """For each function and each of its masks of leading lanes: how many those are."""
 

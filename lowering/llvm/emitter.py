@@ -47,6 +47,7 @@ _CONVERSIONS = {
 }
 _SUFFIXES = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64", "ptr": "p0"}
 _BYTES = {"half": 2, "bfloat": 2, "float": 4, "double": 8, "i8": 1, "i16": 2, "i32": 4, "i64": 8}
+_COLD = "nounwind noinline optnone"
 _VECTOR = re.compile(r"<(\d+) x (\w+)>")
 _WORD = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 
@@ -116,6 +117,8 @@ class Emitter:
         self.early: list[str] = []
         """What the function's first block holds: its allocas."""
         self.label = self.symbol = ""
+        self.attributes = "nounwind"
+        """Those of a function that LLVM optimises."""
 
     def module(self, module: ModuleOp, entry: FuncOp | None = None) -> str:
         for op in module.ops:
@@ -133,7 +136,7 @@ class Emitter:
         head = f"define {'' if is_entry else self.linkage}void @{name}"
         # What runs once is not worth LLVM's time: the host function, and the start of a task.
         is_cold = is_entry or not _has_own_loops(op.body.block)
-        tail = "nounwind noinline optnone" if is_cold else "nounwind noinline"
+        tail = _COLD if is_cold else f"{self.attributes} noinline"
         self.define(name, f"{head}({self.parameters(op.body.block.args)}) {tail}", op.body.block)
 
     def parameters(self, args: Sequence[SSAValue]) -> str:
@@ -521,7 +524,7 @@ class Emitter:
             self.lines.append(f"store {kind} {value}, ptr {(place := self.put(field))}")
             reads += [f"{place} = {field}", f"{value} = load {kind}, ptr {place}"]
         block = op.regions[0].block
-        tail = "nounwind noinline optnone" if self.symbol == frame.RAGGED_ENTRY else "nounwind"
+        tail = _COLD if self.symbol == frame.RAGGED_ENTRY else self.attributes
         head = f"define internal void @{name}(ptr {context}, {self.parameters(block.args)}) {tail}"
         self.define(name, head, block, reads)
         first, *sizes = map(self.typed, xs)
