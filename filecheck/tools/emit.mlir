@@ -5,6 +5,7 @@
 
 // LLVM:     target triple = "x86_64
 // LLVM-DAG: define {{.*}}@anyshape_main(
+// LLVM-DAG: define {{.*}}alignstack(64)
 // LLVM-DAG: fmul {{.*}}<16 x float>
 // LLVM-DAG: llvm.masked.store
 

@@ -42,7 +42,7 @@ def _planar(graph: Graph, window: cinn.Window) -> Tensor | None:
     if order != sorted(order):
         return None
     is_image = window.props.axes == tuple(range(1, count + 1)) and turn.type.dtype is DType.f32
-    if not is_image or dx.hint(turn.type.shape[count]) < MIN_WIDTH or window.props.stride[-1] > 4:
+    if not is_image or dx.hint(turn.type.shape[count]) < MIN_WIDTH:
         return None
     y = graph.emit(cinn.Reshape, graph.wrap(turn.operands[0]), shape=planes, proved=True)
     if pad:

@@ -97,7 +97,7 @@ def test_grouped_convolutions(depth, cpu):
     compare(3 * depth, build, compute, cpu)
 
 
-@pytest.mark.parametrize(("side", "stride"), [(3, 1), (5, 2)])
+@pytest.mark.parametrize(("side", "stride"), [(3, 1), (5, 2), (7, 6)])
 def test_depthwise_convolutions(side, stride, cpu):
     weight, geometry = (
         numbers(9, 1, side, side),
@@ -111,7 +111,7 @@ def test_depthwise_convolutions(side, stride, cpu):
     )
 
 
-@pytest.mark.parametrize(("side", "stride"), [(3, 2), (5, 1), (9, 2)])
+@pytest.mark.parametrize(("side", "stride"), [(3, 2), (5, 1), (9, 2), (5, 5), (9, 8)])
 def test_a_maximum_keeps_nan(side, stride, cpu):
     def with_nan(x):
         x.reshape(-1)[::97] = np.nan
