@@ -26,3 +26,10 @@ func.func @few_filters_of_one_tap(%x: !sym.tensor<[n, 24, h, w], f32>, %w: !sym.
   %0 = pd_op.conv2d %x, %w : !sym.tensor<[n, 4, h, w], f32>
   func.return %0 : !sym.tensor<[n, 4, h, w], f32>
 }
+
+// CHECK-LABEL: func.func @two_filters(
+// CHECK:         cinn_op.contract {{.*}} : !sym.tensor<[n, 2, h, w], f32>
+func.func @two_filters(%x: !sym.tensor<[n, 3, h, w], f32>, %w: !sym.tensor<[2, 3, 3, 3], f32>) -> !sym.tensor<[?, ?, ?, ?], f32> {
+  %0 = pd_op.conv2d %x, %w {paddings = [1, 1]} : !sym.tensor<[?, ?, ?, ?], f32>
+  func.return %0 : !sym.tensor<[?, ?, ?, ?], f32>
+}

@@ -24,6 +24,10 @@ from ...transforms.fusion.groups import pin
 MIN_WIDTH = 16
 MAX_GROUP = 8
 """A convolution with more filters in a group is faster as a matrix product."""
+FEW_FILTERS = range(2, 5)
+"""These leave half of a product's lanes empty. One filter fills them with its window instead."""
+MAX_CHANNELS = 64
+"""For those few filters, each of which reads the image again."""
 
 
 def _planar(graph: Graph, window: cinn.Window) -> Tensor | None:
@@ -59,17 +63,24 @@ def _planar(graph: Graph, window: cinn.Window) -> Tensor | None:
     return windows
 
 
+def _mixes_little(op: cinn.Contract, window: cinn.Window) -> bool:
+    count, rank, filters = len(window.props.axes), op.type.rank, op.type.shape[-1]
+    left, right, out = parse_spec(op.props.spec)
+    if not isinstance(filters, int) or filters > MAX_GROUP or len(op.attrs) != 1:
+        return False
+    if rank == count + 3:
+        return left[: count + 2] == out[:-1] and out[-2] in right
+    is_pointwise = set(window.type.shape[-count:]) == {1}
+    is_narrow = filters in FEW_FILTERS and dx.hint(window.type.shape[count + 1]) <= MAX_CHANNELS
+    return rank == count + 2 and left[: count + 1] == out[:-1] and (is_pointwise or is_narrow)
+
+
 def _rewrite(op: cinn.Contract | cinn.Reduce, window: cinn.Window) -> None:
     count, rank = len(window.props.axes), op.type.rank
     if isinstance(op, cinn.Reduce):
         fits = op.props.axes == tuple(range(rank, rank + count))
     else:
-        left, right, out = parse_spec(op.props.spec)
-        filters = op.type.shape[-1]
-        is_grouped = rank == count + 3 and left[: count + 2] == out[:-1] and out[-2] in right
-        is_pointwise = rank == count + 2 and set(window.type.shape[-count:]) == {1}
-        is_narrow = isinstance(filters, int) and filters <= MAX_GROUP and len(op.attrs) == 1
-        fits = is_narrow and (is_grouped or (is_pointwise and left[: count + 1] == out[:-1]))
+        fits = _mixes_little(op, window)
     graph = Graph.before_op(op)
     if not fits or op.type.size == 0 or (x := _planar(graph, window)) is None:
         return

@@ -37,7 +37,10 @@ def compare(channels, build, compute, cpu, change=lambda x: x):
 
 @pytest.mark.parametrize(
     ("channels", "filters", "side", "stride"),
-    [(5, 8, 1, 1), (3, 75, 5, 2), (90, 21, 3, 1), (300, 41, 1, 1), (7, 3, 1, 2), (1, 259, 3, 3)],
+    [
+        *((5, 8, 1, 1), (3, 75, 5, 2), (90, 21, 3, 1), (300, 41, 1, 1), (7, 3, 1, 2)),
+        *((1, 259, 3, 3), (1, 2, 3, 1), (3, 3, 5, 2), (50, 4, 5, 1)),
+    ],
 )
 def test_convolutions(channels, filters, side, stride, cpu):
     weight, bias = numbers(filters, channels, side, side), numbers(filters, 1, 1)
