@@ -59,12 +59,15 @@ def successive_rows(plan: Plan, rows: Axes, first: Dim, count: int) -> tuple[Ind
 
 
 def _has_small_panels(plan: Plan, product: Contraction) -> bool:
-    """Whether B is a packed weight of small K that stays in the cache, in whole vectors."""
+    """Whether B is a packed f32 weight of small K that stays in the cache, in whole vectors."""
     k, columns, tuning = size_of(product.depth), product.columns, plan.tuning
     if not (isinstance(k, int) and isinstance(columns, int)) or columns % plan.cpu.lanes():
         return False
     is_small = 0 < k <= tuning.inline_k and k * columns * DType.f32.size <= tuning.inline_bytes
-    return is_small and panel_width(product.b) == default_nr(plan, product)
+    if not is_small or panel_width(product.b) != (nr := default_nr(plan, product)):
+        return False
+    panels = panels_in_place(plan, product, nr)
+    return panels is not None and panels.buffer.dtype is DType.f32
 
 
 def _has_light_epilogue(product: Contraction) -> bool:
