@@ -140,10 +140,7 @@ class Stencil(Strategy[_Slide]):
             and dx.fixed(dx.product(window.dims)) <= 1024
             and not any(isinstance(x, Choose) for x in scalar.walk(window.body))
             and window in set(costs.surface(scalar.values_in(nest.body), (Choose,)))
-            and not scalar.written_in(nest.body) & scalar.read_in(nest.body)
-            and all(
-                s.dynamic is None and dx.stride_along(s.offset, vector) == 1 for s in nest.stores
-            )
+            and nest.allows_overlapping_vectors(vector)
         )
         if not is_plain or (slide := _find_slide(nest, window, vector)) is None:
             return None

@@ -146,6 +146,12 @@ class Nest:
     def reductions(self) -> list[Reduce]:
         return [x for x in self.nodes if isinstance(x, Reduce)]
 
+    def allows_overlapping_vectors(self, axis: DimExpr) -> bool:
+        """Whether all stores are dense along `axis`, and running one twice changes nothing."""
+        return not scalar.written_in(self.body) & scalar.read_in(self.body) and all(
+            s.dynamic is None and dx.stride_along(s.offset, axis) == 1 for s in self.stores
+        )
+
     def with_values(self, change: Callable[[Scalar], Scalar]) -> Nest:
         return Nest(self.axes, scalar.map_values(self.body, change))
 

@@ -34,7 +34,7 @@ CHEAP_ROW = 512
 Index = dict[DimExpr, Dim]
 
 
-def successive_rows(plan: Plan, rows: Axes, first: Dim, count: int) -> tuple[Index, list[Index]]:
+def _successive_rows(plan: Plan, rows: Axes, first: Dim, count: int) -> tuple[Index, list[Index]]:
     """Definitions of new axes, and in terms of those the index of `count` rows from `first` on.
 
     Each follows from the one before by a carry, and so takes no division. The last row repeats.
@@ -68,16 +68,6 @@ def _has_small_panels(plan: Plan, product: Contraction) -> bool:
         return False
     panels = panels_in_place(plan, product, nr)
     return panels is not None and panels.buffer.dtype is DType.f32
-
-
-def _has_light_epilogue(product: Contraction) -> bool:
-    """It must also be dense along the columns, and give the same if a row is computed twice."""
-    nest, column = product.nest, product.column
-    return (
-        costs.cost(scalar.values_in(nest.body)) <= MAX_EPILOGUE
-        and not scalar.written_in(nest.body) & scalar.read_in(nest.body)
-        and all(s.dynamic is None and dx.stride_along(s.offset, column) == 1 for s in nest.stores)
-    )
 
 
 def _wastes_little(plan: Plan, product: Contraction) -> bool:
@@ -118,7 +108,10 @@ class InlineGemm(Strategy[Contraction]):
         if (product := tiled_product(nest)) is None or product.batch or not product.rows:
             return None
         is_f32 = product.a.dtype is product.b.dtype is product.dot.dtype is DType.f32
-        fits = is_f32 and _has_small_panels(plan, product) and _has_light_epilogue(product)
+        if not is_f32 or not _has_small_panels(plan, product):
+            return None
+        is_light = costs.cost(scalar.values_in(nest.body)) <= MAX_EPILOGUE
+        fits = is_light and nest.allows_overlapping_vectors(product.column)
         return product if fits and _wastes_little(plan, product) else None
 
     @classmethod
@@ -137,7 +130,7 @@ class InlineGemm(Strategy[Contraction]):
         rows, dropped = merge_axes(problem.rows, scalar.dims_in(stores))
         stores = scalar.substitute_body(stores, dropped)
         fetching = _prefetching(stores, rows[-1][0], self.mr)
-        values, indices = successive_rows(plan, rows, tile * self.mr, self.mr)
+        values, indices = _successive_rows(plan, rows, tile * self.mr, self.mr)
 
         def run(first: int, count: int, width: int) -> Body:
             """Over `count` panels of `width` columns. Equal reductions share their loop."""
